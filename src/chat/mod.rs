@@ -1,0 +1,1 @@
+//! Conversations: their tree, what of it fits a context, and transcripts.

@@ -1,0 +1,1 @@
+//! The operations that a transformer is made of, and the devices that run them. Knows no model.

@@ -1,0 +1,32 @@
+//! From logits to a reply: sampling, prefix reuse and stop rules. Synchronous, with no channels.
+
+mod rivals;
+mod sampling;
+
+pub use rivals::{Rival, Rivals};
+pub use sampling::{Sampling, SamplingOverrides};
+
+use crate::text::TokenId;
+
+/// One token of a reply.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Token {
+    pub id: TokenId,
+    /// Whole characters only, so it may be empty. A reply's text is its tokens' texts, joined.
+    pub text: String,
+    /// The settings that it was drawn with.
+    pub sampling: Sampling,
+    pub rivals: Rivals,
+}
+
+/// Why a reply ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    /// The model ended its turn, or wrote a stop string.
+    Stop,
+    /// The reply reached its limit of tokens.
+    Length,
+    /// The reply reached the end of the context.
+    ContextFull,
+}

@@ -1,0 +1,1 @@
+//! The catalog, the models on this machine, and downloads.

@@ -1,0 +1,25 @@
+//! A terminal chat with a language-model engine of its own.
+//!
+//! Each module imports only from those listed before it, and the front ends never import each other's internals.
+
+pub mod task;
+
+pub mod format;
+
+pub mod text;
+
+pub mod compute;
+
+pub mod model;
+
+pub mod generate;
+
+pub mod chat;
+
+pub mod hub;
+
+pub mod worker;
+
+pub mod tui;
+
+pub mod cli;

@@ -1,0 +1,69 @@
+//! The object-safe face of a loaded model. Generics end here, and tests put scripted models behind it.
+
+use crate::task::{Cancel, Cancelled};
+use crate::text::TokenId;
+
+/// Names a key/value cache. A sequence exists from the first row that names it.
+pub type SequenceId = usize;
+
+/// One token of a forward pass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Row {
+    pub sequence: SequenceId,
+    /// At most the sequence's length. Feeding an earlier position cuts the sequence back to it.
+    pub position: usize,
+    pub token: TokenId,
+    pub needs_logits: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EngineInfo {
+    pub vocabulary: usize,
+    /// Positions that a sequence may hold.
+    pub context: usize,
+    /// Rows that one pass handles at full speed. Longer passes are split; callers that report progress split here too.
+    pub batch: usize,
+    /// How the weights are held, such as `q8` or `bf16`.
+    pub weights: String,
+    /// `cpu` or `gpu`.
+    pub device: &'static str,
+    /// The device in words, such as `AVX2, 8 threads`.
+    pub device_detail: String,
+    /// Bytes of weights that decoding reads for each token.
+    pub weight_bytes: u64,
+    /// Bytes of key/value cache for each position.
+    pub cache_bytes_per_position: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PassError {
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+    #[error("token {token} is outside the model's vocabulary of {vocabulary}")]
+    UnknownToken { token: TokenId, vocabulary: usize },
+    #[error("position {position} is outside the context of {context} tokens; raise --context")]
+    ContextFull { position: usize, context: usize },
+    #[error("position {position} was fed to a sequence of only {length} tokens")]
+    Gap { position: usize, length: usize },
+}
+
+pub trait Engine: Send {
+    fn info(&self) -> &EngineInfo;
+
+    /// Runs the model over `rows`, in which each sequence's rows are adjacent and at consecutive positions.
+    ///
+    /// Returns `[rows that need logits, vocabulary]`. A row's logits are the same to the bit however rows are
+    /// split into passes. After an error, a sequence holds only what came before its first row.
+    fn forward(&mut self, rows: &[Row], cancel: &Cancel) -> Result<&[f32], PassError>;
+
+    /// Frees a sequence's cache.
+    fn release(&mut self, sequence: SequenceId);
+}
+
+impl Row {
+    /// Rows for `tokens` from position `start` on, of which the last `logits` need logits.
+    pub fn run(sequence: SequenceId, start: usize, tokens: &[TokenId], logits: usize) -> Vec<Self> {
+        let row = |(i, &token)| Self { sequence, position: start + i, token, needs_logits: i + logits >= tokens.len() };
+        tokens.iter().enumerate().map(row).collect()
+    }
+}

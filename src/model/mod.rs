@@ -1,0 +1,7 @@
+//! What a model is, how it is loaded, and its forward pass.
+
+mod engine;
+mod options;
+
+pub use engine::{Engine, EngineInfo, PassError, Row, SequenceId};
+pub use options::{Device, EngineOptions, Quant};

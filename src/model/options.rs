@@ -1,0 +1,39 @@
+//! The choices that shape a loaded model.
+
+use serde::{Deserialize, Serialize};
+
+/// How weights are held in memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Quant {
+    /// llama2.c checkpoints as stored, and safetensors as q8
+    #[default]
+    Auto,
+    /// The file's own weights; on f32, f16 and bf16 files, the precise path
+    Stored,
+    /// 8-bit weights and activations
+    Q8,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Device {
+    /// The fastest device that works
+    #[default]
+    Auto,
+    Cpu,
+    /// A GPU, or an error that says why not
+    Gpu,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct EngineOptions {
+    pub quant: Quant,
+    pub device: Device,
+    /// `None` follows physical cores, affinity and quota.
+    pub threads: Option<usize>,
+    /// `None` is the model's own, up to 8192.
+    pub context: Option<usize>,
+    /// Where packed weights may be kept between runs.
+    pub cache_dir: Option<std::path::PathBuf>,
+}

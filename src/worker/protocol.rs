@@ -1,0 +1,114 @@
+//! What a front end asks of the worker, and what it hears back.
+//!
+//! Jobs run in the order sent, and each gets exactly one [`Event::Ended`]. Reports carry their job's id, so a late
+//! one is harmless. Conversations travel as text, so that an engine without a tokenizer of ours can answer too.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::generate::{Finish, Sampling, SamplingOverrides, Token};
+use crate::model::EngineOptions;
+use crate::task::Progress;
+use crate::text::{Message, TokenId};
+
+/// Chosen by the front end, and never reused.
+pub type JobId = u64;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Job {
+    /// Finds, downloads if need be, and loads a model in place of the current one.
+    Load(LoadRequest),
+    Reply(ReplyRequest),
+    /// Reports [`Event::Fitted`] for these messages, without running the model.
+    Measure(Vec<Message>),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct LoadRequest {
+    /// As the user named it: a catalog name, a repository or a path.
+    pub model: String,
+    /// The vocabulary of a llama2.c checkpoint.
+    pub tokenizer: Option<PathBuf>,
+    /// A built-in chat format to use in place of the model's own.
+    pub template: Option<String>,
+    pub engine: EngineOptions,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReplyRequest {
+    /// The system prompt, if any, then the whole conversation. The worker fits it to the context.
+    pub messages: Vec<Message>,
+    pub opening: Opening,
+    pub sampling: Sampling,
+    pub seed: u64,
+    pub max_tokens: usize,
+    pub stop: Vec<String>,
+    /// The switch of reasoning models; `None` leaves it to the template.
+    pub think: Option<bool>,
+}
+
+/// What the reply already says. It is not reported again.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Opening {
+    #[default]
+    Empty,
+    /// Tokens of the loaded model.
+    Tokens(Vec<TokenId>),
+    Text(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    pub job: JobId,
+    pub event: Event,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    Progress(Progress),
+    Loaded(ModelInfo),
+    /// Comes before a reply's first token.
+    Fitted(Fit),
+    /// `elapsed` counts from the start of the job, on the worker's clock.
+    Token {
+        token: Token,
+        elapsed: Duration,
+    },
+    Ended(Outcome),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ModelInfo {
+    /// Opens the same model again from any folder: a repository or an absolute path.
+    pub id: String,
+    /// Short, for people.
+    pub name: String,
+    /// How the weights are held, such as `q8`.
+    pub weights: String,
+    pub device: String,
+    pub context: usize,
+    /// False for a model that only continues text: it sees the last message alone, which may be empty.
+    pub chats: bool,
+    /// From the model's own files or its catalog entry.
+    pub recommended: SamplingOverrides,
+}
+
+/// How a conversation was fitted to the context.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Fit {
+    pub prompt_tokens: usize,
+    /// How many of the oldest messages, the system prompt aside, are out of the model's view.
+    pub dropped: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    /// A job other than a reply succeeded.
+    Done,
+    Replied(Finish),
+    Stopped,
+    /// The message cannot fit the context even alone. Nothing was generated, so the front end gives the draft back.
+    Refused(String),
+    /// A message for the user that names the cause.
+    Failed(String),
+}
