@@ -4,6 +4,10 @@
 
 pub mod task;
 
+pub mod files;
+
+pub mod spelling;
+
 pub mod format;
 
 pub mod text;
@@ -19,6 +23,8 @@ pub mod chat;
 pub mod hub;
 
 pub mod worker;
+
+pub mod config;
 
 pub mod tui;
 

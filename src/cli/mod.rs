@@ -1,7 +1,69 @@
-//! The command line.
+//! The command line. Each command is a file with its `Args` and its `run`, and all end at one exit point.
 
+pub mod flags;
+
+use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::task::Cancelled;
+
+/// What shells report for a program that Ctrl+C ended.
+const INTERRUPTED: u8 = 130;
+
+#[derive(Parser)]
+#[command(version, about, args_conflicts_with_subcommands = true, args_override_self = true, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    match cli.command {
+        None => Ok(Cli::command().print_help()?),
+    }
+}
+
 pub fn main() -> ExitCode {
-    ExitCode::SUCCESS
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    if error.is::<Cancelled>() {
+        return ExitCode::from(INTERRUPTED);
+    }
+    // A reader such as `head` has all that it wants.
+    if error.chain().any(is_closed_pipe) {
+        return ExitCode::SUCCESS;
+    }
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        note(usage.to_string().trim_end());
+        return ExitCode::from(2);
+    }
+    note(&format!("llamatty: {error:#}"));
+    ExitCode::FAILURE
+}
+
+/// Wrong usage that the parser of flags cannot see. It exits with status 2.
+pub fn usage_error(message: &str) -> anyhow::Error {
+    clap::Error::raw(clap::error::ErrorKind::InvalidValue, message).into()
+}
+
+/// Writes a line to stderr, which may be closed.
+pub fn note(message: &str) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    kind.or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind()) == Some(io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_flags_clash() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -1,1 +1,6 @@
 //! The catalog, the models on this machine, and downloads.
+
+pub mod catalog;
+mod name;
+
+pub use name::{ModelName, NameError, Repository};

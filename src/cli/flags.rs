@@ -1,0 +1,107 @@
+//! The flags that commands share. A command flattens the groups that make sense for it.
+
+use std::path::PathBuf;
+
+use crate::config::{ConfigError, Flags, Layer, Settings, parse};
+use crate::generate::SamplingOverrides;
+use crate::model::{Device, Quant};
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    /// A catalog name, an owner/repo on Hugging Face, a folder, or a llama2.c checkpoint
+    #[arg(long, value_parser = parse::not_empty)]
+    pub model: Option<String>,
+    /// The vocabulary of a llama2.c checkpoint; it is remembered
+    #[arg(short = 'z', long, value_name = "FILE")]
+    pub tokenizer: Option<PathBuf>,
+    /// A built-in chat format to use in place of the model's own
+    #[arg(long, value_name = "NAME")]
+    pub template: Option<String>,
+    /// Read settings from this file in place of config.toml
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineFlags {
+    /// How weights are held in memory [default: auto]
+    #[arg(long)]
+    pub quant: Option<Quant>,
+    /// Tokens that the model can see at once [default: the model's, up to 8192]
+    #[arg(long, value_name = "N", value_parser = parse::tokens)]
+    pub context: Option<usize>,
+    /// Threads that run the model [default: one for each physical core]
+    #[arg(long, value_name = "N", value_parser = parse::threads)]
+    pub threads: Option<usize>,
+    /// Where the model runs [default: auto]
+    #[arg(long)]
+    pub device: Option<Device>,
+    /// Speculation. This version has no drafter, so both values decode one token at a time
+    #[arg(long, value_parser = ["auto", "off"])]
+    pub draft: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Reply")]
+pub struct ReplyFlags {
+    /// 0 always takes the likeliest token; higher is more varied [default: 0.7]
+    #[arg(short, long, value_name = "X", value_parser = parse::temperature, allow_negative_numbers = true)]
+    pub temperature: Option<f32>,
+    /// Keep the likeliest tokens that together reach this probability [default: 0.9]
+    #[arg(short = 'p', long, value_name = "X", value_parser = parse::probability, allow_negative_numbers = true)]
+    pub top_p: Option<f32>,
+    /// Keep this many tokens [default: 0, off]
+    #[arg(long, value_name = "N", value_parser = parse::top_k, allow_negative_numbers = true)]
+    pub top_k: Option<usize>,
+    /// Drop tokens less likely than this fraction of the best [default: 0, off]
+    #[arg(long, value_name = "X", value_parser = parse::probability, allow_negative_numbers = true)]
+    pub min_p: Option<f32>,
+    /// Above 1, discourage tokens that have already appeared [default: 1, off]
+    #[arg(long, value_name = "X", value_parser = parse::repeat_penalty, allow_negative_numbers = true)]
+    pub repeat_penalty: Option<f32>,
+    /// The same seed and settings give the same reply [default: a fresh one]
+    #[arg(short, long, value_name = "N", value_parser = parse::seed, allow_negative_numbers = true)]
+    pub seed: Option<u64>,
+    /// The most tokens in a reply [default: 4096]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse::tokens, allow_negative_numbers = true)]
+    pub max_tokens: Option<usize>,
+    /// The system prompt
+    #[arg(short = 'y', long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system: Option<String>,
+    /// End the reply before this text; may be repeated
+    #[arg(long, value_name = "TEXT", value_parser = parse::not_empty, allow_hyphen_values = true)]
+    pub stop: Option<Vec<String>>,
+    /// Whether a reasoning model thinks before it answers
+    #[arg(long, value_name = "on|off", value_parser = parse::switch)]
+    pub think: Option<bool>,
+    /// Use the settings of a [presets.NAME] section of config.toml
+    #[arg(long, value_name = "NAME")]
+    pub preset: Option<String>,
+}
+
+/// Joins the flags with every other source of settings. Pass `Default::default()` for a group that a command lacks.
+pub fn settings(model: ModelFlags, engine: EngineFlags, reply: ReplyFlags) -> Result<Settings, ConfigError> {
+    let ModelFlags { model, tokenizer, template, config } = model;
+    let EngineFlags { quant, context, threads, device, draft: _ } = engine;
+    let ReplyFlags { temperature, top_p, top_k, min_p, repeat_penalty, seed, max_tokens, system, stop, think, preset } =
+        reply;
+    let sampling = SamplingOverrides { temperature, top_p, top_k, min_p, repeat_penalty };
+    let layer = Layer {
+        model,
+        template,
+        quant,
+        device,
+        threads,
+        context,
+        preset,
+        sampling,
+        seed,
+        max_tokens,
+        system,
+        stop,
+        think,
+    };
+    Settings::load(Flags { config, tokenizer, layer })
+}

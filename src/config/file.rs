@@ -1,0 +1,96 @@
+//! `config.toml`, read so that each mistake is named with its line.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use toml_edit::{Document, Item, TableLike, Value};
+
+use super::ConfigError;
+use super::layer::{KEYS, Layer, Section};
+use crate::spelling::nearest;
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct ConfigFile {
+    pub top: Layer,
+    pub models: BTreeMap<String, Layer>,
+    pub presets: BTreeMap<String, Layer>,
+}
+
+/// A problem, and the bytes of the file that it is about.
+struct Mistake(Option<Range<usize>>, String);
+
+impl ConfigFile {
+    pub fn parse(path: &Path, text: &str) -> Result<Self, ConfigError> {
+        Self::read(text).map_err(|Mistake(span, problem)| {
+            let before = text.bytes().take(span.map_or(0, |span| span.start));
+            ConfigError::File { path: path.into(), line: 1 + before.filter(|&byte| byte == b'\n').count(), problem }
+        })
+    }
+
+    fn read(text: &str) -> Result<Self, Mistake> {
+        let document = Document::parse(text).map_err(|error| Mistake(error.span(), error.message().into()))?;
+        let top = document.as_table();
+        let mut file = Self::default();
+        for (name, item) in top {
+            match name {
+                "models" => file.models = sections(top, name, Section::Model)?,
+                "presets" => file.presets = sections(top, name, Section::Preset)?,
+                _ => set(&mut file.top, Section::Top, name, item).map_err(|problem| at(top, name, problem))?,
+            }
+        }
+        Ok(file)
+    }
+}
+
+fn at(table: &dyn TableLike, name: &str, problem: String) -> Mistake {
+    Mistake(table.key(name).and_then(|key| key.span()), problem)
+}
+
+fn sections(top: &dyn TableLike, group: &str, kind: Section) -> Result<BTreeMap<String, Layer>, Mistake> {
+    let misplaced = || format!("{group} holds sections, each headed [{group}.\"NAME\"]");
+    let tables = top.get(group).and_then(Item::as_table_like).ok_or_else(|| at(top, group, misplaced()))?;
+    let mut sections = BTreeMap::new();
+    for (title, item) in tables.iter() {
+        let table = item.as_table_like().ok_or_else(|| at(tables, title, misplaced()))?;
+        let mut layer = Layer::default();
+        for (name, item) in table.iter() {
+            if item.is_table() {
+                return Err(at(table, name, format!("a name with a dot needs quotes: [{group}.\"{title}.{name}\"]")));
+            }
+            set(&mut layer, kind, name, item).map_err(|problem| at(table, name, problem))?;
+        }
+        sections.insert(title.to_owned(), layer);
+    }
+    Ok(sections)
+}
+
+fn set(layer: &mut Layer, section: Section, name: &str, item: &Item) -> Result<(), String> {
+    let Some(key) = KEYS.iter().find(|key| key.name == name) else {
+        return Err(match nearest(name, KEYS.iter().map(|key| key.name).chain(["models", "presets"])) {
+            Some(meant) => format!("no setting is named {name:?}; did you mean {meant}?"),
+            None => format!("no setting is named {name:?}; config.example.toml shows them all"),
+        });
+    };
+    if section > key.reach {
+        return Err(format!("{name} cannot be set in this section; move it to the top of the file"));
+    }
+    let values = match item.as_value() {
+        Some(Value::Array(values)) if name == "stop" => {
+            layer.stop = Some(Vec::new());
+            values.iter().map(Some).collect()
+        }
+        value => vec![value],
+    };
+    for value in values {
+        let text = match value {
+            Some(Value::String(text)) => text.value().clone(),
+            Some(Value::Integer(number)) => number.value().to_string(),
+            Some(Value::Float(number)) => number.value().to_string(),
+            Some(Value::Boolean(switch)) => switch.value().to_string(),
+            _ => return Err(format!("{name} takes a single value, as in {name} = …")),
+        };
+        (key.set)(layer, &text).map_err(|expected| format!("{name} is {text:?}; {expected}"))?;
+    }
+    Ok(())
+}

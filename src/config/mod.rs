@@ -1,0 +1,185 @@
+//! Settings. A flag beats a variable, which beats `config.toml` (its section for the model first), which beats what
+//! the model recommends, which beats the default. A preset ranks just below the source that names it.
+
+mod file;
+mod folders;
+mod layer;
+pub mod parse;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use file::ConfigFile;
+pub use folders::Folders;
+pub use layer::Layer;
+use state::State;
+
+use crate::files::{TextError, expand_home, read_text};
+use crate::generate::{Sampling, SamplingOverrides};
+use crate::hub::{ModelName, catalog};
+use crate::model::EngineOptions;
+use crate::worker::LoadRequest;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const DEFAULT_MAX_TOKENS: usize = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error(transparent)]
+    Unreadable(#[from] TextError),
+    #[error("{}, line {line}: {problem}", path.display())]
+    File { path: PathBuf, line: usize, problem: String },
+    #[error("{name} is {value:?}; {expected}")]
+    Variable { name: String, value: String, expected: String },
+    #[error("no preset is named {name:?}; add [presets.{name}] to {}{known}", path.display())]
+    UnknownPreset { name: String, path: PathBuf, known: String },
+    #[error("cannot find your home folder; set LLAMATTY_HOME to a folder for llamatty's files")]
+    NoHome,
+}
+
+/// What the command line says.
+#[derive(Debug, Clone, Default)]
+pub struct Flags {
+    pub config: Option<PathBuf>,
+    /// The vocabulary of the checkpoint that the program starts with.
+    pub tokenizer: Option<PathBuf>,
+    pub layer: Layer,
+}
+
+/// Every source of settings, checked. Most answers depend on the model, so ask again when it changes.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub folders: Folders,
+    flags: Flags,
+    variables: Layer,
+    file: ConfigFile,
+}
+
+/// How one model replies.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReplySettings {
+    pub sampling: Sampling,
+    /// `None` asks for a fresh seed for each reply.
+    pub seed: Option<u64>,
+    pub max_tokens: usize,
+    /// `None` leaves it to the template.
+    pub system: Option<String>,
+    pub stop: Vec<String>,
+    /// `None` leaves it to the template.
+    pub think: Option<bool>,
+}
+
+impl Settings {
+    pub fn load(flags: Flags) -> Result<Self, ConfigError> {
+        Self::load_from(flags, Folders::find()?, |name| std::env::var_os(name).map(|v| v.to_string_lossy().into()))
+    }
+
+    /// As [`Settings::load`], with given folders and environment variables.
+    pub fn load_from(
+        flags: Flags,
+        mut folders: Folders,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConfigError> {
+        let named = flags.config.clone().or(variable("LLAMATTY_CONFIG").filter(|v| !v.is_empty()).map(PathBuf::from));
+        if let Some(path) = &named {
+            folders.config_file = expand_home(path);
+        }
+        let path = &folders.config_file;
+        let text = if named.is_some() || path.exists() { read_text(path, MAX_FILE_BYTES)? } else { String::new() };
+        let file = ConfigFile::parse(path, &text)?;
+        let settings = Self { flags, variables: Layer::from_variables(variable)?, file, folders };
+        settings.check_presets()?;
+        Ok(settings)
+    }
+
+    fn check_presets(&self) -> Result<(), ConfigError> {
+        let ConfigFile { top, models, presets } = &self.file;
+        let layers = [&self.flags.layer, &self.variables, top].into_iter().chain(models.values());
+        let Some(name) = layers.filter_map(|layer| layer.preset.clone()).find(|name| !presets.contains_key(name))
+        else {
+            return Ok(());
+        };
+        let names: Vec<_> = presets.keys().map(String::as_str).collect();
+        let known = if names.is_empty() { String::new() } else { format!(", which has {}", names.join(", ")) };
+        Err(ConfigError::UnknownPreset { name, path: self.folders.config_file.clone(), known })
+    }
+
+    fn named_model(&self) -> Option<&str> {
+        [&self.flags.layer, &self.variables, &self.file.top].into_iter().find_map(|layer| layer.model.as_deref())
+    }
+
+    /// The model for commands: the one that the settings name, or else the quick start.
+    pub fn model(&self) -> &str {
+        self.named_model().unwrap_or(&catalog::quick_start().name)
+    }
+
+    /// The model for the chat: the one that the settings name, or else the last chat's.
+    pub fn chat_model(&self) -> Option<String> {
+        self.named_model().map(String::from).or_else(|| State::read(&self.folders).last_model)
+    }
+
+    /// How to load `model`, by any of its names.
+    pub fn load_request(&self, model: &str) -> LoadRequest {
+        let layers = self.layers(model);
+        let id = id_of(model);
+        let starts_with_it = self.named_model().is_none_or(|named| id_of(named) == id);
+        let named = self.flags.tokenizer.as_ref().filter(|_| starts_with_it).map(expand_home);
+        let remembered = || State::read(&self.folders).tokenizers.remove(&id).filter(|path| path.exists());
+        LoadRequest {
+            model: model.into(),
+            tokenizer: named.or_else(remembered),
+            template: layers.iter().find_map(|layer| layer.template.clone()),
+            engine: EngineOptions {
+                quant: layers.iter().find_map(|layer| layer.quant).unwrap_or_default(),
+                device: layers.iter().find_map(|layer| layer.device).unwrap_or_default(),
+                threads: layers.iter().find_map(|layer| layer.threads),
+                context: layers.iter().find_map(|layer| layer.context),
+                cache_dir: Some(self.folders.packed()),
+            },
+        }
+    }
+
+    /// How `model`, by any of its names, replies.
+    pub fn for_model(&self, model: &str, recommended: &SamplingOverrides) -> ReplySettings {
+        let layers = self.layers(model);
+        let base = recommended.over(Sampling::default());
+        ReplySettings {
+            sampling: layers.iter().rfold(base, |sampling, layer| layer.sampling.over(sampling)),
+            seed: layers.iter().find_map(|layer| layer.seed),
+            max_tokens: layers.iter().find_map(|layer| layer.max_tokens).unwrap_or(DEFAULT_MAX_TOKENS),
+            system: layers.iter().find_map(|layer| layer.system.clone()).filter(|system| !system.is_empty()),
+            stop: layers.iter().find_map(|layer| layer.stop.clone()).unwrap_or_default(),
+            think: layers.iter().find_map(|layer| layer.think),
+        }
+    }
+
+    /// Call once the chat has loaded a model, so that the next chat opens it.
+    pub fn remember_chat_model(&self, id: &str) {
+        State::update(&self.folders, |state| state.last_model = Some(id.into()));
+    }
+
+    /// Call once a request has loaded, so that its checkpoint needs no `-z` next time.
+    pub fn remember_tokenizer(&self, request: &LoadRequest) {
+        if let Some(Ok(tokenizer)) = request.tokenizer.as_ref().map(std::path::absolute)
+            && expand_home(&request.model).is_file()
+        {
+            State::update(&self.folders, |state| drop(state.tokenizers.insert(id_of(&request.model), tokenizer)));
+        }
+    }
+
+    /// The sources that speak of `model`, strongest first.
+    fn layers(&self, model: &str) -> Vec<&Layer> {
+        let id = id_of(model);
+        let sections = self.file.models.iter().filter(|(name, _)| id_of(name) == id).map(|(_, section)| section);
+        let sources = [&self.flags.layer, &self.variables].into_iter().chain(sections).chain([&self.file.top]);
+        let preset = |layer: &Layer| layer.preset.as_ref().and_then(|name| self.file.presets.get(name));
+        sources.flat_map(|layer| [Some(layer), preset(layer)]).flatten().collect()
+    }
+}
+
+/// A name that means nothing stands for itself: the error comes when it is loaded.
+fn id_of(model: &str) -> String {
+    ModelName::parse(model).map_or_else(|_| model.into(), |name| name.id())
+}

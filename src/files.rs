@@ -1,0 +1,122 @@
+//! Files as people save and name them, and writing that survives a crash.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use encoding_rs::{Encoding, UTF_8};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TextError {
+    #[error("cannot read {name}: {cause}")]
+    Unreadable { name: String, cause: io::Error },
+    #[error("{name} is larger than the limit of {}", ByteSize(*.limit))]
+    TooLarge { name: String, limit: u64 },
+    #[error("{name} is binary, or text in an unknown encoding; save it as UTF-8")]
+    NotText { name: String },
+}
+
+/// Reads a user's text file of at most `limit` bytes, as [`read_text_from`] does.
+pub fn read_text(path: &Path, limit: u64) -> Result<String, TextError> {
+    let name = path.display().to_string();
+    match File::open(path) {
+        Ok(file) => read_text_from(file, &name, limit),
+        Err(cause) => Err(TextError::Unreadable { name, cause }),
+    }
+}
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark, and gives it without the mark and with `\n` for CRLF.
+pub fn read_text_from(reader: impl Read, name: &str, limit: u64) -> Result<String, TextError> {
+    let name = name.to_owned();
+    let mut bytes = Vec::new();
+    if let Err(cause) = reader.take(limit.saturating_add(1)).read_to_end(&mut bytes) {
+        return Err(TextError::Unreadable { name, cause });
+    }
+    if bytes.len() as u64 > limit {
+        return Err(TextError::TooLarge { name, limit });
+    }
+    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+    match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]) {
+        Some(text) if !text.contains('\0') => Ok(text.replace("\r\n", "\n")),
+        _ => Err(TextError::NotText { name }),
+    }
+}
+
+/// Replaces a leading `~`, which no shell does for paths in a config file or on the screen.
+pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+/// Replaces a file so that a reader, or a crash, sees all of the old one or all of the new. Makes its folder.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    // `File::create_new` follows the umask, where a plain temporary file would be readable by its owner alone.
+    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    if let Ok(old) = fs::metadata(path) {
+        file.as_file().set_permissions(old.permissions())?;
+    }
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String, TextError> {
+        read_text_from(bytes, "notes.txt", 1000)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn every_way_of_saving_reads_the_same(text in "[a-z \né漢😀]{0,40}") {
+            let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+            let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            let big: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
+            for bytes in [text.as_bytes(), windows.as_bytes(), &little, &big] {
+                prop_assert_eq!(&read(bytes).unwrap(), &text);
+            }
+        }
+    }
+
+    #[test]
+    fn other_encodings_and_binary_files_are_refused() {
+        for bytes in [&b"caf\xe9"[..], b"a\0b\0", b"\xff\xfea"] {
+            assert!(matches!(read(bytes), Err(TextError::NotText { .. })), "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn the_limit_is_exact_and_ends_an_endless_input() {
+        assert!(read(&[b'a'; 1000]).is_ok());
+        assert!(matches!(read_text_from(io::repeat(b'a'), "stdin", 1000), Err(TextError::TooLarge { .. })));
+    }
+
+    #[test]
+    fn only_a_whole_leading_tilde_is_home() {
+        assert_eq!(expand_home("~/a b"), std::env::home_dir().unwrap().join("a b"));
+        assert_eq!(expand_home("~a/~"), Path::new("~a/~"));
+    }
+
+    #[test]
+    fn an_atomic_write_replaces_the_file_and_leaves_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("new/file");
+        write_atomically(&path, b"one").unwrap();
+        write_atomically(&path, b"two").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"two");
+        assert_eq!(fs::read_dir(folder.path().join("new")).unwrap().count(), 1);
+    }
+}
