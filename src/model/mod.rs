@@ -2,6 +2,10 @@
 
 mod engine;
 mod options;
+mod source;
+mod spec;
 
 pub use engine::{Engine, EngineInfo, PassError, Row, SequenceId};
 pub use options::{Device, EngineOptions, Quant};
+pub use source::{LoadError, Source};
+pub use spec::Spec;

@@ -1,0 +1,80 @@
+//! Read-only memory maps of model files.
+
+use std::fs::{File, Metadata};
+use std::ops::{Deref, Range};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use memmap2::Mmap;
+
+use super::FileError;
+
+/// Tells one state of a file from the next without reading it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Stamp {
+    length: u64,
+    modified: Option<SystemTime>,
+}
+
+impl From<Metadata> for Stamp {
+    fn from(metadata: Metadata) -> Self {
+        Self { length: metadata.len(), modified: metadata.modified().ok() }
+    }
+}
+
+/// A file's bytes. Maps live only while a model loads: the engine keeps copies, so that a file may be rewritten
+/// under a running chat.
+#[derive(Debug)]
+pub struct MappedFile {
+    path: PathBuf,
+    file: File,
+    stamp: Stamp,
+    map: Mmap,
+}
+
+impl MappedFile {
+    pub fn open(path: &Path) -> Result<Arc<Self>, FileError> {
+        let open = || {
+            let file = File::open(path)?;
+            let stamp = file.metadata()?.into();
+            // SAFETY: the map is only read, and any bytes are valid numbers. A writer could still change them
+            // meanwhile, which `check_unchanged` reports before they are used.
+            let map = unsafe { Mmap::map(&file) }?;
+            Ok(Arc::new(Self { path: path.to_owned(), file, stamp, map }))
+        };
+        open().map_err(|error: std::io::Error| FileError::new(path, error))
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    pub fn error(&self, problem: impl ToString) -> FileError {
+        FileError::new(&self.path, problem)
+    }
+
+    pub fn check_unchanged(&self) -> Result<(), FileError> {
+        match self.file.metadata().map(Stamp::from) {
+            Ok(stamp) if stamp == self.stamp => Ok(()),
+            _ => Err(self.error("changed while it was being read; load it again once it is written")),
+        }
+    }
+
+    /// Stops `range` from counting as this process's memory. It can still be read.
+    #[cfg_attr(not(unix), expect(unused_variables))]
+    pub(super) fn evict(&self, range: Range<usize>) {
+        // SAFETY: pages of a shared, read-only file map come back from the file with the same contents.
+        #[cfg(unix)]
+        let _ =
+            unsafe { self.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+    }
+}
+
+impl Deref for MappedFile {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.map
+    }
+}

@@ -1,0 +1,142 @@
+//! A matrix of weights inside a mapped file.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+use super::MappedFile;
+
+/// How a file stores numbers. All are little-endian.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    F32,
+    F16,
+    Bf16,
+    /// Every code, then an f32 scale for each `group` of codes. Groups run on from one row into the next.
+    Int8 {
+        group: usize,
+    },
+}
+
+impl Encoding {
+    /// Bytes that `count` numbers take, unless that overflows.
+    pub fn bytes(self, count: usize) -> Option<usize> {
+        match self {
+            Self::F32 => count.checked_mul(4),
+            Self::F16 | Self::Bf16 => count.checked_mul(2),
+            Self::Int8 { group } => (count / group).checked_mul(4)?.checked_add(count),
+        }
+    }
+}
+
+/// `[rows, columns]`, row after row. A vector is one row.
+#[derive(Debug, Clone)]
+pub struct Tensor {
+    file: Arc<MappedFile>,
+    range: Range<usize>,
+    pub encoding: Encoding,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Tensor {
+    /// The tensor that starts at `offset`, if the file is long enough to hold it.
+    pub fn at(file: &Arc<MappedFile>, offset: usize, encoding: Encoding, [rows, columns]: [usize; 2]) -> Option<Self> {
+        let end = offset.checked_add(encoding.bytes(rows.checked_mul(columns)?)?)?;
+        (end <= file.len()).then(|| Self { file: file.clone(), range: offset..end, encoding, rows, columns })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.file[self.range.clone()]
+    }
+
+    /// One row as the file has it; for int8, its codes.
+    pub fn raw_row(&self, row: usize) -> &[u8] {
+        let width = match self.encoding {
+            Encoding::F32 => 4,
+            Encoding::F16 | Encoding::Bf16 => 2,
+            Encoding::Int8 { .. } => 1,
+        };
+        &self.bytes()[row * self.columns * width..][..self.columns * width]
+    }
+
+    /// What the stored number at a place is multiplied by.
+    pub fn scale(&self, row: usize, column: usize) -> f32 {
+        let Encoding::Int8 { group } = self.encoding else { return 1.0 };
+        let (scales, _) = self.bytes()[self.rows * self.columns..].as_chunks();
+        f32::from_le_bytes(scales[(row * self.columns + column) / group])
+    }
+
+    /// Decodes one row into the start of `out`.
+    pub fn read_row(&self, row: usize, out: &mut [f32]) {
+        let (raw, out) = (self.raw_row(row), &mut out[..self.columns]);
+        match self.encoding {
+            Encoding::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(raw),
+            Encoding::F16 => bytemuck::pod_collect_to_vec::<u8, f16>(raw).convert_to_f32_slice(out),
+            Encoding::Bf16 => {
+                for (value, &bytes) in out.iter_mut().zip(raw.as_chunks().0) {
+                    *value = f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16);
+                }
+            }
+            Encoding::Int8 { .. } => {
+                for (column, (value, &code)) in out.iter_mut().zip(raw).enumerate() {
+                    *value = f32::from(code.cast_signed()) * self.scale(row, column);
+                }
+            }
+        }
+    }
+
+    pub fn to_vec(&self) -> Vec<f32> {
+        let mut values = vec![0.0; self.rows * self.columns];
+        values.chunks_mut(self.columns).enumerate().for_each(|(row, out)| self.read_row(row, out));
+        values
+    }
+}
+
+/// Tensors of one width, read as one matrix: the rows of the first, then those of the second.
+#[derive(Debug, Clone)]
+pub struct Stack(Vec<Tensor>);
+
+impl Stack {
+    pub fn new<const N: usize>(tensors: [Tensor; N]) -> Self {
+        assert!(N > 0 && tensors.iter().all(|tensor| tensor.columns == tensors[0].columns));
+        Self(tensors.into())
+    }
+
+    pub fn rows(&self) -> usize {
+        self.0.iter().map(|tensor| tensor.rows).sum()
+    }
+
+    pub fn columns(&self) -> usize {
+        self.0[0].columns
+    }
+
+    /// The encoding, if all its tensors have the same.
+    pub fn encoding(&self) -> Option<Encoding> {
+        let first = self.0[0].encoding;
+        self.0.iter().all(|tensor| tensor.encoding == first).then_some(first)
+    }
+
+    /// The tensor that holds `row`, and its number there.
+    pub fn locate(&self, mut row: usize) -> (&Tensor, usize) {
+        for tensor in &self.0 {
+            match row.checked_sub(tensor.rows) {
+                Some(rest) => row = rest,
+                None => return (tensor, row),
+            }
+        }
+        panic!("a row past the end of the stack")
+    }
+
+    pub fn read_row(&self, row: usize, out: &mut [f32]) {
+        let (tensor, row) = self.locate(row);
+        tensor.read_row(row, out);
+    }
+
+    /// Gives back the memory that reading took, so that loading never holds a model twice.
+    pub fn evict(&self) {
+        self.0.iter().for_each(|tensor| tensor.file.evict(tensor.range.clone()));
+    }
+}

@@ -1,0 +1,82 @@
+//! Where a model's files are.
+
+use std::path::{Path, PathBuf};
+
+use super::{EngineOptions, Quant, Spec};
+use crate::format::llama2c::Checkpoint;
+use crate::format::{self, FileError};
+use crate::task::Cancelled;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+    /// This machine cannot do what the options ask.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Source {
+    /// A Hugging Face folder.
+    Folder(PathBuf),
+    /// A llama2.c checkpoint, and its vocabulary if the user named one.
+    Checkpoint { path: PathBuf, tokenizer: Option<PathBuf> },
+}
+
+impl Source {
+    /// The model at `path`. A folder's weights or `config.json` stand for the folder.
+    pub fn at(path: &Path, tokenizer: Option<PathBuf>) -> Result<Self, LoadError> {
+        let absolute = std::path::absolute(path).map_err(|error| FileError::new(path, error))?;
+        let metadata = path.metadata().map_err(|error| FileError::new(path, error))?;
+        let in_folder = path.extension().is_some_and(|extension| extension == "safetensors" || extension == "json");
+        Ok(match absolute.parent() {
+            _ if metadata.is_dir() => Self::Folder(absolute),
+            _ if !metadata.is_file() => return Err(FileError::new(path, "is neither a file nor a folder").into()),
+            Some(folder) if in_folder => Self::Folder(folder.to_owned()),
+            _ => Self::Checkpoint { path: absolute, tokenizer },
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        let (Self::Folder(path) | Self::Checkpoint { path, .. }) = self;
+        path
+    }
+
+    /// Reads only the header or `config.json`.
+    pub fn spec(&self) -> Result<Spec, LoadError> {
+        let (path, spec) = match self {
+            Self::Folder(folder) => {
+                let path = folder.join("config.json");
+                if !path.exists() {
+                    return Err(FileError::new(folder, "has no config.json, so it is not a model's folder").into());
+                }
+                let spec = Spec::from_config(&format::read_text(&path)?);
+                (path, spec)
+            }
+            Self::Checkpoint { path, .. } => (path.clone(), Spec::from_checkpoint(&Checkpoint::open(path)?.header)),
+        };
+        Ok(spec.map_err(|problem| FileError::new(&path, problem))?)
+    }
+
+    /// About how many bytes the loaded weights take. A folder needs only its `config.json` for this.
+    pub fn memory_needed(&self, options: &EngineOptions) -> Result<u64, LoadError> {
+        let parameters = self.spec()?.parameters();
+        Ok(match (self, self.quant_for(options.quant)) {
+            (Self::Checkpoint { path, .. }, Quant::Stored) => path.metadata().map_or(0, |file| file.len()),
+            (_, Quant::Stored) => 2 * parameters,
+            _ => parameters + parameters / 32,
+        })
+    }
+
+    /// What `auto` means for this kind of file.
+    pub(super) fn quant_for(&self, asked: Quant) -> Quant {
+        match (asked, self) {
+            (Quant::Auto, Self::Folder(_)) => Quant::Q8,
+            (Quant::Auto, Self::Checkpoint { .. }) => Quant::Stored,
+            (chosen, _) => chosen,
+        }
+    }
+}
