@@ -1,1 +1,3 @@
 //! Conversations: their tree, what of it fits a context, and transcripts.
+
+pub mod context;

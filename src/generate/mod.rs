@@ -1,10 +1,20 @@
 //! From logits to a reply: sampling, prefix reuse and stop rules. Synchronous, with no channels.
 
+mod generator;
+mod llama2c;
+mod profile;
+mod reply;
 mod rivals;
+mod sampler;
 mod sampling;
+mod stop;
 
-pub use rivals::{Rival, Rivals};
-pub use sampling::{Sampling, SamplingOverrides};
+pub use generator::{GenerateError, Generator, Step};
+pub use llama2c::Llama2cSampler;
+pub use reply::Request;
+pub use rivals::{Chance, Rival, Rivals};
+pub use sampler::{BrokenLogits, Sampler};
+pub use sampling::{InvalidSampling, Sampling, SamplingOverrides};
 
 use crate::text::TokenId;
 

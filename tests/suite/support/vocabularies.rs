@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use llamatty::model::{Language, Source};
+use llamatty::text::TokenId;
 use serde_json::{Map, Value, json};
 
 /// Ids 0, 1 and 2 of [`write_tokenizer_json`]. Byte `b` is id `b + 3`, and the merges follow from 259.
@@ -63,4 +65,16 @@ pub fn write_llama2c_vocabulary(path: &Path, size: usize) {
         file.extend(piece.as_bytes());
     }
     fs::write(path, file).unwrap();
+}
+
+/// The model's side of [`write_tokenizer_json`].
+pub fn tiny_language(template: Option<&str>) -> Language {
+    let dir = tempfile::tempdir().unwrap();
+    write_tokenizer_json(dir.path());
+    Language::open(&Source::Folder(dir.path().into()), template).unwrap()
+}
+
+/// The ids of `text` in that vocabulary, one for each byte.
+pub fn byte_ids(text: &str) -> Vec<TokenId> {
+    text.bytes().map(|byte| TokenId::from(byte) + 3).collect()
 }

@@ -1,0 +1,15 @@
+//! What can be wrong with a vocabulary or a template.
+
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TokenizeError {
+    #[error(transparent)]
+    Read(#[from] crate::files::TextError),
+    #[error("{} is not a usable vocabulary: {cause}; check the path, or download it again", path.display())]
+    Vocabulary { path: PathBuf, cause: String },
+    #[error("the chat template of {origin} failed: {cause}; --template chooses another")]
+    Template { origin: String, cause: String },
+    #[error("cannot tokenize the text: {0}")]
+    Encode(String),
+}

@@ -1,0 +1,126 @@
+//! Chat templates, rendered as transformers renders them.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value, context};
+
+use super::escape::Escaper;
+use super::{Message, Role, TokenId, TokenizeError, Tokenizer};
+
+const NAME: &str = "template";
+
+pub struct Template {
+    environment: Environment<'static>,
+    /// Where it came from, for error messages.
+    origin: String,
+}
+
+impl Template {
+    /// The formats that `--template` knows by name, with their sources.
+    pub const BUILT_IN: [(&str, &str); 3] = [
+        ("chatml", include_str!("../../assets/templates/chatml.jinja")),
+        ("llama2", include_str!("../../assets/templates/llama2.jinja")),
+        ("zephyr", include_str!("../../assets/templates/zephyr.jinja")),
+    ];
+
+    /// `special_tokens` are the variables that name tokens, such as `("bos_token", "<s>")`.
+    pub fn new<'a>(
+        origin: &str,
+        source: &str,
+        special_tokens: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, TokenizeError> {
+        let failed = |error| failure(origin, &error);
+        let mut environment = Environment::new();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_function("raise_exception", raise_exception);
+        environment.add_function("strftime_now", strftime_now);
+        environment.add_filter("tojson", tojson);
+        for (name, spelling) in special_tokens {
+            environment.add_global(name.to_owned(), spelling);
+        }
+        environment.add_template_owned(NAME, as_minijinja(source)).map_err(failed)?;
+        Ok(Self { environment, origin: origin.into() })
+    }
+
+    /// The text of the prompt for the next reply. `think` is the switch of reasoning models.
+    pub fn render(&self, messages: &[Message], think: Option<bool>) -> Result<String, TokenizeError> {
+        // Fuel bounds a render's time and memory. Real templates need under a tenth of this.
+        let fuel = 1_000_000 + messages.iter().map(|message| 2_000 + 2 * message.content.len() as u64).sum::<u64>();
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(fuel));
+        let variables = context! {
+            messages => Serde(messages),
+            add_generation_prompt => true,
+            enable_thinking => think.map_or(Value::UNDEFINED, Value::from),
+            tools => (),
+            documents => (),
+        };
+        let rendered = environment.get_template(NAME).and_then(|template| template.render(variables));
+        rendered.map_err(|error| failure(&self.origin, &error))
+    }
+
+    /// The ids of that prompt, in which only the template's own words can be control tokens.
+    pub fn encode(
+        &self,
+        tokenizer: &Tokenizer,
+        messages: &[Message],
+        think: Option<bool>,
+    ) -> Result<Vec<TokenId>, TokenizeError> {
+        let escaper = Escaper::new(tokenizer, messages)?;
+        let escaped: Vec<Message> = messages.iter().map(|message| escaper.escape(message)).collect();
+        escaper.encode(&self.render(&escaped, think)?)
+    }
+
+    /// The control token that this template puts after a reply.
+    pub fn end_of_turn(&self, tokenizer: &Tokenizer) -> Option<TokenId> {
+        const REPLY: &str = "a sample reply";
+        let sample = [(Role::User, "Hi"), (Role::Assistant, REPLY), (Role::User, "Bye")];
+        let rendered = self.render(&sample.map(|(role, content)| Message::new(role, content)), None).ok()?;
+        let (_, after) = rendered.split_once(REPLY)?;
+        Some(tokenizer.leading_control(after.trim_start())?.id)
+    }
+}
+
+fn failure(origin: &str, error: &Error) -> TokenizeError {
+    let cause = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => "it takes too much time or memory".into(),
+        (kind, detail) => detail.map_or_else(|| kind.to_string(), String::from),
+    };
+    let line = error.line().map_or_else(String::new, |line| format!(" (line {line})"));
+    TokenizeError::Template { origin: origin.into(), cause: cause + &line }
+}
+
+/// Python's Jinja reads every line ending as a line feed, and transformers adds a `generation` block for training.
+fn as_minijinja(source: &str) -> String {
+    let mut source = source.replace("\r\n", "\n");
+    for (open, close) in [("{%", "%}"), ("{%-", "%}"), ("{%", "-%}"), ("{%-", "-%}")] {
+        for (theirs, ours) in [("generation", "if true"), ("endgeneration", "endif")] {
+            source = source.replace(&format!("{open} {theirs} {close}"), &format!("{open} {ours} {close}"));
+        }
+    }
+    source
+}
+
+fn raise_exception(message: String) -> Result<Value, Error> {
+    Err(Error::new(ErrorKind::InvalidOperation, message))
+}
+
+fn strftime_now(format: &str) -> Result<String, Error> {
+    jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now())
+        .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
+}
+
+/// Python's `json.dumps`, which unlike Jinja's filter does not escape HTML.
+fn tojson(value: &Value, indent: Option<Value>, options: Kwargs) -> Result<String, Error> {
+    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
+        return Err(Error::new(ErrorKind::InvalidOperation, "tojson(ensure_ascii=true) is not supported"));
+    }
+    let json = minijinja::filters::tojson(value, indent, options)?.to_string();
+    let unescape = |part: &str| {
+        "<>&'".chars().fold(part.to_owned(), |part, c| part.replace(&format!("\\u{:04x}", c as u32), &c.to_string()))
+    };
+    // What follows an escaped backslash is no escape.
+    Ok(json.split(r"\\").map(unescape).collect::<Vec<_>>().join(r"\\"))
+}
