@@ -1,6 +1,9 @@
 //! The command line. Each command is a file with its `Args` and its `run`, and all end at one exit point.
 
+mod ask;
+pub mod fetch;
 pub mod flags;
+mod models;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -8,6 +11,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::task::Cancelled;
+use crate::text::printable;
 
 /// What shells report for a program that Ctrl+C ended.
 const INTERRUPTED: u8 = 130;
@@ -20,10 +24,17 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Write one reply to stdout
+    Ask(ask::Args),
+    /// List, download and delete models
+    Models(models::Args),
+}
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
+        Some(Command::Ask(args)) => ask::run(args),
+        Some(Command::Models(args)) => models::run(args),
         None => Ok(Cli::command().print_help()?),
     }
 }
@@ -50,9 +61,9 @@ pub fn usage_error(message: &str) -> anyhow::Error {
     clap::Error::raw(clap::error::ErrorKind::InvalidValue, message).into()
 }
 
-/// Writes a line to stderr, which may be closed.
+/// Writes a line to stderr, which may be closed. A message may quote a file or a server, so it is made harmless.
 pub fn note(message: &str) {
-    let _ = writeln!(io::stderr(), "{message}");
+    let _ = writeln!(io::stderr(), "{}", printable(message));
 }
 
 fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {

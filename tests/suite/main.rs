@@ -4,5 +4,7 @@ pub mod support;
 
 mod context;
 mod generate;
+mod hub;
 mod language;
 mod sampling;
+mod worker;

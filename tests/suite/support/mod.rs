@@ -1,4 +1,7 @@
 //! What the tests share.
 
+pub mod hub;
 pub mod models;
+pub mod program;
+pub mod reciter;
 pub mod vocabularies;

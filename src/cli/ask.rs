@@ -1,0 +1,191 @@
+//! `llamatty ask`: one reply on stdout, for scripts.
+//!
+//! Ctrl+C needs no handler: every token is already flushed, and a shell loop stops only if the signal ends us.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::fetch::Meter;
+use super::flags::{self, EngineFlags, ModelFlags, ReplyFlags};
+use super::{note, usage_error};
+use crate::chat::thinking::ThinkingFilter;
+use crate::config::ReplySettings;
+use crate::files::read_text_from;
+use crate::generate::Finish;
+use crate::hub::Hub;
+use crate::task::Cancelled;
+use crate::text::{Message, Role, TokenId, printable};
+use crate::worker::{Event, Job, JobId, LoadRequest, Local, ModelInfo, Opening, Outcome, ReplyRequest, Worker};
+
+/// Far more than any context holds.
+const MAX_STDIN_BYTES: u64 = 8 << 20;
+const LOAD: JobId = 0;
+const REPLY: JobId = 1;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to ask. Piped input is added after it
+    prompt: Option<String>,
+    /// Leave stdin unread, as in a `while read` loop
+    #[arg(long)]
+    no_stdin: bool,
+    /// Write a line of JSON for each token, then one for the whole reply
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
+    #[command(flatten)]
+    reply: ReplyFlags,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let settings = flags::settings(args.model, args.engine, args.reply)?;
+    let prompt = whole_prompt(args.prompt, !args.no_stdin && !io::stdin().is_terminal())?;
+    let worker = Worker::spawn(Local::new(Hub::from_environment()));
+    let mut meter = Meter::new(settings.model());
+    let request = settings.load_request(settings.model());
+    let model = load(&worker, request.clone(), &mut meter)?;
+    settings.remember_tokenizer(&request);
+
+    let ReplySettings { sampling, seed, max_tokens, system, stop, think } =
+        settings.for_model(&model.id, &model.recommended);
+    // Small enough to pass unrounded through any JSON reader.
+    let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let system = system.map(|system| Message::new(Role::System, system));
+    let messages = system.into_iter().chain([Message::new(Role::User, prompt)]).collect();
+    let request = ReplyRequest { messages, opening: Opening::Empty, sampling, seed, max_tokens, stop, think };
+    worker.send(REPLY, Job::Reply(request));
+
+    let mut output = Output::new(args.json);
+    let outcome = output.stream(&worker, &mut meter)?;
+    let finish = match outcome {
+        Outcome::Replied(finish) => finish,
+        other => return Err(failure(other)),
+    };
+    if args.json {
+        output.summarize(finish, seed)?;
+    }
+    match finish {
+        Finish::Stop => {}
+        Finish::Length => {
+            note(&format!("llamatty: the reply was cut short at {max_tokens} tokens; raise --max-tokens"))
+        }
+        Finish::ContextFull => {
+            note(&format!(
+                "llamatty: the reply was cut short by the context of {} tokens; raise --context",
+                model.context
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn whole_prompt(given: Option<String>, read_stdin: bool) -> anyhow::Result<String> {
+    let piped = if read_stdin { read_text_from(io::stdin(), "stdin", MAX_STDIN_BYTES)? } else { String::new() };
+    match (given, piped.trim_end_matches('\n')) {
+        (None, "") => Err(usage_error("there is nothing to ask; give a prompt, or pipe one in")),
+        (Some(given), "") => Ok(given),
+        (Some(given), piped) if !given.is_empty() => Ok(format!("{given}\n\n{piped}")),
+        (_, piped) => Ok(piped.into()),
+    }
+}
+
+fn load(worker: &Worker, request: LoadRequest, meter: &mut Meter) -> anyhow::Result<ModelInfo> {
+    worker.send(LOAD, Job::Load(request));
+    let mut model = None;
+    loop {
+        match worker.reports().recv()?.event {
+            Event::Progress(progress) => meter.show(progress),
+            Event::Loaded(info) => model = Some(info),
+            Event::Ended(outcome) => return model.ok_or_else(|| failure(outcome)),
+            _ => {}
+        }
+    }
+}
+
+fn failure(outcome: Outcome) -> anyhow::Error {
+    match outcome {
+        Outcome::Failed(message) | Outcome::Refused(message) => anyhow::anyhow!(message),
+        _ => Cancelled.into(),
+    }
+}
+
+/// A reply on its way to stdout.
+#[derive(Default)]
+struct Output {
+    json: bool,
+    to_terminal: bool,
+    /// The last thing written did not end its line.
+    mid_line: bool,
+    prompt_tokens: usize,
+    /// When each token was drawn.
+    times: Vec<Duration>,
+}
+
+impl Output {
+    fn new(json: bool) -> Self {
+        Self { json, to_terminal: io::stdout().is_terminal(), ..Self::default() }
+    }
+
+    fn stream(&mut self, worker: &Worker, meter: &mut Meter) -> anyhow::Result<Outcome> {
+        let mut filter = ThinkingFilter::default();
+        let outcome = loop {
+            match worker.reports().recv()?.event {
+                Event::Progress(progress) => meter.show(progress),
+                Event::Fitted(fit) => self.prompt_tokens = fit.prompt_tokens,
+                Event::Token { token, elapsed } => {
+                    meter.clear();
+                    self.times.push(elapsed);
+                    self.write_tokens(filter.push(token.id, &token.text))?;
+                }
+                Event::Ended(outcome) => break outcome,
+                _ => {}
+            }
+        };
+        meter.clear();
+        self.write_tokens(filter.release())?;
+        if self.mid_line {
+            self.write("\n")?;
+        }
+        Ok(outcome)
+    }
+
+    fn write_tokens(&mut self, tokens: Vec<(TokenId, String)>) -> io::Result<()> {
+        for (id, text) in tokens {
+            self.write(&if self.json { format!("{}\n", json!({"id": id, "text": text})) } else { text })?;
+        }
+        Ok(())
+    }
+
+    fn summarize(&mut self, finish: Finish, seed: u64) -> io::Result<()> {
+        // The wait for the first token is the prompt's, so the rate counts from there.
+        let rate = match self.times[..] {
+            [first, .., last] if last > first => (self.times.len() - 1) as f64 / (last - first).as_secs_f64(),
+            _ => 0.0,
+        };
+        let summary = json!({
+            "finish": if finish == Finish::Stop { "stop" } else { "length" },
+            "prompt_tokens": self.prompt_tokens,
+            "tokens": self.times.len(),
+            "seed": seed,
+            "tok_s": (rate * 100.0).round() / 100.0,
+            "drafted": 0,
+            "accepted": 0,
+        });
+        self.write(&format!("{summary}\n"))
+    }
+
+    fn write(&mut self, text: &str) -> io::Result<()> {
+        let text = if self.to_terminal { printable(text) } else { text.into() };
+        if !text.is_empty() {
+            self.mid_line = !text.ends_with('\n');
+        }
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(text.as_bytes())?;
+        stdout.flush()
+    }
+}

@@ -1,0 +1,180 @@
+//! `llamatty models`: the models on this machine and in the catalog.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, bail};
+
+use super::flags::{self, EngineFlags, ModelFlags};
+use super::{fetch, note};
+use crate::config::{Folders, Settings};
+use crate::hub::{Hub, Listed, ModelName, Removal, bytes_on_disk, catalog, si};
+use crate::model::{EngineOptions, Language, Quant, Source};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the catalog, and the models in the Hugging Face cache that can be run
+    List {
+        /// Write a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Download a model, and print its folder
+    Pull(Target),
+    /// Describe a model, without the network
+    Info(Target),
+    /// Delete the files of a model that llamatty downloaded
+    Remove {
+        #[command(flatten)]
+        target: Target,
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+        /// Only show what would be deleted
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Delete llamatty's caches and unfinished downloads
+    Prune {
+        /// Only show what would be deleted
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// A catalog name, an owner/repo on Hugging Face, a folder, or a llama2.c checkpoint
+    #[arg(value_name = "MODEL", conflicts_with = "model")]
+    name: Option<String>,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+impl Target {
+    fn settings(self) -> anyhow::Result<Settings> {
+        let model = ModelFlags { model: self.name.or(self.model.model), ..self.model };
+        Ok(flags::settings(model, self.engine, Default::default())?)
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let hub = Hub::from_environment();
+    match args.action.unwrap_or(Action::List { json: false }) {
+        Action::List { json: true } => Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&hub.models())?)?),
+        Action::List { json: false } => list(&hub),
+        Action::Pull(target) => {
+            let (source, request) = fetch::model(&target.settings()?)?;
+            Language::open(&source, request.template.as_deref())?;
+            Ok(writeln!(io::stdout(), "{}", source.path().display())?)
+        }
+        Action::Info(target) => info(&hub, target.settings()?.model()),
+        Action::Remove { target, yes, dry_run } => {
+            // The default model is never assumed here.
+            let model =
+                target.name.or(target.model.model).ok_or_else(|| super::usage_error("name a model to remove"))?;
+            remove(&hub, &model, yes, dry_run)
+        }
+        Action::Prune { dry_run } => {
+            let removal = hub.plan_pruning(&Folders::find()?.packed());
+            show(&removal)?;
+            delete(removal, dry_run)
+        }
+    }
+}
+
+fn list(hub: &Hub) -> anyhow::Result<()> {
+    let models = hub.models();
+    let width = models.iter().map(|model| model.name.len()).max().unwrap_or(0);
+    let mut out = io::stdout().lock();
+    writeln!(out, "{:width$}  {:>8}  {:4}  ABOUT", "NAME", "SIZE", "HERE")?;
+    for Listed { name, bytes, about, folder, .. } in models {
+        let here = if folder.is_some() { "yes" } else { "no" };
+        writeln!(out, "{}", format!("{name:width$}  {:>8}  {here:4}  {about}", si(bytes)).trim_end())?;
+    }
+    Ok(())
+}
+
+fn info(hub: &Hub, model: &str) -> anyhow::Result<()> {
+    let name = ModelName::parse(model)?;
+    let mut facts = vec![("model", name.id())];
+    let entry = catalog::find(&name.id());
+    if let Some(entry) = entry {
+        facts.extend(
+            [("name", &entry.name), ("about", &entry.about), ("licence", &entry.licence)]
+                .map(|(label, text)| (label, text.clone())),
+        );
+    }
+    let path = match name {
+        ModelName::Path(path) => Some(path),
+        ModelName::Repository(repository) => hub.describe(&repository).folder,
+    };
+    match (path, entry) {
+        (Some(path), _) => facts.extend(facts_of(&Source::at(&path, None)?)?),
+        (None, Some(entry)) => facts.push(("download", format!("{}; not on this machine yet", si(entry.bytes)))),
+        (None, None) => bail!("{model} is not on this machine; `llamatty models pull {model}` downloads it"),
+    }
+    Ok(facts.iter().try_for_each(|(label, text)| writeln!(io::stdout(), "{label:12}{text}"))?)
+}
+
+fn facts_of(source: &Source) -> anyhow::Result<Vec<(&'static str, String)>> {
+    let spec = source.spec()?;
+    let memory = |quant| source.memory_needed(&EngineOptions { quant, ..Default::default() }).map(si);
+    Ok(vec![
+        ("path", source.path().display().to_string()),
+        ("on disk", si(bytes_on_disk(source.path()))),
+        ("in memory", format!("about {} as q8, {} as stored", memory(Quant::Q8)?, memory(Quant::Stored)?)),
+        ("parameters", format!("{:.1} million", spec.parameters() as f64 / 1e6)),
+        ("layers", spec.layers.to_string()),
+        ("width", format!("{}, feed-forward {}", spec.dim, spec.hidden)),
+        (
+            "heads",
+            format!("{} of size {}, {} for keys and values", spec.heads.query, spec.heads.size, spec.heads.key_value),
+        ),
+        ("vocabulary", spec.vocabulary.to_string()),
+        ("context", spec.context.to_string()),
+    ])
+}
+
+fn remove(hub: &Hub, model: &str, yes: bool, dry_run: bool) -> anyhow::Result<()> {
+    let removal = match ModelName::parse(model)? {
+        ModelName::Repository(repository) => hub.plan_removal(&repository),
+        ModelName::Path(_) => Removal::default(),
+    };
+    if removal.files.is_empty() {
+        bail!("llamatty downloaded no file of {model}, and deletes only what it downloaded");
+    }
+    show(&removal)?;
+    if !yes && !dry_run && io::stdin().is_terminal() {
+        write!(io::stderr(), "Delete these {} files, {} in all? [y/N] ", removal.files.len(), si(removal.bytes()))?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer).context("cannot read the answer; pass --yes")?;
+        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            note("Nothing was deleted");
+            return Ok(());
+        }
+    }
+    delete(removal, dry_run)
+}
+
+fn show(removal: &Removal) -> io::Result<()> {
+    removal.files.iter().try_for_each(|(path, bytes)| writeln!(io::stdout(), "{:>8}  {}", si(*bytes), path.display()))
+}
+
+fn delete(removal: Removal, dry_run: bool) -> anyhow::Result<()> {
+    let size = si(removal.bytes());
+    if dry_run {
+        note(&format!("Would free {size}"));
+    } else {
+        removal.carry_out()?;
+        note(&format!("Freed {size}"));
+    }
+    Ok(())
+}

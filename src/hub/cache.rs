@@ -1,0 +1,204 @@
+//! One repository in the cache, laid out as `huggingface_hub` does:
+//!
+//! ```text
+//! .locks/models--OWNER--REPO/ID.lock
+//! models--OWNER--REPO/
+//!     blobs/ID                  a file's bytes, named by its checksum
+//!     snapshots/COMMIT/NAME     a link to a blob
+//!     refs/main                 a commit
+//!     .no_exist/COMMIT/NAME     notes that the repository has no such file
+//!     .llamatty/                ours alone: partial downloads, and a ledger of the files that we added
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::error::disk;
+use super::listing::{RemoteFile, is_plain_name};
+use super::{HubError, Repository};
+use crate::files::write_atomically;
+
+pub(super) const CONFIG: &str = "config.json";
+pub(super) const TOKENIZER: &str = "tokenizer.json";
+pub(super) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub(super) const WEIGHTS: &str = "model.safetensors";
+pub(super) const INDEX: &str = "model.safetensors.index.json";
+
+pub(super) struct Store {
+    pub folder: PathBuf,
+    locks: PathBuf,
+}
+
+impl Store {
+    pub fn new(cache: &Path, repository: &Repository) -> Self {
+        let name = format!("models--{}", repository.to_string().replace('/', "--"));
+        Self { folder: cache.join(&name), locks: cache.join(".locks").join(name) }
+    }
+
+    /// Every repository that has a folder in `cache`.
+    pub fn all(cache: &Path) -> Vec<(Repository, Self)> {
+        let repository =
+            |folder: &PathBuf| Repository::new(&file_name(folder).strip_prefix("models--")?.replace("--", "/"));
+        children(cache).iter().filter_map(repository).map(|name| (name.clone(), Self::new(cache, &name))).collect()
+    }
+
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    pub fn blob(&self, id: &str) -> PathBuf {
+        self.folder.join("blobs").join(id)
+    }
+
+    pub fn ours(&self) -> PathBuf {
+        self.folder.join(".llamatty")
+    }
+
+    pub fn partial(&self, id: &str) -> PathBuf {
+        self.ours().join(format!("{id}.partial"))
+    }
+
+    pub fn ledger(&self) -> PathBuf {
+        self.ours().join("added")
+    }
+
+    /// A snapshot that has the files needed: the main branch's, or else the newest that is no other branch's.
+    ///
+    /// Another program may have moved `main` on by fetching one file, and that is no reason to download again.
+    pub fn find(&self, with_weights: bool) -> Option<PathBuf> {
+        let refs = self.folder.join("refs");
+        let snapshot_of = |name: &PathBuf| Some(self.snapshot(fs::read_to_string(name).ok()?.trim()));
+        let main = snapshot_of(&refs.join("main"));
+        let named: Vec<_> = descendants(&refs).iter().filter_map(snapshot_of).collect();
+        let usable = children(&self.folder.join("snapshots"))
+            .into_iter()
+            .filter(|snapshot| main.as_ref() == Some(snapshot) || !named.contains(snapshot))
+            .filter(|snapshot| self.has_tokenizer(snapshot) && (!with_weights || has_weights(snapshot)));
+        usable.max_by_key(|path| (main.as_ref() == Some(path), path.metadata().and_then(|data| data.modified()).ok()))
+    }
+
+    fn has_tokenizer(&self, snapshot: &Path) -> bool {
+        // Without its tokenizer's settings a chat model would pass for one that has no template.
+        let has_none = self.folder.join(".no_exist").join(file_name(snapshot)).join(TOKENIZER_CONFIG).exists();
+        let has = |name| snapshot.join(name).is_file();
+        has(CONFIG) && has(TOKENIZER) && (has(TOKENIZER_CONFIG) || has_none)
+    }
+
+    /// How much of `file` needs no download.
+    pub fn bytes_held(&self, commit: &str, file: &RemoteFile) -> u64 {
+        let places = [self.snapshot(commit).join(&file.name), self.blob(&file.id), self.partial(&file.id)];
+        places.iter().find_map(|path| path.metadata().ok()).map_or(0, |data| data.len().min(file.size))
+    }
+
+    /// `None` while another program holds the lock on this blob.
+    pub fn try_lock(&self, id: &str) -> Result<Option<File>, HubError> {
+        let path = self.locks.join(format!("{id}.lock"));
+        let open = |()| File::options().write(true).create(true).truncate(false).open(&path);
+        let file = fs::create_dir_all(&self.locks).and_then(open).map_err(disk(&path))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            // Some network file systems have no locks. Two writers then put the same bytes in the same places.
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Some(file)),
+        }
+    }
+
+    /// Makes the repository's folder. Other programs take one without `snapshots` for damaged.
+    pub fn create(&self) -> Result<(), HubError> {
+        let folders = [self.folder.join("snapshots"), self.ours()];
+        folders.iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(disk(folder)))
+    }
+
+    /// Turns a verified partial download into a blob.
+    pub fn add_blob(&self, id: &str) -> Result<(), HubError> {
+        self.add(&format!("blobs/{id}"), |path| fs::rename(self.partial(id), path))
+    }
+
+    pub fn link(&self, commit: &str, file: &RemoteFile) -> Result<(), HubError> {
+        #[cfg(unix)]
+        use std::os::unix::fs::symlink;
+        #[cfg(windows)]
+        use std::os::windows::fs::symlink_file as symlink;
+
+        self.add(&format!("snapshots/{commit}/{}", file.name), |path| {
+            // What may be here is a link whose blob has gone.
+            let _ = fs::remove_file(path);
+            let target: PathBuf = ["..", "..", "blobs", &file.id].iter().collect();
+            // Where links are not allowed, as on most Windows machines, the snapshot holds the file itself.
+            symlink(target, path).or_else(|_| fs::rename(self.blob(&file.id), path))
+        })
+    }
+
+    pub fn note_absent(&self, commit: &str, name: &str) -> Result<(), HubError> {
+        self.add(&format!(".no_exist/{commit}/{name}"), |path| fs::write(path, ""))
+    }
+
+    pub fn set_main(&self, commit: &str) -> Result<(), HubError> {
+        let path = self.folder.join("refs").join("main");
+        write_atomically(&path, commit.as_bytes()).map_err(disk(&path))
+    }
+
+    /// Makes a file, then enters it in the ledger: after a crash between the two, we claim too little, not too much.
+    fn add(&self, entry: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), HubError> {
+        let path = self.path_of(entry);
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(&path)).map_err(disk(&path))?;
+        let ledger = File::options().append(true).create(true).open(self.ledger());
+        ledger.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes())).map_err(disk(&self.ledger()))
+    }
+
+    /// The files in the ledger that are still there.
+    pub fn added(&self) -> BTreeSet<PathBuf> {
+        self.live_entries().iter().map(|entry| self.path_of(entry)).collect()
+    }
+
+    /// If another program fetches a file that we removed, it is that program's.
+    pub fn forget_removed(&self) -> io::Result<()> {
+        let lines: String = self.live_entries().iter().map(|entry| format!("{entry}\n")).collect();
+        write_atomically(&self.ledger(), lines.as_bytes())
+    }
+
+    fn live_entries(&self) -> Vec<String> {
+        let ledger = fs::read_to_string(self.ledger()).unwrap_or_default();
+        let is_there = |entry: &&str| self.path_of(entry).symlink_metadata().is_ok_and(|data| !data.is_dir());
+        ledger.lines().filter(|entry| entry.split('/').all(is_plain_name)).filter(is_there).map(String::from).collect()
+    }
+
+    fn path_of(&self, entry: &str) -> PathBuf {
+        self.folder.join(entry.split('/').collect::<PathBuf>())
+    }
+}
+
+fn has_weights(snapshot: &Path) -> bool {
+    let has = |name: &str| snapshot.join(name).is_file();
+    has(WEIGHTS) || shards(snapshot).is_ok_and(|shards| shards.iter().all(|name| has(name)))
+}
+
+/// The files that a snapshot's index of weights names.
+pub(super) fn shards(snapshot: &Path) -> io::Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let index: Index = serde_json::from_reader(io::BufReader::new(File::open(snapshot.join(INDEX))?))?;
+    Ok(index.weight_map.into_values().collect())
+}
+
+pub(super) fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// In order. A folder that cannot be read has none.
+pub(super) fn children(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// The files and links at any depth. Links are not followed.
+pub(super) fn descendants(folder: &Path) -> Vec<PathBuf> {
+    let within = |path: PathBuf| if path.is_dir() && !path.is_symlink() { descendants(&path) } else { vec![path] };
+    children(folder).into_iter().flat_map(within).collect()
+}

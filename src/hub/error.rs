@@ -1,0 +1,63 @@
+//! Why a model could not be had.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::Repository;
+use crate::model::LoadError;
+use crate::task::Cancelled;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HubError {
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+    #[error("{0} is not on this machine, and HF_HUB_OFFLINE forbids downloads; unset it, or name a local model")]
+    Offline(Repository),
+    #[error("cannot reach {endpoint} to download {repository} ({cause}); check the network, or name a local model")]
+    Unreachable { repository: Repository, endpoint: String, cause: String },
+    #[error("the download of {repository} broke off ({cause}); try again, and it will resume")]
+    Interrupted { repository: Repository, cause: String },
+    #[error("the hub answered {status} for {repository}; try again later")]
+    Busy { repository: Repository, status: u16, retry_after: Option<Duration> },
+    #[error(
+        "{0} is neither a folder here nor a repository on the hub; check the name, or set HF_TOKEN if it is private"
+    )]
+    NotFound(Repository),
+    #[error(
+        "{repository} is gated; accept its terms at {endpoint}/{repository}, then set HF_TOKEN to your access token"
+    )]
+    Gated { repository: Repository, endpoint: String },
+    #[error("the hub refused access to {repository} ({status}); check the name, and that HF_TOKEN is valid for it")]
+    Denied { repository: Repository, status: u16 },
+    #[error("the hub's answer for {repository} makes no sense ({cause}); check HF_ENDPOINT and any proxy")]
+    Nonsense { repository: Repository, cause: String },
+    #[error("{repository} has no {file}; llamatty needs config.json, tokenizer.json and safetensors weights")]
+    Lacks { repository: Repository, file: String },
+    #[error("{file} of {repository} does not match its checksum, and was discarded; try again")]
+    Corrupt { repository: Repository, file: String },
+    #[error("cannot run {repository}: {cause}")]
+    Unsupported { repository: Repository, cause: String },
+    #[error(
+        "{repository} needs {} more on disk, but {} has {} free; make room, or point HF_HOME at another disk",
+        si(*.needed), cache.display(), si(*.free)
+    )]
+    NoRoom { repository: Repository, cache: PathBuf, needed: u64, free: u64 },
+    #[error("{model} needs {} of memory, but this machine has {}; choose a smaller model", si(*.needed), si(*.total))]
+    NoMemory { model: String, needed: u64, total: u64 },
+    #[error("cannot write {}: {cause}; check its disk and permissions, or set HF_HOME", path.display())]
+    Disk { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Model(#[from] LoadError),
+}
+
+/// A size as people read it, in the hub's decimal units.
+pub fn si(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+pub(super) fn disk(path: &Path) -> impl Fn(io::Error) -> HubError {
+    move |cause| HubError::Disk { path: path.into(), cause }
+}

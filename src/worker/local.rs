@@ -1,0 +1,144 @@
+//! Does the worker's jobs with a model in this process.
+
+use std::time::Instant;
+
+use super::{Event, Fit, Job, Line, LoadRequest, ModelInfo, Opening, Outcome, ReplyRequest, Service};
+use crate::chat::context::{FitError, fit};
+use crate::generate::{Generator, Request, SamplingOverrides, Step};
+use crate::hub::memory::Memory;
+use crate::hub::{Hub, ModelName, Need, catalog};
+use crate::model::{Engine, EngineOptions, Language, LoadError, Source};
+use crate::task::{Cancel, Progress};
+use crate::text::{Message, TokenId};
+
+type Loader = Box<
+    dyn FnMut(&Source, &EngineOptions, &Cancel, &mut dyn FnMut(Progress)) -> Result<Box<dyn Engine>, LoadError> + Send,
+>;
+
+pub struct Local {
+    hub: Hub,
+    loader: Loader,
+    model: Option<Model>,
+}
+
+struct Model {
+    source: Source,
+    options: EngineOptions,
+    language: Language,
+    context: usize,
+    /// Gone after a crash, or after making room for a model that then failed to load. The next reply loads it again.
+    generator: Option<Generator>,
+}
+
+impl Service for Local {
+    fn run(&mut self, job: Job, line: &Line) -> Outcome {
+        let result = match job {
+            Job::Load(request) => self.load(request, line),
+            Job::Reply(request) => self.reply(request, line),
+            Job::Measure(messages) => self.measure(&messages, line),
+        };
+        result.unwrap_or_else(|error| match error.downcast_ref() {
+            _ if line.cancel.check().is_err() => Outcome::Stopped,
+            Some(FitError::TooLarge { .. }) => Outcome::Refused(error.to_string()),
+            _ => Outcome::Failed(error.to_string()),
+        })
+    }
+}
+
+impl Local {
+    pub fn new(hub: Hub) -> Self {
+        Self::with_loader(hub, Box::new(|_, _, _, _| Err(LoadError::Unavailable("there is no engine".into()))))
+    }
+
+    /// Takes its engines from `loader`, which may script them.
+    pub fn with_loader(hub: Hub, loader: Loader) -> Self {
+        Self { hub, loader, model: None }
+    }
+
+    /// The earlier model stays until the new one is ready.
+    fn load(&mut self, request: LoadRequest, line: &Line) -> anyhow::Result<Outcome> {
+        let LoadRequest { model, tokenizer, template, engine: options } = request;
+        let mut progress = |progress| line.report(Event::Progress(progress));
+        let name = ModelName::parse(&model)?;
+        let source = self.hub.source(&name, tokenizer, Need::Weights(&options), &line.cancel, &mut progress)?;
+        let language = Language::open(&source, template.as_deref())?;
+        if let Some(earlier) = &mut self.model
+            && source.memory_needed(&options)? > Memory::measure().available
+        {
+            earlier.generator = None;
+        }
+        let generator = Generator::new((self.loader)(&source, &options, &line.cancel, &mut progress)?);
+        line.cancel.check()?;
+
+        let engine = generator.info();
+        let listed = catalog::find(&name.id()).map(|entry| entry.sampling).unwrap_or_default();
+        line.report(Event::Loaded(ModelInfo {
+            id: name.id(),
+            name: name.short(),
+            weights: engine.weights.clone(),
+            device: engine.device_detail.clone(),
+            context: engine.context,
+            chats: language.chats(),
+            recommended: if listed == SamplingOverrides::default() { language.recommended().into() } else { listed },
+        }));
+        self.model = Some(Model { source, options, language, context: engine.context, generator: Some(generator) });
+        Ok(Outcome::Done)
+    }
+
+    fn measure(&mut self, messages: &[Message], line: &Line) -> anyhow::Result<Outcome> {
+        loaded(&mut self.model)?.prompt(messages, None, 0, line)?;
+        Ok(Outcome::Done)
+    }
+
+    fn reply(&mut self, request: ReplyRequest, line: &Line) -> anyhow::Result<Outcome> {
+        let started = Instant::now();
+        let ReplyRequest { messages, opening, mut sampling, seed, max_tokens, stop, think } = request;
+        let model = loaded(&mut self.model)?;
+        let opening = match opening {
+            Opening::Empty => Vec::new(),
+            Opening::Tokens(ids) => ids,
+            Opening::Text(text) => model.language.opening(&model.language.prompt(&messages, think)?, &text)?,
+        };
+        let prompt = model.prompt(&messages, think, opening.len(), line)?;
+
+        // Held here while it runs, so that a panic drops it with whatever state it was left in.
+        let mut generator = match model.generator.take() {
+            Some(generator) => generator,
+            None => {
+                let mut progress = |progress| line.report(Event::Progress(progress));
+                Generator::new((self.loader)(&model.source, &model.options, &line.cancel, &mut progress)?)
+            }
+        };
+        let mut newest_sampling = || {
+            sampling = line.new_sampling().unwrap_or(sampling);
+            sampling
+        };
+        let mut report = |step| match step {
+            Step::Reading(progress) => line.report(Event::Progress(progress)),
+            Step::Token(token) => line.report(Event::Token { token, elapsed: started.elapsed() }),
+        };
+        let request = Request { prompt: &prompt, opening: &opening, seed, max_tokens, stop: &stop };
+        let finish = generator.reply(&model.language, request, &line.cancel, &mut newest_sampling, &mut report);
+        model.generator = Some(generator);
+        Ok(Outcome::Replied(finish?))
+    }
+}
+
+fn loaded(model: &mut Option<Model>) -> anyhow::Result<&mut Model> {
+    model.as_mut().ok_or_else(|| anyhow::anyhow!("no model is loaded; choose one first"))
+}
+
+impl Model {
+    /// Fits a conversation to the context, and reports how.
+    fn prompt(
+        &self,
+        messages: &[Message],
+        think: Option<bool>,
+        opening: usize,
+        line: &Line,
+    ) -> Result<Vec<TokenId>, FitError> {
+        let fitted = fit(&self.language, messages, think, self.context, opening)?;
+        line.report(Event::Fitted(Fit { prompt_tokens: fitted.prompt.len(), dropped: fitted.dropped }));
+        Ok(fitted.prompt)
+    }
+}

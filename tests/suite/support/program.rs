@@ -1,0 +1,28 @@
+//! The real program, cut off from the user's settings, models and network.
+
+use std::path::Path;
+
+use assert_cmd::Command;
+use assert_cmd::assert::Assert;
+
+/// Works in `home`, and keeps every file there.
+pub fn llamatty(home: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_llamatty"));
+    for (name, _) in std::env::vars_os() {
+        let upper = name.to_string_lossy().to_uppercase();
+        let setting = upper.starts_with("LLAMATTY_") && upper != "LLAMATTY_ISA";
+        if setting || upper.starts_with("HF_") || upper.starts_with("HUGGING") || upper.ends_with("_PROXY") {
+            command.env_remove(name);
+        }
+    }
+    command.current_dir(home).env("LLAMATTY_HOME", home).env("HF_HOME", home).env("HF_HUB_OFFLINE", "1");
+    command
+}
+
+pub fn stdout(run: &Assert) -> String {
+    String::from_utf8(run.get_output().stdout.clone()).unwrap()
+}
+
+pub fn stderr(run: &Assert) -> String {
+    String::from_utf8(run.get_output().stderr.clone()).unwrap()
+}
