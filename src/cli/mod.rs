@@ -4,6 +4,7 @@ mod ask;
 pub mod fetch;
 pub mod flags;
 mod models;
+mod tokenize;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -29,12 +30,15 @@ enum Command {
     Ask(ask::Args),
     /// List, download and delete models
     Models(models::Args),
+    /// Turn text on stdin into a JSON array of token ids
+    Tokenize(tokenize::Args),
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         Some(Command::Ask(args)) => ask::run(args),
         Some(Command::Models(args)) => models::run(args),
+        Some(Command::Tokenize(args)) => tokenize::run(args),
         None => Ok(Cli::command().print_help()?),
     }
 }

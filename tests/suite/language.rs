@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::support::models::{Shape, TinyModel};
+use crate::support::outside;
 use crate::support::vocabularies::{
     added_token, byte_ids, tiny_language, write_llama2c_vocabulary, write_tokenizer_json,
 };
@@ -221,8 +222,8 @@ fn a_checkpoint_finds_the_vocabulary_that_fits() {
 #[test]
 #[ignore = "needs LLAMATTY_TEST_DATA"]
 fn real_templates_render_as_in_transformers() {
-    let folder = Path::new(&std::env::var_os("LLAMATTY_TEST_DATA").unwrap()).join("templates");
-    let expected: Value = serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let folder = outside::path("templates");
+    let expected: Value = outside::json("templates/expected.json");
     let special = ["bos_token", "eos_token"].map(|name| (name, expected[name].as_str().unwrap()));
     let day = |date: jiff::civil::Date| jiff::fmt::strtime::format("%d %b %Y", date).unwrap();
     let (then, today) =

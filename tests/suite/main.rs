@@ -7,4 +7,5 @@ mod generate;
 mod hub;
 mod language;
 mod sampling;
+mod tokenize;
 mod worker;

@@ -2,6 +2,7 @@
 
 pub mod hub;
 pub mod models;
+pub mod outside;
 pub mod program;
 pub mod reciter;
 pub mod vocabularies;
