@@ -1,4 +1,12 @@
 //! Conversations: their tree, what of it fits a context, and transcripts.
 
 pub mod context;
+mod conversation;
+mod id;
+mod reply;
 pub mod thinking;
+pub mod transcript;
+
+pub use conversation::{Conversation, Node};
+pub use id::Id;
+pub use reply::{Ending, Reply, ReplyToken, SamplingChange};

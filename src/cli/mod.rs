@@ -1,6 +1,7 @@
 //! The command line. Each command is a file with its `Args` and its `run`, and all end at one exit point.
 
 mod ask;
+mod chat;
 pub mod fetch;
 pub mod flags;
 mod models;
@@ -9,7 +10,7 @@ mod tokenize;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use crate::task::Cancelled;
 use crate::text::printable;
@@ -22,6 +23,8 @@ const INTERRUPTED: u8 = 130;
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    chat: chat::Args,
 }
 
 #[derive(Subcommand)]
@@ -39,7 +42,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Ask(args)) => ask::run(args),
         Some(Command::Models(args)) => models::run(args),
         Some(Command::Tokenize(args)) => tokenize::run(args),
-        None => Ok(Cli::command().print_help()?),
+        None => chat::run(cli.chat),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Sampling;
 use crate::text::TokenId;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Rival {
     pub id: TokenId,
     pub text: String,
@@ -12,7 +12,7 @@ pub struct Rival {
 }
 
 /// Enough of one position's distribution to redraw it under other settings, without the model.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Rivals {
     /// The likeliest tokens, best first, and the drawn one wherever it ranked.
     pub top: Vec<Rival>,

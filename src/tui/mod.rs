@@ -1,1 +1,20 @@
 //! The chat screen.
+//!
+//! [`state`] is a machine with no I/O and no clock: a message goes in, and effects come out. [`runtime`] feeds it and
+//! carries the effects out, and [`view`] draws it. [`action`] is the table of all that a user can ask for.
+
+mod action;
+mod dialog;
+mod editor;
+mod keys;
+mod reader;
+mod runtime;
+mod state;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod theme;
+mod view;
+mod wrap;
+
+pub use runtime::run;

@@ -7,5 +7,9 @@ mod generate;
 mod hub;
 mod language;
 mod sampling;
+#[cfg(unix)]
+mod screen;
+#[cfg(unix)]
+mod screen_terminal;
 mod tokenize;
 mod worker;

@@ -16,6 +16,15 @@ const END_OF_TURN: usize = 2;
 /// Its layers add nothing, so each token alone picks the next: piece `i` lights channel `i + 1`, other tokens light
 /// channel 0, and the output layer maps each channel to the piece that follows.
 pub fn write_reciter(folder: &Path, pieces: &[&str]) -> usize {
+    write(folder, pieces, false)
+}
+
+/// As [`write_reciter`], but it says its pieces over and over, with the context to outlast any test.
+pub fn write_chanter(folder: &Path, pieces: &[&str]) -> usize {
+    write(folder, pieces, true)
+}
+
+fn write(folder: &Path, pieces: &[&str], repeats: bool) -> usize {
     fs::create_dir_all(folder).unwrap();
     let first = write_tokenizer_json(folder);
     let path = folder.join("tokenizer.json");
@@ -24,7 +33,8 @@ pub fn write_reciter(folder: &Path, pieces: &[&str]) -> usize {
     tokenizer["added_tokens"].as_array_mut().unwrap().extend(added);
     fs::write(path, tokenizer.to_string()).unwrap();
 
-    let shape = Shape::tiny(first + pieces.len());
+    let tiny = Shape::tiny(first + pieces.len());
+    let shape = if repeats { Shape { context: 1 << 16, ..tiny } } else { tiny };
     let mut model = TinyModel::random(shape, 0);
     for (size, values) in model.tensors.values_mut() {
         values.fill(if size.len() == 1 { 1.0 } else { 0.0 });
@@ -33,7 +43,7 @@ pub fn write_reciter(folder: &Path, pieces: &[&str]) -> usize {
     for id in 0..shape.vocabulary {
         set("model.embed_tokens", id, (id + 1).saturating_sub(first), 1.0);
     }
-    for (channel, next) in (first..shape.vocabulary).chain([END_OF_TURN]).enumerate() {
+    for (channel, next) in (first..shape.vocabulary).chain([if repeats { first } else { END_OF_TURN }]).enumerate() {
         set("lm_head", next, channel, 8.0);
     }
     model.write_folder(folder, Dtype::F32, 1);

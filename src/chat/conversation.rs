@@ -1,0 +1,210 @@
+//! A conversation as a tree of messages. Text is only ever added: another answer is another branch.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Ending, Id, Reply};
+use crate::generate::Token;
+use crate::text::{Message, Role};
+
+const TITLE_CHARS: usize = 60;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Node {
+    pub id: Id,
+    /// `None` for a message that opens the conversation.
+    pub parent: Option<Id>,
+    pub created: Timestamp,
+    pub role: Role,
+    pub content: String,
+    /// Present when a model wrote the message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<Reply>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Conversation {
+    pub id: Id,
+    pub created: Timestamp,
+    /// Empty for none.
+    pub system: String,
+    nodes: HashMap<Id, Node>,
+    /// Oldest first. The key `None` holds the opening messages.
+    children: HashMap<Option<Id>, Vec<Id>>,
+    /// The branch in view, from its first message to its last.
+    path: Vec<Id>,
+}
+
+impl Conversation {
+    pub fn new(id: Id, created: Timestamp, system: String) -> Self {
+        Self { id, created, system, nodes: HashMap::new(), children: HashMap::new(), path: Vec::new() }
+    }
+
+    /// The messages of the branch in view.
+    pub fn path(&self) -> impl DoubleEndedIterator<Item = &Node> + ExactSizeIterator {
+        self.path.iter().map(|id| &self.nodes[id])
+    }
+
+    /// One message of the branch in view.
+    pub fn at(&self, depth: usize) -> Option<&Node> {
+        self.path.get(depth).map(|id| &self.nodes[id])
+    }
+
+    pub fn last(&self) -> Option<&Node> {
+        self.path().next_back()
+    }
+
+    /// Every message of every branch, each after its parent and its elder siblings.
+    pub fn tree(&self) -> Vec<&Node> {
+        let mut found: Vec<&Node> = Vec::with_capacity(self.nodes.len());
+        let mut waiting: Vec<&Id> = self.children(None).iter().rev().collect();
+        while let Some(id) = waiting.pop() {
+            found.push(&self.nodes[id]);
+            waiting.extend(self.children(Some(*id)).iter().rev());
+        }
+        found
+    }
+
+    /// A message's place among its alternatives, and all of them, oldest first.
+    pub fn branches(&self, node: &Node) -> (usize, &[Id]) {
+        let siblings = self.children(node.parent);
+        (siblings.iter().position(|&id| id == node.id).unwrap_or(0), siblings)
+    }
+
+    /// The start of the first thing said, on one line.
+    pub fn title(&self) -> Option<String> {
+        let line = self.path().find_map(|node| node.content.trim_start().lines().next())?;
+        Some(match line.char_indices().nth(TITLE_CHARS) {
+            Some((end, _)) => format!("{}…", line[..end].trim_end()),
+            None => line.trim_end().to_owned(),
+        })
+    }
+
+    /// What a model is shown: the system prompt, then the first `depth` messages of the branch in view.
+    pub fn messages(&self, depth: usize) -> Vec<Message> {
+        let system = (!self.system.is_empty()).then(|| Message::new(Role::System, &*self.system));
+        system.into_iter().chain(self.path().take(depth).map(|node| Message::new(node.role, &*node.content))).collect()
+    }
+
+    /// Adds a message after the first `depth` of the branch in view, and brings it into view.
+    /// Whatever followed there stays, as another branch.
+    pub fn add(&mut self, depth: usize, id: Id, created: Timestamp, message: Message, reply: Option<Reply>) {
+        self.path.truncate(depth);
+        let parent = self.path.last().copied();
+        self.nodes.insert(id, Node { id, parent, created, role: message.role, content: message.content, reply });
+        self.children.entry(parent).or_default().push(id);
+        self.path.push(id);
+    }
+
+    /// Brings a message into view, and after it the newest of what followed.
+    pub fn select(&mut self, id: Id) {
+        let Some(node) = self.nodes.get(&id) else { return };
+        let ancestors = std::iter::successors(node.parent, |id| self.nodes[id].parent);
+        let mut path: Vec<Id> = ancestors.collect();
+        path.reverse();
+        path.extend(std::iter::successors(Some(id), |&id| self.children(Some(id)).last().copied()));
+        self.path = path;
+    }
+
+    /// Takes back the last message in view, which no model accepted. The view moves to an alternative if there is one.
+    pub fn withdraw(&mut self) -> Option<Node> {
+        let id = self.path.pop()?;
+        let node = self.nodes.remove(&id)?;
+        let siblings = self.children.entry(node.parent).or_default();
+        siblings.retain(|&sibling| sibling != id);
+        if let Some(&newest) = siblings.last() {
+            self.select(newest);
+        }
+        Some(node)
+    }
+
+    /// Adds a token to the end of a reply.
+    pub fn extend(&mut self, id: Id, token: Token) {
+        if let Some(Node { content, reply: Some(reply), .. }) = self.nodes.get_mut(&id) {
+            content.push_str(&token.text);
+            reply.push(token);
+        }
+    }
+
+    /// Ends a reply, or with `None` opens it again.
+    pub fn set_finish(&mut self, id: Id, finish: Option<Ending>) {
+        if let Some(Node { reply: Some(reply), .. }) = self.nodes.get_mut(&id) {
+            reply.finish = finish;
+        }
+    }
+
+    fn children(&self, parent: Option<Id>) -> &[Id] {
+        self.children.get(&parent).map_or(&[], Vec::as_slice)
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::generate::{Rivals, Sampling};
+
+    /// Messages 1, 2, … with these texts, from the user and a model by turns.
+    pub fn conversation(texts: &[&str]) -> Conversation {
+        let mut conversation = Conversation::new(Id(0), Timestamp::UNIX_EPOCH, String::new());
+        for (depth, text) in texts.iter().enumerate() {
+            add(&mut conversation, depth, depth as u64 + 1, text);
+        }
+        conversation
+    }
+
+    pub fn add(conversation: &mut Conversation, depth: usize, id: u64, text: &str) {
+        let role = [Role::User, Role::Assistant][depth % 2];
+        let reply = (role == Role::Assistant).then(|| Reply::new("owner/model", "q8", "", 7));
+        conversation.add(depth, Id(id), Timestamp::UNIX_EPOCH, Message::new(role, text), reply);
+    }
+
+    pub fn token(id: u32, text: &str, temperature: f32) -> Token {
+        let sampling = Sampling { temperature, ..Sampling::default() };
+        Token { id, text: text.into(), sampling, rivals: Rivals::default() }
+    }
+
+    fn texts<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Vec<&'a str> {
+        nodes.into_iter().map(|node| &*node.content).collect()
+    }
+
+    #[test]
+    fn a_new_branch_overwrites_nothing() {
+        let mut conversation = conversation(&["q", "a", "more", "b"]);
+        add(&mut conversation, 1, 9, "other");
+        assert_eq!(texts(conversation.path()), ["q", "other"]);
+        assert_eq!(texts(conversation.tree()), ["q", "a", "more", "b", "other"]);
+        assert_eq!(conversation.branches(conversation.last().unwrap()), (1, &[Id(2), Id(9)][..]));
+        conversation.select(Id(2));
+        assert_eq!(texts(conversation.path()), ["q", "a", "more", "b"]);
+    }
+
+    #[test]
+    fn withdrawing_a_branch_shows_the_one_before() {
+        let mut conversation = conversation(&["q", "a"]);
+        let before = conversation.clone();
+        add(&mut conversation, 1, 9, "other");
+        assert_eq!(conversation.withdraw().unwrap().content, "other");
+        assert_eq!(conversation, before);
+    }
+
+    #[test]
+    fn a_reply_records_the_token_at_which_sampling_changed() {
+        let mut conversation = conversation(&["q", ""]);
+        for (text, temperature) in [("a", 0.5), ("b", 0.5), ("c", 1.0), ("d", 1.0), ("e", 0.5)] {
+            conversation.extend(Id(2), token(0, text, temperature));
+        }
+        let node = conversation.last().unwrap();
+        let changes = node.reply.as_ref().unwrap().sampling.iter().map(|at| (at.token, at.sampling.temperature));
+        assert_eq!(changes.collect::<Vec<_>>(), [(0, 0.5), (2, 1.0), (4, 0.5)]);
+        assert_eq!(node.content, "abcde");
+    }
+
+    #[test]
+    fn the_title_is_the_first_line_that_says_something() {
+        assert_eq!(conversation(&[]).title(), None);
+        assert_eq!(conversation(&["", "\n Once upon\na time"]).title().unwrap(), "Once upon");
+        assert_eq!(conversation(&[&"漢".repeat(61)]).title().unwrap(), "漢".repeat(60) + "…");
+    }
+}

@@ -1,0 +1,87 @@
+//! How a reply came about: enough to inspect it, go on with it, or generate it again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::generate::{Finish, Rivals, Sampling, Token};
+use crate::text::TokenId;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// Opens the model again: a repository or an absolute path.
+    pub model: String,
+    /// How its weights were held, such as `q8`.
+    pub weights: String,
+    /// The system prompt at the time, which the conversation may have changed since.
+    pub system: String,
+    pub seed: u64,
+    /// The settings of the first token, then every change.
+    pub sampling: Vec<SamplingChange>,
+    /// `None` while the reply is being written.
+    pub finish: Option<Ending>,
+    /// Their texts, joined, end the message. They are all of it unless the model was given an opening as text.
+    pub tokens: Vec<ReplyToken>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct SamplingChange {
+    /// The index of the first token that was drawn with these settings.
+    pub token: usize,
+    #[serde(flatten)]
+    pub sampling: Sampling,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReplyToken {
+    pub id: TokenId,
+    pub text: String,
+    pub rivals: Rivals,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The model ended its turn, or wrote a stop string.
+    Stop,
+    Length,
+    ContextFull,
+    /// The user stopped it.
+    Interrupted,
+    Failed,
+}
+
+impl From<Finish> for Ending {
+    fn from(finish: Finish) -> Self {
+        match finish {
+            Finish::Stop => Self::Stop,
+            Finish::Length => Self::Length,
+            Finish::ContextFull => Self::ContextFull,
+        }
+    }
+}
+
+impl Ending {
+    /// Why the reply is incomplete, if it is.
+    pub fn remark(self) -> Option<&'static str> {
+        match self {
+            Self::Stop => None,
+            Self::Length => Some("reached the token limit"),
+            Self::ContextFull => Some("reached the end of the context"),
+            Self::Interrupted => Some("stopped"),
+            Self::Failed => Some("failed"),
+        }
+    }
+}
+
+impl Reply {
+    pub fn new(model: &str, weights: &str, system: &str, seed: u64) -> Self {
+        let (model, weights, system) = (model.to_owned(), weights.to_owned(), system.to_owned());
+        Self { model, weights, system, seed, sampling: Vec::new(), finish: None, tokens: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, token: Token) {
+        if self.sampling.last().is_none_or(|change| change.sampling != token.sampling) {
+            self.sampling.push(SamplingChange { token: self.tokens.len(), sampling: token.sampling });
+        }
+        self.tokens.push(ReplyToken { id: token.id, text: token.text, rivals: token.rivals });
+    }
+}

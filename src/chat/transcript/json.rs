@@ -1,0 +1,67 @@
+//! The whole tree of a conversation, for programs.
+
+use serde::Serialize;
+
+use crate::chat::{Conversation, Id, Node};
+
+/// Raised when a field changes its meaning or goes away.
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    format: &'static str,
+    version: u32,
+    id: Id,
+    created: jiff::Timestamp,
+    title: Option<String>,
+    system: &'a str,
+    /// The last message of the branch in view.
+    current: Option<Id>,
+    messages: Vec<&'a Node>,
+}
+
+pub fn render(conversation: &Conversation) -> String {
+    let document = Document {
+        format: "llamatty",
+        version: VERSION,
+        id: conversation.id,
+        created: conversation.created,
+        title: conversation.title(),
+        system: &conversation.system,
+        current: conversation.last().map(|node| node.id),
+        messages: conversation.tree(),
+    };
+    // Not indented: each token's rivals would take a hundred lines.
+    serde_json::to_string(&document).expect("the document has only strings as keys") + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::chat::Ending;
+    use crate::chat::conversation::tests::{add, conversation, token};
+
+    #[test]
+    fn every_branch_is_written_with_how_it_came_about() {
+        let mut conversation = conversation(&["q", "first"]);
+        add(&mut conversation, 1, 0xab, "");
+        conversation.extend(Id(0xab), token(5, "sec", 0.5));
+        conversation.extend(Id(0xab), token(6, "ond", 1.0));
+        conversation.set_finish(Id(0xab), Some(Ending::Length));
+
+        let document: Value = serde_json::from_str(&render(&conversation)).unwrap();
+        assert_eq!((&document["version"], &document["current"]), (&json!(1), &json!("00000000000000ab")));
+        let [question, first, second] = &document["messages"].as_array().unwrap()[..] else { panic!("{document}") };
+        assert_eq!((&first["parent"], &second["parent"]), (&question["id"], &question["id"]));
+        assert_eq!((&second["role"], &second["content"]), (&json!("assistant"), &json!("second")));
+        let reply = &second["reply"];
+        assert_eq!(
+            [&reply["model"], &reply["seed"], &reply["finish"]],
+            [&json!("owner/model"), &json!(7), &json!("length")]
+        );
+        assert_eq!((&reply["sampling"][1]["token"], &reply["sampling"][1]["temperature"]), (&json!(1), &json!(1.0)));
+        assert_eq!(reply["tokens"][1]["id"], 6);
+    }
+}

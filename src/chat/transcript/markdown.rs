@@ -1,0 +1,160 @@
+//! The branch in view, for people.
+//!
+//! The user's words are verbatim. No message can run on into the next, and nothing that a model wrote can make a
+//! viewer run a script or fetch an address.
+
+use pulldown_cmark::{Event, Options, Parser, Tag};
+
+use crate::chat::{Conversation, Ending, Reply};
+use crate::text::{Role, printable};
+
+pub fn render(conversation: &Conversation) -> String {
+    let title = conversation.title().unwrap_or_else(|| "Conversation".into());
+    let mut blocks = vec![inert(&format!("# {title}"))];
+    if !conversation.system.is_empty() {
+        blocks.extend(["## System".into(), verbatim(&conversation.system)]);
+    }
+    for node in conversation.path() {
+        blocks.extend(match node.role {
+            Role::Assistant => ["## Assistant".into(), inert(&node.content)],
+            Role::User => ["## You".into(), verbatim(&node.content)],
+            Role::System => ["## System".into(), verbatim(&node.content)],
+        });
+        blocks.extend(node.reply.as_ref().map(byline));
+    }
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n\n") + "\n"
+}
+
+fn byline(reply: &Reply) -> String {
+    let name = reply.model.rsplit(['/', '\\']).next().unwrap_or_default();
+    let mut facts = vec![format!("{name} {}", reply.weights), format!("seed {}", reply.seed)];
+    facts.extend(reply.sampling.iter().map(|change| {
+        let from = if change.token > 0 { format!("from token {}: ", change.token) } else { String::new() };
+        format!("{from}temperature {}, top-p {}", change.sampling.temperature, change.sampling.top_p)
+    }));
+    facts.extend(reply.finish.and_then(Ending::remark).map(String::from));
+    inert(&format!("*{}*", facts.join(" · ")))
+}
+
+/// The text itself, inside a code block if it would otherwise hide words or swallow the next message.
+fn verbatim(text: &str) -> String {
+    if live_markup(text).is_empty() && unclosed_block(text).is_none() {
+        return text.to_owned();
+    }
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}\n{text}\n{fence}")
+}
+
+/// A model's Markdown, with its HTML, images and script links turned into text, and its last code block closed.
+fn inert(text: &str) -> String {
+    let mut text = printable(text).to_string();
+    // Escaping can uncover more markup, which the escaped part had hidden.
+    while let offsets @ [_, ..] = &live_markup(&text)[..] {
+        for &at in offsets.iter().rev() {
+            text.replace_range(at..=at, if text[at..].starts_with('<') { "&lt;" } else { "&#91;" });
+        }
+    }
+    if let Some(block) = unclosed_block(&text) {
+        let fence: String = block.chars().take_while(|&c| matches!(c, '`' | '~') && block.starts_with(c)).collect();
+        text = format!("{}\n{fence}", text.trim_end_matches('\n'));
+    }
+    text
+}
+
+/// The offsets, in order, of each `<` and `[` that opens live markup.
+fn live_markup(text: &str) -> Vec<usize> {
+    let parser = Parser::new_ext(text, Options::ENABLE_TABLES);
+    // A link's definition is hidden, and acts on every other message too.
+    let definitions = parser.reference_definitions().iter();
+    let mut offsets: Vec<usize> = definitions.filter_map(|(_, link)| opener(text, link.span.start)).collect();
+    for (event, range) in parser.into_offset_iter() {
+        match event {
+            Event::Html(_) | Event::InlineHtml(_) => {
+                offsets.extend(text[range.clone()].match_indices('<').map(|(at, _)| range.start + at));
+            }
+            Event::Start(Tag::Image { .. }) => offsets.extend(opener(text, range.start)),
+            Event::Start(Tag::Link { dest_url, .. }) if has_odd_scheme(&dest_url) => {
+                offsets.extend(opener(text, range.start));
+            }
+            _ => {}
+        }
+    }
+    offsets.sort_unstable();
+    offsets.dedup();
+    offsets
+}
+
+fn opener(text: &str, from: usize) -> Option<usize> {
+    text[from..].find(['[', '<']).map(|at| from + at)
+}
+
+fn has_odd_scheme(address: &str) -> bool {
+    let is_ordinary = |scheme: &str| ["http", "https", "mailto"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    address.split_once(':').is_some_and(|(scheme, _)| !is_ordinary(scheme))
+}
+
+/// The block at the end of the text, if a heading after it would become a part of it.
+fn unclosed_block(text: &str) -> Option<&str> {
+    let probe = format!("{text}\n\n# next");
+    let mut ranges = Parser::new_ext(&probe, Options::ENABLE_TABLES).into_offset_iter().map(|(_, range)| range);
+    let block = ranges.find(|range| range.start < text.len() && range.end == probe.len())?;
+    Some(text[block.start..].trim_start())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::chat::Id;
+    use crate::chat::conversation::tests::{conversation, token};
+
+    #[test]
+    fn a_transcript_reads_as_a_document() {
+        let mut conversation = conversation(&["Why  *blue*?", ""]);
+        conversation.system = "Be brief.".into();
+        conversation.extend(Id(2), token(0, "Air", 0.7));
+        conversation.extend(Id(2), token(0, ".", 1.5));
+        conversation.set_finish(Id(2), Some(Ending::Interrupted));
+        let expected = "# Why  *blue*?\n\n## System\n\nBe brief.\n\n## You\n\nWhy  *blue*?\n\n## Assistant\n\nAir.\n\n\
+            *model q8 · seed 7 · temperature 0.7, top-p 0.9 · from token 1: temperature 1.5, top-p 0.9 · stopped*\n";
+        assert_eq!(render(&conversation), expected);
+    }
+
+    #[test]
+    fn markup_is_escaped_in_prose_and_left_alone_in_code() {
+        assert_eq!(inert("<script>go()</script>"), "&lt;script>go()&lt;/script>");
+        assert_eq!(inert("![a](http://b/c) [d](javascript:e)"), "!&#91;a](http://b/c) &#91;d](javascript:e)");
+        for harmless in ["a < b and `<b>`", "```html\n<b>\n```", "[docs](https://example.org) list[0]"] {
+            assert_eq!(inert(harmless), harmless);
+        }
+        assert_eq!(inert("````c\nint a"), "````c\nint a\n````");
+        assert!(!inert("\x1b[2J").contains('\x1b'));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_mix_of_messages_yields_live_markup(
+            texts in prop::collection::vec(
+                "(```|~~~|`|\n|\n\n|    |> |- |<b>|<pre>|<!--|!|\\[r\\]|\\[r\\]: js:x|\\(js:x\\)|<js:x>|\\\\|a){0,8}", 4)
+        ) {
+            let transcript = render(&conversation(&texts.iter().map(String::as_str).collect::<Vec<_>>()));
+            prop_assert!(transcript.contains(&texts[0]) && transcript.contains(&texts[2]));
+            let mut speakers = 0;
+            for (event, range) in Parser::new(&transcript).into_offset_iter() {
+                match event {
+                    Event::Html(_) | Event::InlineHtml(_) | Event::Start(Tag::Image { .. } | Tag::Link { .. }) => {
+                        prop_assert!(false, "{event:?} in {transcript}");
+                    }
+                    Event::Start(Tag::Heading { .. }) if transcript[range].starts_with("## ") => speakers += 1,
+                    _ => {}
+                }
+            }
+            prop_assert_eq!(speakers, 4, "{}", transcript);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A conversation as a file.
+
+mod json;
+mod markdown;
+
+use std::io;
+use std::path::{Path, PathBuf, is_separator};
+
+use super::Conversation;
+use crate::files::write_atomically;
+
+pub struct Format {
+    pub extension: &'static str,
+    pub render: fn(&Conversation) -> String,
+}
+
+/// The first is the default.
+pub const FORMATS: &[Format] =
+    &[Format { extension: "md", render: markdown::render }, Format { extension: "json", render: json::render }];
+
+#[derive(Debug, thiserror::Error)]
+pub enum SaveError {
+    #[error("{} exists already", .0.display())]
+    Exists(PathBuf),
+    #[error("cannot tell a format from the name {}; end it in {}", .0.display(), extensions())]
+    UnknownFormat(PathBuf),
+    #[error("cannot write {}: {cause}; choose another place", path.display())]
+    Write { path: PathBuf, cause: io::ErrorKind },
+}
+
+fn extensions() -> String {
+    FORMATS.iter().map(|format| format!(".{}", format.extension)).collect::<Vec<_>>().join(" or ")
+}
+
+/// Writes a transcript in the format that the path's extension names, and returns where it went.
+///
+/// A folder gets a file named after the conversation, and a bare name gets the default extension. The file appears
+/// whole or not at all.
+pub fn save(conversation: &Conversation, path: &Path, replace: bool) -> Result<PathBuf, SaveError> {
+    let is_folder = path.as_os_str().is_empty() || path.is_dir() || path.to_string_lossy().ends_with(is_separator);
+    let mut path = if is_folder { path.join(file_stem(conversation)) } else { path.to_owned() };
+    if path.extension().is_none() {
+        path.set_extension(FORMATS[0].extension);
+    }
+    let extension = path.extension().unwrap_or_default();
+    let Some(format) = FORMATS.iter().find(|format| extension.eq_ignore_ascii_case(format.extension)) else {
+        return Err(SaveError::UnknownFormat(path));
+    };
+    if !replace && path.exists() {
+        return Err(SaveError::Exists(path));
+    }
+    // Replace the file that a link points at, and keep the link.
+    let target = path.canonicalize().unwrap_or_else(|_| path.clone());
+    match write_atomically(&target, (format.render)(conversation).as_bytes()) {
+        Ok(()) => Ok(path),
+        Err(error) => Err(SaveError::Write { path, cause: error.kind() }),
+    }
+}
+
+fn file_stem(conversation: &Conversation) -> String {
+    let title = conversation.title().unwrap_or_default().to_lowercase();
+    let words = title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    ["chat"].into_iter().chain(words.take(6)).collect::<Vec<_>>().join("-")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::chat::conversation::tests::conversation;
+
+    #[test]
+    fn a_file_is_replaced_only_on_request() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("notes.md");
+        fs::write(&path, "mine").unwrap();
+        assert!(matches!(save(&conversation(&["hello"]), &path, false), Err(SaveError::Exists(_))));
+        assert_eq!(fs::read_to_string(&path).unwrap(), "mine");
+        save(&conversation(&["hello"]), &path, true).unwrap();
+        assert!(fs::read_to_string(&path).unwrap().contains("hello"));
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn the_name_chooses_the_place_and_the_format() {
+        let folder = tempfile::tempdir().unwrap();
+        let save = |name| save(&conversation(&["Why is ../the sky blue?"]), &folder.path().join(name), false);
+        assert_eq!(save("").unwrap(), folder.path().join("chat-why-is-the-sky-blue.md"));
+        assert_eq!(save("bare").unwrap(), folder.path().join("bare.md"));
+        assert!(fs::read_to_string(save("tree.JSON").unwrap()).unwrap().starts_with('{'));
+        assert!(save("sky.pdf").unwrap_err().to_string().contains(".md or .json"));
+        assert!(save("bare.md/sky.md").unwrap_err().to_string().starts_with("cannot write"));
+    }
+}

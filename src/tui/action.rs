@@ -1,0 +1,153 @@
+//! All that a user can ask for. This one table drives the keys, the slash commands and the help.
+//!
+//! A key only stands for a command and its argument, so whatever a key does can also be typed.
+
+use super::state::State;
+use crate::spelling::nearest;
+
+/// An error is shown to the user, and a typed command stays in the draft to be mended.
+pub type Handled = Result<(), String>;
+
+#[derive(Debug)]
+pub struct Action {
+    /// Without its slash.
+    pub command: &'static str,
+    /// How the help writes its argument. Empty if it takes none.
+    pub argument: &'static str,
+    pub help: &'static str,
+    pub bindings: &'static [Binding],
+    pub reach: Reach,
+    pub run: fn(&mut State, Option<&str>) -> Handled,
+}
+
+/// A key, and the argument that it gives to the action.
+pub type Binding = (&'static str, Option<&'static str>);
+
+/// Where an action's keys work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// While no dialog is open.
+    Chat,
+    /// Over a dialog too, unless the dialog uses the key.
+    Anywhere,
+    /// Anywhere, but with text in the draft the key edits it.
+    EmptyDraft,
+}
+
+pub struct Group {
+    pub title: &'static str,
+    pub actions: &'static [Action],
+}
+
+pub static GROUPS: &[Group] = &[
+    Group {
+        title: "Conversation",
+        actions: &[
+            action("send [TEXT]", "Send; during a reply, queue", State::send).keys(&[("Enter", None)]),
+            action("stop", "Close a dialog, or stop the reply", State::stop).keys(&[("Esc", None)]).anywhere(),
+            action("retry", "Another answer, as a new branch", State::retry).keys(&[("Ctrl+R", None)]),
+            action("branch -|+", "The previous or next answer", State::branch)
+                .keys(&[("Alt+P", Some("-")), ("Alt+N", Some("+"))]),
+            action("continue", "Go on with the last reply", State::go_on),
+            action("system [TEXT]", "Edit or set the system prompt", State::system).keys(&[("F2", None)]),
+            action("save [PATH]", "Write a .md or .json transcript", State::save).keys(&[("Ctrl+S", None)]),
+            action("new", "New conversation", State::start_over).keys(&[("Ctrl+N", None)]),
+        ],
+    },
+    Group {
+        title: "Model",
+        actions: &[
+            action("model [MODEL]", "Choose a model", State::choose_model).keys(&[("F3", None)]),
+            action("reload", "Read the model's files again", State::reload),
+            action("temperature X", "Temperature, down or up by 0.05", State::temperature)
+                .keys(&[("F5", Some("-")), ("F6", Some("+"))])
+                .anywhere(),
+            action("top-p X", "Top-p, down or up by 0.05", State::top_p)
+                .keys(&[("F7", Some("-")), ("F8", Some("+"))])
+                .anywhere(),
+            action("top-k N", "Keep N tokens; 0 is off", State::top_k),
+            action("min-p X", "Drop unlikely tokens; 0 is off", State::min_p),
+            action("repeat-penalty X", "Discourage repeats; 1 is off", State::repeat_penalty),
+            action("seed [N]", "Fix the seed; alone, free it", State::seed),
+        ],
+    },
+    Group {
+        title: "Screen",
+        actions: &[
+            action("scroll up|down", "Scroll by a page", State::scroll)
+                .keys(&[("PageUp", Some("up")), ("PageDown", Some("down"))]),
+            action("top", "Go to the first message", State::top).keys(&[("Ctrl+Home", None)]),
+            action("end", "Go to the end, and follow it", State::end).keys(&[("Ctrl+End", None)]),
+            action("panel", "Fold or unfold the side panel", State::toggle_panel),
+            action("redraw", "Draw the screen afresh", State::redraw).keys(&[("Ctrl+L", None)]).anywhere(),
+            action("help", "This help", State::help).keys(&[("F1", None), ("Ctrl+P", None)]),
+            action("suspend", "Go to the shell; fg returns", State::suspend).keys(&[("Ctrl+Z", None)]).anywhere(),
+            action("cancel", "Stop, else clear, else twice quits", State::cancel).keys(&[("Ctrl+C", None)]).anywhere(),
+            action("quit", "Quit (the key, on an empty draft)", State::quit).keys(&[("Ctrl+D", None)]).on_empty_draft(),
+        ],
+    },
+];
+
+const fn action(usage: &'static str, help: &'static str, run: fn(&mut State, Option<&str>) -> Handled) -> Action {
+    let mut space = 0;
+    while space < usage.len() && usage.as_bytes()[space] != b' ' {
+        space += 1;
+    }
+    let (command, argument) = usage.split_at(space);
+    Action { command, argument: argument.trim_ascii(), help, bindings: &[], reach: Reach::Chat, run }
+}
+
+impl Action {
+    const fn keys(self, bindings: &'static [Binding]) -> Self {
+        Self { bindings, ..self }
+    }
+
+    const fn anywhere(self) -> Self {
+        Self { reach: Reach::Anywhere, ..self }
+    }
+
+    const fn on_empty_draft(self) -> Self {
+        Self { reach: Reach::EmptyDraft, ..self }
+    }
+
+    /// Such as `/save [PATH]`.
+    pub fn usage(&self) -> String {
+        format!("/{} {}", self.command, self.argument).trim_end().into()
+    }
+
+    /// Such as `F5/F6`, or nothing.
+    pub fn key_names(&self) -> String {
+        self.bindings.iter().map(|(key, _)| *key).collect::<Vec<_>>().join("/")
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Action> {
+    GROUPS.iter().flat_map(|group| group.actions)
+}
+
+pub fn named(command: &str) -> Result<&'static Action, String> {
+    all().find(|action| action.command.eq_ignore_ascii_case(command)).ok_or_else(|| {
+        let advice = match nearest(command, all().map(|action| action.command)) {
+            Some(meant) => format!("did you mean /{meant}?"),
+            None => "/help lists them.".into(),
+        };
+        format!("There is no command /{command}; {advice} Start with // to send it as text.")
+    })
+}
+
+pub fn bound_to(key: &str) -> Option<(&'static Action, Option<&'static str>)> {
+    all().find_map(|action| action.bindings.iter().find(|(name, _)| *name == key).map(|&(_, given)| (action, given)))
+}
+
+/// How a hint should name the way to a command: by its first key, or else by itself.
+pub fn shortcut(command: &str) -> String {
+    let binding = all().find(|action| action.command == command).and_then(|action| action.bindings.first());
+    binding.map_or_else(|| format!("/{command}"), |(key, _)| (*key).into())
+}
+
+/// The name and argument of the command that a draft holds. Only a one-line draft can be a command.
+pub fn parse(draft: &str) -> Option<(&str, Option<&str>)> {
+    let line = draft.strip_prefix('/').filter(|line| !line.starts_with('/') && !line.contains('\n'))?;
+    let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    Some((name, Some(argument.trim()).filter(|argument| !argument.is_empty())))
+}

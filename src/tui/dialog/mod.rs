@@ -1,0 +1,65 @@
+//! Dialogs: layers over the chat, one to a file. The top one takes the input, and they are drawn bottom up.
+
+mod confirm;
+mod help;
+mod models;
+mod system;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Rect};
+use ratatui::style::Stylize;
+use ratatui::widgets::{Clear, Padding};
+
+pub use confirm::Confirm;
+pub use help::Help;
+pub use models::ModelPicker;
+pub use system::SystemEditor;
+
+use super::keys::Input;
+use super::state::Message;
+use super::theme::Theme;
+use super::view::parts;
+
+/// A dialog sees nothing but itself, and changes the rest only through the message that it closes with.
+pub trait Dialog {
+    fn input(&mut self, input: &Input) -> Response;
+
+    /// `area` is all that it may cover.
+    fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme);
+
+    /// Its keys and what they do, for the bottom line.
+    fn hints(&self) -> Vec<(&'static str, &'static str)>;
+
+    /// What the user would lose if it were closed now.
+    fn unsaved_text(&self) -> Option<String> {
+        None
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "one is made for each key press, and none is kept")]
+pub enum Response {
+    Taken,
+    /// Leave it to the keys that work anywhere, of which Esc closes the dialog.
+    Pass,
+    Close(Option<Message>),
+}
+
+const PADDING: Padding = Padding::symmetric(2, 1);
+/// What the border and the padding add to a dialog's width and height.
+const SURROUND: (u16, u16) = (2 + PADDING.left + PADDING.right, 2 + PADDING.top + PADDING.bottom);
+
+/// The width inside a dialog that would like `wanted` columns.
+fn inner_width(area: Rect, wanted: u16) -> u16 {
+    wanted.min(area.width.saturating_sub(SURROUND.0))
+}
+
+/// Draws an empty dialog in the middle of `area`, and returns its inside: `width` by `height` if there is room.
+fn open(frame: &mut Frame, area: Rect, title: &str, (width, height): (u16, usize), theme: &Theme) -> Rect {
+    let height = u16::try_from(height).unwrap_or(u16::MAX).saturating_add(SURROUND.1);
+    let outside = area.centered(Constraint::Length(width + SURROUND.0), Constraint::Length(height));
+    let block = parts::bordered(theme.accent).title(format!(" {title} ").bold()).padding(PADDING);
+    let inside = block.inner(outside);
+    frame.render_widget(Clear, outside);
+    frame.render_widget(block, outside);
+    inside
+}

@@ -1,0 +1,46 @@
+//! The editor of the system prompt.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+
+use super::{Dialog, Response};
+use crate::tui::editor::Editor;
+use crate::tui::keys::Input;
+use crate::tui::state::Message;
+use crate::tui::theme::Theme;
+
+const MIN_ROWS: usize = 6;
+
+pub struct SystemEditor {
+    editor: Editor,
+    original: String,
+}
+
+impl SystemEditor {
+    pub fn new(prompt: &str) -> Self {
+        Self { editor: Editor::with_text(prompt), original: prompt.into() }
+    }
+}
+
+impl Dialog for SystemEditor {
+    fn input(&mut self, input: &Input) -> Response {
+        match input.key() {
+            "Enter" | "Ctrl+S" => Response::Close(Some(Message::Run("system", Some(self.editor.text().into())))),
+            _ => self.editor.handle(input).map_or(Response::Pass, |_| Response::Taken),
+        }
+    }
+
+    fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
+        let width = super::inner_width(area, 68);
+        let inside = super::open(frame, area, "System prompt", (width, self.editor.height(width).max(MIN_ROWS)), theme);
+        self.editor.draw(frame, inside, "Tell the model who it is and how to answer", true, theme);
+    }
+
+    fn hints(&self) -> Vec<(&'static str, &'static str)> {
+        vec![("Enter", "apply"), ("Alt+Enter", "new line"), ("Ctrl+U", "clear the line"), ("Esc", "cancel")]
+    }
+
+    fn unsaved_text(&self) -> Option<String> {
+        Some(self.editor.text().to_owned()).filter(|text| *text != self.original && !text.trim().is_empty())
+    }
+}

@@ -1,0 +1,299 @@
+//! A multi-line text box that moves by graphemes. The draft and the dialogs share it.
+
+mod edits;
+
+use std::ops::Range;
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+use unicode_segmentation::{GraphemeCursor, UnicodeSegmentation};
+
+pub use edits::EDITS;
+
+use super::keys::Input;
+use super::theme::Theme;
+use super::wrap;
+
+#[derive(Debug, Default)]
+pub struct Editor {
+    text: String,
+    /// A byte offset, always between graphemes.
+    cursor: usize,
+    undo: Vec<Change>,
+    redo: Vec<Change>,
+    /// What the last cutting key removed.
+    cut: String,
+    /// The column that Up and Down aim for, kept across shorter rows.
+    goal: Option<usize>,
+    /// The width at which the text was last laid out, and its rows then; emptied by every change.
+    columns: Option<usize>,
+    rows: Vec<Range<usize>>,
+    first_visible_row: usize,
+}
+
+#[derive(Debug)]
+struct Change {
+    at: usize,
+    removed: String,
+    inserted: String,
+}
+
+impl Editor {
+    pub fn with_text(text: &str) -> Self {
+        Self { text: text.into(), cursor: text.len(), ..Self::default() }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Replaces all the text, as one step that can be undone.
+    pub fn set_text(&mut self, text: &str) {
+        self.replace(0..self.text.len(), text);
+    }
+
+    /// Returns `None` for input that is not an editor's, and false for one that had nothing to do, such as Up on the
+    /// first row.
+    pub fn handle(&mut self, input: &Input) -> Option<bool> {
+        match input {
+            Input::Text(text) => Some(self.insert(text)),
+            _ => EDITS.iter().find(|edit| edit.keys.contains(&input.key())).map(|edit| (edit.run)(self)),
+        }
+    }
+
+    /// The rows that the text takes in a box this wide.
+    pub fn height(&mut self, width: u16) -> usize {
+        // The last column is for the cursor.
+        let columns = Some(usize::from(width.saturating_sub(1)));
+        if std::mem::replace(&mut self.columns, columns) != columns {
+            self.rows.clear();
+        }
+        self.cursor_row();
+        self.rows.len()
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame, area: Rect, placeholder: &str, focused: bool, theme: &Theme) {
+        if area.is_empty() {
+            return;
+        }
+        let (rows, height) = (self.height(area.width), usize::from(area.height));
+        let row = self.cursor_row();
+        let first =
+            self.first_visible_row.clamp((row + 1).saturating_sub(height), row).min(rows.saturating_sub(height));
+        self.first_visible_row = first;
+        for (range, area) in self.rows[first..].iter().zip(area.rows()) {
+            frame.render_widget(Line::raw(wrap::visible(&self.text[range.clone()])), area);
+        }
+        if self.text.is_empty() {
+            frame.render_widget(Line::styled(wrap::clip(placeholder, area.width.into()), theme.muted), area);
+        }
+        if focused {
+            let column = wrap::width(&self.text[self.rows[row].start..self.cursor]).min(usize::from(area.width) - 1);
+            frame.set_cursor_position((area.x + column as u16, area.y + (row - first) as u16));
+        }
+    }
+
+    /// Lays the text out if it has changed.
+    fn cursor_row(&mut self) -> usize {
+        if self.rows.is_empty() {
+            self.rows = wrap::rows(&self.text, self.columns.unwrap_or(usize::from(u16::MAX)));
+        }
+        self.rows.partition_point(|row| row.start <= self.cursor) - 1
+    }
+
+    fn insert(&mut self, text: &str) -> bool {
+        self.replace(self.cursor..self.cursor, text)
+    }
+
+    fn replace(&mut self, range: Range<usize>, text: &str) -> bool {
+        if self.text[range.clone()] == *text {
+            return false;
+        }
+        let change = self.apply(range, text);
+        self.redo.clear();
+        match self.undo.last_mut() {
+            Some(last) if change.types_on_from(last) => last.inserted.push_str(text),
+            _ => self.undo.push(change),
+        }
+        true
+    }
+
+    fn apply(&mut self, range: Range<usize>, text: &str) -> Change {
+        let change = Change { at: range.start, removed: self.text[range.clone()].into(), inserted: text.into() };
+        self.text.replace_range(range, text);
+        self.rows.clear();
+        self.move_to(change.at + text.len());
+        // The change may have joined two graphemes into one.
+        if GraphemeCursor::new(self.cursor, self.text.len(), true).is_boundary(&self.text, 0) == Ok(false) {
+            self.cursor = self.next_grapheme();
+        }
+        change
+    }
+
+    fn revert(&mut self, change: Change) -> Change {
+        self.apply(change.at..change.at + change.inserted.len(), &change.removed)
+    }
+
+    fn undo(&mut self) -> bool {
+        self.undo.pop().map(|change| self.revert(change)).map(|change| self.redo.push(change)).is_some()
+    }
+
+    fn redo(&mut self) -> bool {
+        self.redo.pop().map(|change| self.revert(change)).map(|change| self.undo.push(change)).is_some()
+    }
+
+    fn delete_to(&mut self, to: usize) -> bool {
+        self.replace(self.cursor.min(to)..self.cursor.max(to), "")
+    }
+
+    fn cut_to(&mut self, to: usize) -> bool {
+        if to != self.cursor {
+            self.cut = self.text[self.cursor.min(to)..self.cursor.max(to)].into();
+        }
+        self.delete_to(to)
+    }
+
+    fn move_to(&mut self, to: usize) -> bool {
+        self.goal = None;
+        std::mem::replace(&mut self.cursor, to) != to
+    }
+
+    fn move_rows(&mut self, step: isize) -> bool {
+        let row = self.cursor_row();
+        let Some(target) = row.checked_add_signed(step).filter(|&target| target < self.rows.len()) else {
+            return false;
+        };
+        let goal = *self.goal.get_or_insert_with(|| wrap::width(&self.text[self.rows[row].start..self.cursor]));
+        let range = self.rows[target].clone();
+        // The end of a wrapped row is the start of the next.
+        let is_wrapped = self.rows.get(target + 1).is_some_and(|next| next.start == range.end);
+        let text = &self.text[range.clone()];
+        let stops = text.grapheme_indices(true).map(|(at, _)| at).chain((!is_wrapped).then_some(text.len()));
+        self.cursor = range.start + stops.take_while(|&at| wrap::width(&text[..at]) <= goal).last().unwrap_or(0);
+        true
+    }
+
+    fn previous_grapheme(&self) -> usize {
+        self.text[..self.cursor].grapheme_indices(true).next_back().map_or(0, |(at, _)| at)
+    }
+
+    fn next_grapheme(&self) -> usize {
+        let mut cursor = GraphemeCursor::new(self.cursor, self.text.len(), true);
+        cursor.next_boundary(&self.text, 0).ok().flatten().unwrap_or(self.text.len())
+    }
+
+    /// The start of the word before the cursor, where words are made of the characters that `in_word` accepts.
+    fn word_start(&self, in_word: fn(char) -> bool) -> usize {
+        self.cursor - word_length(self.text[..self.cursor].graphemes(true).rev(), in_word)
+    }
+
+    fn word_end(&self) -> usize {
+        self.cursor + word_length(self.text[self.cursor..].graphemes(true), char::is_alphanumeric)
+    }
+
+    fn line_start(&self) -> usize {
+        self.text[..self.cursor].rfind('\n').map_or(0, |at| at + 1)
+    }
+
+    fn line_end(&self) -> usize {
+        self.cursor + self.text[self.cursor..].lines().next().map_or(0, str::len)
+    }
+}
+
+/// The bytes up to the far end of the first word.
+fn word_length<'a>(graphemes: impl Iterator<Item = &'a str>, in_word: fn(char) -> bool) -> usize {
+    let mut has_begun = false;
+    let before_its_end = |grapheme: &&str| {
+        let inside = grapheme.starts_with(in_word);
+        has_begun |= inside;
+        inside || !has_begun
+    };
+    graphemes.take_while(before_its_end).map(str::len).sum()
+}
+
+impl Change {
+    /// Typing is undone a word at a time.
+    fn types_on_from(&self, last: &Self) -> bool {
+        let is_typing = self.removed.is_empty() && last.removed.is_empty() && self.inserted.chars().count() == 1;
+        is_typing && self.at == last.at + last.inserted.len() && !last.inserted.ends_with(char::is_whitespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The text after these keys, with a bar for the cursor.
+    fn after(text: &str, keys: &str) -> String {
+        let mut editor = Editor::default();
+        text.chars().for_each(|c| assert_eq!(editor.handle(&Input::Text(c.into())), Some(true)));
+        editor.height(12);
+        for key in keys.split(' ') {
+            editor.handle(&Input::Key(key.into()));
+        }
+        format!("{}|{}", &editor.text[..editor.cursor], &editor.text[editor.cursor..])
+    }
+
+    #[test]
+    fn the_cursor_moves_and_deletes_by_graphemes() {
+        for grapheme in ["e\u{301}\u{323}", "👩‍👩‍👧", "🇳🇴", "\u{a0}", "\u{3000}", "\u{200b}"] {
+            let text = format!("a{grapheme}b");
+            assert_eq!(after(&text, "Left Left"), format!("a|{grapheme}b"));
+            assert_eq!(after(&text, "Home Right Right"), format!("a{grapheme}|b"));
+            assert_eq!(after(&text, "Left Backspace"), "a|b");
+            assert_eq!(after(&text, "Home Right Delete"), "a|b");
+        }
+    }
+
+    #[test]
+    fn the_readline_keys_work() {
+        assert_eq!(after("cd /usr/bin ", "Ctrl+W"), "cd |");
+        assert_eq!(after("cd /usr/bin", "Alt+Backspace"), "cd /usr/|");
+        assert_eq!(after("one two three", "Alt+B Alt+B Alt+D"), "one | three");
+        assert_eq!(after("one two", "Ctrl+A Alt+F Ctrl+K Ctrl+A Ctrl+Y"), " two|one");
+        assert_eq!(after("one\ntwo", "Ctrl+B Ctrl+U"), "one\n|o");
+        assert_eq!(after("one\ntwo", "Up Ctrl+E Ctrl+K"), "one|two");
+        assert_eq!(after("teh", "Ctrl+B Ctrl+H Ctrl+F Alt+Enter"), "th\n|");
+    }
+
+    #[test]
+    fn up_and_down_follow_wrapped_rows_and_keep_their_column() {
+        assert_eq!(after("one two three four", "Left Left Left Left Up"), "one tw|o three four");
+        assert_eq!(after("漢字かな\n\nabcd", "Up Up"), "漢字|かな\n\nabcd");
+    }
+
+    #[test]
+    fn undo_takes_a_word_at_a_time() {
+        assert_eq!(after("one two", "Ctrl+_"), "one |");
+        assert_eq!(after("one two", "Ctrl+U Ctrl+_"), "one two|");
+        assert_eq!(after("one two", "Ctrl+_ Ctrl+_ Alt+Y"), "one |");
+    }
+
+    fn any_input() -> impl Strategy<Value = Input> {
+        let keys: Vec<_> = EDITS.iter().map(|edit| Input::Key(edit.keys[0].into())).collect();
+        prop_oneof![prop::sample::select(keys), "[a \n\t漢\u{301}\u{200d}👩🇳]{1,3}".prop_map(Input::Text)]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_cursor_stays_between_graphemes_and_everything_can_be_undone(
+            inputs in prop::collection::vec(any_input(), 0..40),
+            width in 0..8u16,
+        ) {
+            let mut editor = Editor::with_text("start");
+            editor.height(width);
+            for input in &inputs {
+                editor.handle(input);
+                let mut boundaries = editor.text.grapheme_indices(true).map(|(at, _)| at).chain([editor.text.len()]);
+                prop_assert!(boundaries.any(|at| at == editor.cursor));
+            }
+            while editor.undo() {}
+            prop_assert_eq!(editor.text(), "start");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Terminal events in the terms that the rest of the screen uses.
+
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Input {
+    /// A key by the name that people read in the help, such as `Ctrl+S`, `Shift+Enter` or `F5`.
+    Key(String),
+    /// Typed or pasted. Its line breaks are `\n`, and never act as Enter.
+    Text(String),
+    Resize,
+}
+
+impl Input {
+    pub fn from_event(event: Event) -> Option<Self> {
+        match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => Some(Self::from_key(key)),
+            Event::Paste(text) => Some(Self::paste(&text)),
+            Event::Resize(..) => Some(Self::Resize),
+            _ => None,
+        }
+    }
+
+    pub fn paste(text: &str) -> Self {
+        Self::Text(text.replace("\r\n", "\n").replace('\r', "\n"))
+    }
+
+    /// The key's name, or nothing for other input.
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Key(name) => name,
+            _ => "",
+        }
+    }
+
+    fn from_key(KeyEvent { code, mut modifiers, .. }: KeyEvent) -> Self {
+        let chord = modifiers - KeyModifiers::SHIFT;
+        let name = match code {
+            // Windows reports AltGr as Ctrl+Alt, along with the character that it made.
+            KeyCode::Char(c) if chord == KeyModifiers::CONTROL | KeyModifiers::ALT && !c.is_ascii_alphabetic() => {
+                return Self::Text(c.into());
+            }
+            KeyCode::Char(c) if chord.is_empty() => return Self::Text(c.into()),
+            // One key, Ctrl+_, arrives in these guises.
+            KeyCode::Char('7' | '/' | '-' | '_') if chord == KeyModifiers::CONTROL => {
+                modifiers = chord;
+                "_".into()
+            }
+            KeyCode::Char(' ') => "Space".into(),
+            KeyCode::Char(c) => c.to_uppercase().collect(),
+            KeyCode::F(number) => format!("F{number}"),
+            KeyCode::BackTab => "Tab".into(),
+            // Unlike `Display`, this is the same on every system.
+            other => format!("{other:?}"),
+        };
+        let prefixes = [
+            (KeyModifiers::SUPER, "Super+"),
+            (KeyModifiers::CONTROL, "Ctrl+"),
+            (KeyModifiers::ALT, "Alt+"),
+            (KeyModifiers::SHIFT, "Shift+"),
+        ];
+        let held = prefixes.iter().filter(|(modifier, _)| modifiers.contains(*modifier)).map(|(_, prefix)| *prefix);
+        Self::Key(held.chain([&*name]).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn press(code: KeyCode, modifiers: KeyModifiers) -> Input {
+        Input::from_event(Event::Key(KeyEvent::new(code, modifiers))).unwrap()
+    }
+
+    #[test]
+    fn keys_have_the_names_in_the_help() {
+        assert_eq!(press(KeyCode::Char('s'), KeyModifiers::CONTROL).key(), "Ctrl+S");
+        assert_eq!(press(KeyCode::Enter, KeyModifiers::SHIFT).key(), "Shift+Enter");
+        assert_eq!(press(KeyCode::F(5), KeyModifiers::NONE).key(), "F5");
+        assert_eq!(press(KeyCode::PageUp, KeyModifiers::NONE).key(), "PageUp");
+        assert_eq!(press(KeyCode::Char('7'), KeyModifiers::CONTROL).key(), "Ctrl+_");
+    }
+
+    #[test]
+    fn a_press_and_its_release_are_one_character() {
+        let events = [KeyEventKind::Press, KeyEventKind::Release]
+            .map(|kind| Event::Key(KeyEvent::new_with_kind(KeyCode::Char('A'), KeyModifiers::SHIFT, kind)));
+        assert_eq!(events.into_iter().filter_map(Input::from_event).collect::<Vec<_>>(), [Input::Text("A".into())]);
+    }
+
+    #[test]
+    fn altgr_types_its_character() {
+        assert_eq!(press(KeyCode::Char('@'), KeyModifiers::CONTROL | KeyModifiers::ALT), Input::Text("@".into()));
+    }
+}

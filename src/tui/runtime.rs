@@ -1,0 +1,126 @@
+//! The loop: wait for anything, handle all that waits, draw once.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{after, at, never, select};
+use jiff::Timestamp;
+
+use super::state::{Effect, Message, State};
+use super::terminal::{self, Signal, Terminal};
+use super::theme::Theme;
+use super::{reader, view};
+use crate::chat::transcript;
+use crate::config::Settings;
+use crate::generate::SamplingOverrides;
+use crate::hub::Hub;
+use crate::task::Stage;
+use crate::worker::{Event, Job, Local, Worker};
+
+/// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
+const FRAME: Duration = Duration::from_millis(33);
+
+/// Holds the chat until the user quits. `draft` is what the draft starts with.
+pub fn run(settings: Settings, hub: Hub, draft: &str) -> io::Result<()> {
+    let model = settings.chat_model();
+    let before_loading =
+        settings.for_model(model.as_deref().unwrap_or(settings.model()), &SamplingOverrides::default());
+    let mut state = State::new(before_loading, Timestamp::now(), fastrand::u64(..));
+    state.draft.set_text(draft);
+
+    let signals = terminal::signals()?;
+    let worker = Worker::spawn(Local::new(hub.clone()));
+    let mut runtime = Runtime { state, settings, hub, worker, terminal: Terminal::open()?, has_quit: false };
+    runtime.dispatch(Message::Run("model", model))?;
+    let ended_by = runtime.turn_until_quit(&signals)?;
+    drop(runtime);
+    // The parent should see that the signal ended us.
+    ended_by.map_or(Ok(()), signal_hook::low_level::emulate_default_handler)
+}
+
+struct Runtime {
+    state: State,
+    settings: Settings,
+    hub: Hub,
+    worker: Worker,
+    terminal: Terminal,
+    has_quit: bool,
+}
+
+impl Runtime {
+    /// Returns the signal that ended the loop, if one did.
+    fn turn_until_quit(&mut self, signals: &crossbeam_channel::Receiver<Signal>) -> io::Result<Option<i32>> {
+        let theme = Theme::from_environment();
+        let (inputs, reports, muted) = (reader::spawn()?, self.worker.reports().clone(), never());
+        let mut gather_until = None;
+        while !self.has_quit {
+            self.terminal.draw(|frame| view::draw(frame, &mut self.state, &theme))?;
+            let wait = self.state.deadline().map(|when| when.duration_since(Timestamp::now()).try_into());
+            let tick = wait.map_or_else(never, |wait| after(wait.unwrap_or_default()));
+            let mut first_report = None;
+            select! {
+                recv(inputs) -> batch => match batch {
+                    Ok(batch) => batch.into_iter().try_for_each(|input| self.dispatch(Message::Input(input)))?,
+                    Err(_) => return Err(io::Error::other("the terminal can no longer be read")),
+                },
+                recv(signals) -> signal => match signal {
+                    Ok(Signal::Resumed) => self.terminal.lend(|| {})?,
+                    Ok(Signal::End(number)) => return Ok(Some(number)),
+                    Err(_) => return Ok(None),
+                },
+                recv(if gather_until.is_some() { &muted } else { &reports }) -> report => first_report = report.ok(),
+                recv(gather_until.map_or_else(never, at)) -> _ => gather_until = None,
+                recv(tick) -> _ => self.dispatch(Message::Tick)?,
+            }
+            // No more than wait now, or a fast model would keep the keys from being heard.
+            for report in first_report.into_iter().chain(reports.try_iter().take(reports.len())) {
+                if comes_in_streams(&report.event) {
+                    gather_until.get_or_insert_with(|| Instant::now() + FRAME);
+                }
+                self.dispatch(Message::Worker(report))?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn dispatch(&mut self, message: Message) -> io::Result<()> {
+        for effect in self.state.update(message, Timestamp::now()) {
+            if let Some(answer) = self.perform(effect)? {
+                self.dispatch(answer)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn perform(&mut self, effect: Effect) -> io::Result<Option<Message>> {
+        match effect {
+            Effect::Work(job, work) => self.worker.send(job, work),
+            Effect::Load(job, model) => self.worker.send(job, Job::Load(self.settings.load_request(&model))),
+            Effect::Stop(job) => self.worker.stop(job),
+            Effect::SetSampling(job, sampling) => self.worker.set_sampling(job, sampling),
+            Effect::ListModels => return Ok(Some(Message::Models(self.hub.models()))),
+            Effect::Adopt(model) => {
+                self.settings.remember_chat_model(&model.id);
+                self.settings.remember_tokenizer(&self.settings.load_request(&model.id));
+                let settings = self.settings.for_model(&model.id, &model.recommended);
+                return Ok(Some(Message::Adopted(model, settings)));
+            }
+            Effect::Save { path, replace } => {
+                return Ok(Some(Message::Saved(transcript::save(&self.state.conversation, &path, replace))));
+            }
+            Effect::Redraw => self.terminal.invalidate()?,
+            Effect::Suspend => self.terminal.lend(terminal::suspend)?,
+            Effect::Quit => self.has_quit = true,
+        }
+        Ok(None)
+    }
+}
+
+/// Reading reports once a batch, and must not hold back the first token.
+fn comes_in_streams(event: &Event) -> bool {
+    match event {
+        Event::Token { .. } => true,
+        Event::Progress(progress) => progress.stage != Stage::Reading,
+        _ => false,
+    }
+}

@@ -1,0 +1,79 @@
+//! The conversation as a whole: its system prompt, its branches, its transcript, and starting over.
+
+use std::path::PathBuf;
+
+use super::{Effect, Message, State, Tone};
+use crate::chat::Conversation;
+use crate::chat::transcript::SaveError;
+use crate::files::expand_home;
+use crate::tui::action::Handled;
+use crate::tui::dialog::{Confirm, SystemEditor};
+use crate::tui::view::Transcript;
+
+impl State {
+    pub fn system(&mut self, text: Option<&str>) -> Handled {
+        let Some(text) = text else {
+            self.dialogs.push(Box::new(SystemEditor::new(&self.conversation.system)));
+            return Ok(());
+        };
+        self.conversation.system = if text.trim().is_empty() { String::new() } else { text.into() };
+        self.measure();
+        let (tone, text) = match &self.model {
+            Some(model) if !model.chats => (Tone::Plain, "This model only continues text, and sees no system prompt."),
+            _ if self.conversation.system.is_empty() => {
+                (Tone::Success, "The next reply has no system prompt of yours.")
+            }
+            _ => (Tone::Success, "The system prompt applies from the next reply."),
+        };
+        self.notify(tone, text);
+        Ok(())
+    }
+
+    /// Steps to another version of the latest message that has any.
+    pub fn branch(&mut self, direction: Option<&str>) -> Handled {
+        let conversation = &self.conversation;
+        let fork = conversation.path().rev().map(|node| conversation.branches(node)).find(|(_, ids)| ids.len() > 1);
+        let (at, ids) = fork.ok_or("There is only one answer; /retry makes another.")?;
+        let id = match direction {
+            Some("+") | None => ids[(at + 1) % ids.len()],
+            Some("-") => ids[(at + ids.len() - 1) % ids.len()],
+            Some(other) => return Err(format!("/branch {other}: expected - or +")),
+        };
+        self.interrupt();
+        self.conversation.select(id);
+        self.measure();
+        Ok(())
+    }
+
+    pub fn start_over(&mut self, _: Option<&str>) -> Handled {
+        self.interrupt();
+        self.give_back_with_queue(None);
+        self.conversation = Conversation::new(self.next_id(), self.now, self.conversation.system.clone());
+        self.transcript = Transcript::default();
+        self.gauges.fit = Default::default();
+        self.measure();
+        Ok(())
+    }
+
+    pub fn save(&mut self, path: Option<&str>) -> Handled {
+        if self.conversation.last().is_none() {
+            return Err("There is nothing to save yet.".into());
+        }
+        // Terminals quote the path of a file that is dropped on them.
+        let path = expand_home(path.unwrap_or_default().trim_matches(['"', '\'']));
+        self.effects.push(Effect::Save { path, replace: false });
+        Ok(())
+    }
+
+    pub(super) fn saved(&mut self, result: Result<PathBuf, SaveError>) -> Handled {
+        match result {
+            Ok(path) => self.notify(Tone::Success, format!("Saved {}", path.display())),
+            Err(SaveError::Exists(path)) => {
+                let question = format!("{} exists already. Replace it?", path.display());
+                self.dialogs.push(Box::new(Confirm::new(question, "replace", Message::Replace(path))));
+            }
+            Err(error) => return Err(error.to_string()),
+        }
+        Ok(())
+    }
+}

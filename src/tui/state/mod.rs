@@ -1,0 +1,218 @@
+//! The state machine: messages in, effects out, with no I/O and no clock.
+//!
+//! This file routes. Each feature is a file beside it that holds its own state and its actions.
+
+mod conversation;
+mod draft;
+mod model;
+mod notice;
+mod sampling;
+mod screen;
+mod turn;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+pub use model::Loading;
+pub use notice::{Notice, Tone};
+pub use turn::{Gauges, Turn};
+
+use super::action::{self, Action, Handled, Reach};
+use super::dialog::{Dialog, Response};
+use super::editor::Editor;
+use super::keys::Input;
+use super::view::Transcript;
+use crate::chat::transcript::SaveError;
+use crate::chat::{Conversation, Id};
+use crate::config::ReplySettings;
+use crate::generate::{Sampling, SamplingOverrides};
+use crate::hub::Listed;
+use crate::worker::{Event, Job, JobId, ModelInfo, Report};
+
+/// What happened.
+#[derive(Debug)]
+pub enum Message {
+    Input(Input),
+    Worker(Report),
+    /// The time that [`State::deadline`] named has come.
+    Tick,
+    /// A command by name, as if typed.
+    Run(&'static str, Option<String>),
+    /// The user agreed to replace this file with the transcript.
+    Replace(PathBuf),
+    Models(Vec<Listed>),
+    Adopted(ModelInfo, ReplySettings),
+    Saved(Result<PathBuf, SaveError>),
+}
+
+/// What the runtime is to do.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Work(JobId, Job),
+    /// A load job, with the options that the settings give this model.
+    Load(JobId, String),
+    Stop(JobId),
+    SetSampling(JobId, Sampling),
+    /// Answered by [`Message::Models`].
+    ListModels,
+    /// Remember this model for the next start, and look up its settings. Answered by [`Message::Adopted`].
+    Adopt(ModelInfo),
+    /// Write the conversation as it is now. Answered by [`Message::Saved`].
+    Save {
+        path: PathBuf,
+        replace: bool,
+    },
+    Redraw,
+    Suspend,
+    Quit,
+}
+
+pub struct State {
+    pub conversation: Conversation,
+    pub draft: Editor,
+    /// Messages that wait for the model, oldest first.
+    pub queue: VecDeque<String>,
+    pub model: Option<ModelInfo>,
+    pub loading: Option<Loading>,
+    /// The reply that is being written. It is always the last message in view.
+    pub turn: Option<Turn>,
+    pub gauges: Gauges,
+    pub notice: Option<Notice>,
+    /// Bottom first. The top one takes the input.
+    pub dialogs: Vec<Box<dyn Dialog>>,
+    pub transcript: Transcript,
+    pub panel_folded: bool,
+    recall: draft::Recall,
+    /// What the settings say for the model, and what the user has changed on the screen, which outlasts the model.
+    settings: ReplySettings,
+    changed_sampling: SamplingOverrides,
+    changed_seed: Option<Option<u64>>,
+    /// The job that counts the conversation's tokens between replies.
+    measuring: Option<JobId>,
+    /// Until when a second Ctrl+C quits.
+    quit_armed_until: Option<Timestamp>,
+    last_job: JobId,
+    random: fastrand::Rng,
+    now: Timestamp,
+    effects: Vec<Effect>,
+}
+
+impl State {
+    /// `entropy` seeds the ids of messages and the fresh seeds of replies.
+    pub fn new(settings: ReplySettings, now: Timestamp, entropy: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(entropy);
+        Self {
+            conversation: Conversation::new(Id(random.u64(..)), now, settings.system.clone().unwrap_or_default()),
+            draft: Editor::default(),
+            queue: VecDeque::new(),
+            model: None,
+            loading: None,
+            turn: None,
+            gauges: Gauges::default(),
+            notice: None,
+            dialogs: Vec::new(),
+            transcript: Transcript::default(),
+            panel_folded: false,
+            recall: draft::Recall::default(),
+            settings,
+            changed_sampling: SamplingOverrides::default(),
+            changed_seed: None,
+            measuring: None,
+            quit_armed_until: None,
+            last_job: 0,
+            random,
+            now,
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn update(&mut self, message: Message, now: Timestamp) -> Vec<Effect> {
+        self.now = now;
+        self.expire_notice();
+        if let Err(problem) = self.handle(message) {
+            self.notify(Tone::Error, problem);
+        }
+        self.send_queued();
+        std::mem::take(&mut self.effects)
+    }
+
+    /// When the screen next changes by itself. With none, an idle program sleeps.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.notice.as_ref().and_then(|notice| notice.until)
+    }
+
+    fn handle(&mut self, message: Message) -> Handled {
+        match message {
+            Message::Input(input) => return self.route(&input),
+            Message::Worker(report) => return self.hear(report),
+            Message::Tick => {}
+            Message::Run(command, argument) => return self.run(action::named(command)?, argument.as_deref()),
+            Message::Replace(path) => self.effects.push(Effect::Save { path, replace: true }),
+            Message::Models(models) => self.open_picker(models),
+            Message::Adopted(model, settings) => self.adopt(model, settings),
+            Message::Saved(result) => return self.saved(result),
+        }
+        Ok(())
+    }
+
+    /// Input goes to the top dialog, then to the table of actions, then to the draft.
+    fn route(&mut self, input: &Input) -> Handled {
+        if *input == Input::Resize {
+            return self.redraw(None);
+        }
+        let binding = action::bound_to(input.key());
+        if binding.is_none_or(|(action, _)| action.command != "cancel") {
+            self.quit_armed_until = None;
+        }
+        match self.dialogs.last_mut().map_or(Response::Pass, |dialog| dialog.input(input)) {
+            Response::Pass => {}
+            Response::Taken => return Ok(()),
+            Response::Close(message) => {
+                self.dialogs.pop();
+                return message.map_or(Ok(()), |message| self.handle(message));
+            }
+        }
+        let reaches = |action: &Action| match action.reach {
+            Reach::Chat => self.dialogs.is_empty(),
+            Reach::Anywhere => true,
+            Reach::EmptyDraft => self.draft.text().is_empty(),
+        };
+        match binding.filter(|(action, _)| reaches(action)) {
+            Some((action, argument)) => return self.run(action, argument),
+            None if self.dialogs.is_empty() => self.edit_draft(input),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, action: &Action, argument: Option<&str>) -> Handled {
+        self.notice = None;
+        if action.argument.is_empty() && argument.is_some() {
+            return Err(format!("/{} takes nothing after it. Start with // to send it as text.", action.command));
+        }
+        (action.run)(self, argument)
+    }
+
+    /// A report about a job that we have stopped waiting for changes nothing, unless it changed the worker's model.
+    fn hear(&mut self, Report { job, event }: Report) -> Handled {
+        match event {
+            Event::Loaded(model) => self.effects.push(Effect::Adopt(model)),
+            Event::Fitted(fit) if self.measuring == Some(job) => self.gauges.fit = fit,
+            event if self.turn.as_ref().is_some_and(|turn| turn.job == job) => return self.hear_turn(event),
+            event if self.loading.as_ref().is_some_and(|loading| loading.job == job) => return self.hear_load(event),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn next_job(&mut self) -> JobId {
+        self.last_job += 1;
+        self.last_job
+    }
+
+    fn next_id(&mut self) -> Id {
+        Id(self.random.u64(..))
+    }
+}

@@ -1,0 +1,122 @@
+//! Choosing, downloading and loading a model.
+
+use std::collections::VecDeque;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Effect, Gauges, State, Tone};
+use crate::config::ReplySettings;
+use crate::hub::Listed;
+use crate::task::Progress;
+use crate::tui::action::{Handled, shortcut};
+use crate::tui::dialog::ModelPicker;
+use crate::worker::{Event, JobId, ModelInfo, Outcome};
+
+/// The speed of a download is taken over this long, so that it follows the network without jumping about.
+const RATE_WINDOW: SignedDuration = SignedDuration::from_secs(5);
+const SHORTEST_WINDOW: f64 = 0.5;
+
+pub struct Loading {
+    pub job: JobId,
+    /// As the user named it.
+    pub model: String,
+    pub progress: Option<Progress>,
+    recent: VecDeque<(Timestamp, u64)>,
+}
+
+impl Loading {
+    /// Units of progress a second, once there is enough to tell.
+    pub fn rate(&self) -> Option<f64> {
+        let ((start, from), (end, to)) = (self.recent.front()?, self.recent.back()?);
+        let seconds = end.duration_since(*start).as_secs_f64();
+        (seconds >= SHORTEST_WINDOW && to > from).then(|| (to - from) as f64 / seconds)
+    }
+
+    fn advance(&mut self, progress: Progress, now: Timestamp) {
+        if self.progress.is_some_and(|last| last.stage != progress.stage || last.done > progress.done) {
+            self.recent.clear();
+        }
+        while self.recent.get(1).is_some_and(|(then, _)| now.duration_since(*then) > RATE_WINDOW) {
+            self.recent.pop_front();
+        }
+        // A resumed download leaps from nothing to what it already has.
+        self.recent.extend((progress.done > 0).then_some((now, progress.done)));
+        self.progress = Some(progress);
+    }
+}
+
+impl State {
+    pub fn choose_model(&mut self, name: Option<&str>) -> Handled {
+        let Some(model) = name else {
+            self.effects.push(Effect::ListModels);
+            return Ok(());
+        };
+        self.interrupt();
+        self.effects.extend(self.loading.take().map(|loading| Effect::Stop(loading.job)));
+        let job = self.next_job();
+        self.effects.push(Effect::Load(job, model.into()));
+        self.loading = Some(Loading { job, model: model.into(), progress: None, recent: VecDeque::new() });
+        Ok(())
+    }
+
+    pub fn reload(&mut self, _: Option<&str>) -> Handled {
+        let id = self.ready_model()?.id.clone();
+        self.choose_model(Some(&id))
+    }
+
+    pub(super) fn ready_model(&self) -> Result<&ModelInfo, String> {
+        match (&self.loading, &self.model) {
+            (Some(loading), _) => Err(format!("Wait until {} has loaded.", loading.model)),
+            (None, None) => Err(format!("No model is loaded; {} chooses one.", shortcut("model"))),
+            (None, Some(model)) => Ok(model),
+        }
+    }
+
+    pub(super) fn open_picker(&mut self, models: Vec<Listed>) {
+        self.dialogs.push(Box::new(ModelPicker::new(models, self.model.as_ref().map(|model| model.id.clone()))));
+    }
+
+    pub(super) fn hear_load(&mut self, event: Event) -> Handled {
+        match (event, &mut self.loading) {
+            (Event::Progress(progress), Some(loading)) => loading.advance(progress, self.now),
+            (Event::Ended(Outcome::Done), _) => self.loading = None,
+            (Event::Ended(outcome), _) => {
+                self.abandon_load();
+                if let Outcome::Failed(problem) | Outcome::Refused(problem) = outcome {
+                    return Err(problem);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop_loading(&mut self) {
+        if let Some(loading) = &self.loading {
+            self.effects.push(Effect::Stop(loading.job));
+            let text = format!("Stopped opening {}. What was downloaded is kept for next time.", loading.model);
+            self.notify(Tone::Plain, text);
+            self.abandon_load();
+        }
+    }
+
+    /// The queue was meant for the model that did not come.
+    fn abandon_load(&mut self) {
+        self.loading = None;
+        self.give_back_with_queue(None);
+    }
+
+    pub(super) fn adopt(&mut self, model: ModelInfo, settings: ReplySettings) {
+        // A load that was stopped just too late: the reply would go on under the wrong model's name.
+        self.interrupt();
+        // A system prompt that came from the settings follows them to the new model. The user's own stays.
+        if self.conversation.system == self.settings.system.as_deref().unwrap_or_default() {
+            self.conversation.system = settings.system.clone().unwrap_or_default();
+        }
+        if self.model.is_some() {
+            self.notify(Tone::Success, format!("Loaded {}.", model.name));
+        }
+        (self.model, self.settings, self.gauges) = (Some(model), settings, Gauges::default());
+        self.measure();
+    }
+}

@@ -1,0 +1,193 @@
+//! A reply, from its request to its ending.
+
+use std::time::Duration;
+
+use super::{Effect, State, Tone};
+use crate::chat::{Ending, Id, Reply};
+use crate::task::Progress;
+use crate::text::{Message, Role};
+use crate::tui::action::Handled;
+use crate::worker::{Event, Fit, Job, JobId, Opening, Outcome, ReplyRequest};
+
+pub struct Turn {
+    pub job: JobId,
+    pub message: Id,
+    /// How far the model has read, until the first token.
+    pub progress: Option<Progress>,
+    origin: Origin,
+    tokens: u32,
+}
+
+/// What to undo if the model refuses.
+#[derive(Clone, Copy)]
+enum Origin {
+    /// A new message and its reply.
+    Sent,
+    /// Another reply to a message that was there.
+    Branched,
+    /// More of a reply that had ended like this.
+    Reopened(Option<Ending>),
+}
+
+/// The latest measurements.
+#[derive(Default)]
+pub struct Gauges {
+    /// Its `prompt_tokens` also counts the reply so far.
+    pub fit: Fit,
+    pub first_token: Option<Duration>,
+    pub tokens_per_second: Option<f64>,
+}
+
+impl State {
+    pub(super) fn send_queued(&mut self) {
+        if self.model.is_some()
+            && self.loading.is_none()
+            && self.turn.is_none()
+            && let Some(text) = self.queue.pop_front()
+        {
+            let (id, depth) = (self.next_id(), self.conversation.path().len());
+            self.conversation.add(depth, id, self.now, Message::new(Role::User, text), None);
+            self.begin_reply(depth + 1, String::new(), Origin::Sent);
+        }
+    }
+
+    pub fn retry(&mut self, _: Option<&str>) -> Handled {
+        let asked = self.conversation.path().rposition(|node| node.role == Role::User);
+        let depth = asked.ok_or("There is no reply to retry yet.")? + 1;
+        self.ready_model()?;
+        self.interrupt();
+        self.begin_reply(depth, String::new(), Origin::Branched);
+        if let Some(seed) = self.fixed_seed() {
+            self.notify(Tone::Plain, format!("The seed is fixed at {seed}; /seed alone lets the answer vary."));
+        }
+        self.end(None)
+    }
+
+    pub fn go_on(&mut self, _: Option<&str>) -> Handled {
+        if self.turn.is_some() {
+            return Err("The reply is still being written.".into());
+        }
+        let last = self.conversation.last().filter(|node| node.role == Role::Assistant);
+        let last = last.ok_or("There is no reply to continue yet.")?;
+        let (model, depth) = (self.ready_model()?, self.conversation.path().len() - 1);
+        let spells_it =
+            |reply: &Reply| reply.tokens.iter().map(|token| token.text.len()).sum::<usize>() == last.content.len();
+        match &last.reply {
+            Some(reply) if reply.model == model.id && spells_it(reply) => {
+                let (id, seed, origin) = (last.id, reply.seed, Origin::Reopened(reply.finish));
+                let opening = Opening::Tokens(reply.tokens.iter().map(|token| token.id).collect());
+                self.conversation.set_finish(id, None);
+                self.request(id, opening, seed, origin);
+            }
+            // Another model's ids mean nothing to this one.
+            _ => self.begin_reply(depth, last.content.clone(), Origin::Branched),
+        }
+        self.end(None)
+    }
+
+    /// Adds a reply after the first `depth` messages, and asks the model to write it from `opening` on.
+    fn begin_reply(&mut self, depth: usize, opening: String, origin: Origin) {
+        // Fresh seeds are short enough to read off the screen and type again.
+        let (id, seed) = (self.next_id(), self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into()));
+        let Some(model) = &self.model else { return };
+        let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, seed);
+        self.conversation.add(depth, id, self.now, Message::new(Role::Assistant, &*opening), Some(reply));
+        self.request(id, if opening.is_empty() { Opening::Empty } else { Opening::Text(opening) }, seed, origin);
+    }
+
+    fn request(&mut self, message: Id, opening: Opening, seed: u64, origin: Origin) {
+        let request = ReplyRequest {
+            messages: self.conversation.messages(self.conversation.path().len() - 1),
+            opening,
+            sampling: self.sampling(),
+            seed,
+            max_tokens: self.settings.max_tokens,
+            stop: self.settings.stop.clone(),
+            think: self.settings.think,
+        };
+        let job = self.next_job();
+        self.effects.push(Effect::Work(job, Job::Reply(request)));
+        self.turn = Some(Turn { job, message, progress: None, origin, tokens: 0 });
+        self.measuring = None;
+    }
+
+    pub(super) fn hear_turn(&mut self, event: Event) -> Handled {
+        let Some(turn) = &mut self.turn else { return Ok(()) };
+        let gauges = &mut self.gauges;
+        match event {
+            Event::Progress(progress) => turn.progress = Some(progress),
+            Event::Fitted(fit) => {
+                let reply = self.conversation.last().and_then(|node| node.reply.as_ref());
+                gauges.fit = Fit { prompt_tokens: fit.prompt_tokens + reply.map_or(0, |r| r.tokens.len()), ..fit };
+            }
+            Event::Token { token, elapsed } => {
+                // The wait for the first token is the reading of the prompt, and no part of the speed of writing.
+                match gauges.first_token.filter(|_| turn.tokens > 0) {
+                    None => gauges.first_token = Some(elapsed),
+                    Some(first) if elapsed > first => {
+                        gauges.tokens_per_second = Some(f64::from(turn.tokens) / (elapsed - first).as_secs_f64());
+                    }
+                    Some(_) => {}
+                }
+                gauges.fit.prompt_tokens += 1;
+                (turn.tokens, turn.progress) = (turn.tokens + 1, None);
+                self.conversation.extend(turn.message, token);
+            }
+            Event::Ended(Outcome::Replied(finish)) => self.end_turn(finish.into()),
+            Event::Ended(Outcome::Stopped | Outcome::Done) => self.end_turn(Ending::Interrupted),
+            Event::Ended(Outcome::Refused(problem) | Outcome::Failed(problem)) => {
+                self.fail_turn();
+                return Err(problem);
+            }
+            Event::Loaded(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Ends the reply here and now. Whatever the worker still sends for it is ignored.
+    pub(super) fn interrupt(&mut self) {
+        if let Some(turn) = &self.turn {
+            self.effects.push(Effect::Stop(turn.job));
+            self.end_turn(Ending::Interrupted);
+        }
+    }
+
+    fn end_turn(&mut self, ending: Ending) {
+        if let Some(turn) = self.turn.take() {
+            self.conversation.set_finish(turn.message, Some(ending));
+        }
+    }
+
+    /// Keeps a reply that has begun. Otherwise all is as it was before the request.
+    fn fail_turn(&mut self) {
+        let mut refused = None;
+        if let Some(turn) = self.turn.take_if(|turn| turn.tokens == 0) {
+            match turn.origin {
+                Origin::Reopened(ending) => self.conversation.set_finish(turn.message, ending),
+                Origin::Branched => drop(self.conversation.withdraw()),
+                Origin::Sent => {
+                    self.conversation.withdraw();
+                    refused = self.conversation.withdraw().map(|node| node.content);
+                }
+            }
+            self.measure();
+        }
+        self.end_turn(Ending::Failed);
+        self.give_back_with_queue(refused);
+    }
+
+    /// Brings the context gauge up to date after the conversation or the model has changed between replies.
+    pub(super) fn measure(&mut self) {
+        if self.turn.is_some() {
+            return;
+        }
+        let messages = self.conversation.messages(usize::MAX);
+        if messages.is_empty() || self.model.as_ref().is_none_or(|model| !model.chats) {
+            (self.measuring, self.gauges.fit) = (None, Fit::default());
+            return;
+        }
+        let job = self.next_job();
+        self.measuring = Some(job);
+        self.effects.push(Effect::Work(job, Job::Measure(messages)));
+    }
+}

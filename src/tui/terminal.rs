@@ -1,0 +1,168 @@
+//! Taking the terminal over and giving it back. Every way in and out passes through here.
+
+use std::io::{self, BufWriter, Stdout, Write};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{panic, thread};
+
+use crossbeam_channel::Receiver;
+use crossterm::event::{
+    DisableBracketedPaste, EnableBracketedPaste, KeyboardEnhancementFlags, PopKeyboardEnhancementFlags,
+    PushKeyboardEnhancementFlags,
+};
+use crossterm::terminal::{BeginSynchronizedUpdate, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, execute, queue, style};
+use ratatui::Frame;
+use ratatui::backend::CrosstermBackend;
+
+/// Whether the terminal is in our modes. Giving it back twice would pop the shell's own keyboard protocol.
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// The terminal in full-screen mode, for as long as this lives.
+pub struct Terminal {
+    /// Its own `drop` prints, which panics once the terminal has hung up.
+    screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
+}
+
+impl Terminal {
+    pub fn open() -> io::Result<Self> {
+        let output = BufWriter::with_capacity(1 << 16, io::stdout());
+        let terminal = Self { screen: ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(output))?) };
+        give_back_on_panic();
+        take()?;
+        Ok(terminal)
+    }
+
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> io::Result<()> {
+        queue!(self.screen.backend_mut(), BeginSynchronizedUpdate)?;
+        self.screen.draw(draw)?;
+        execute!(self.screen.backend_mut(), EndSynchronizedUpdate)
+    }
+
+    /// Forgets what is on the screen, so that the next frame is drawn in full.
+    pub fn invalidate(&mut self) -> io::Result<()> {
+        let area = self.screen.size()?.into();
+        self.screen.resize(area)
+    }
+
+    /// Gives the terminal back while `other` runs, then takes it again.
+    pub fn lend(&mut self, other: impl FnOnce()) -> io::Result<()> {
+        give_back();
+        other();
+        take()?;
+        self.invalidate()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        give_back();
+    }
+}
+
+fn take() -> io::Result<()> {
+    crossterm::terminal::enable_raw_mode()?;
+    TAKEN.store(true, Ordering::SeqCst);
+    execute!(io::stdout(), EnterAlternateScreen)?;
+    // Terminals ignore the modes that they lack, so there is no need to ask and wait. Old Windows consoles refuse them.
+    let _ = execute!(io::stdout(), EnableBracketedPaste);
+    let _ = execute!(io::stdout(), PushKeyboardEnhancementFlags(KeyboardEnhancementFlags::DISAMBIGUATE_ESCAPE_CODES));
+    Ok(())
+}
+
+/// Each step is tried whatever became of the others, and a failure has nowhere to be shown.
+fn give_back() {
+    if TAKEN.swap(false, Ordering::SeqCst) {
+        let mut out = io::stdout();
+        let _ = queue!(out, PopKeyboardEnhancementFlags);
+        let _ = queue!(out, DisableBracketedPaste);
+        let _ = queue!(out, EndSynchronizedUpdate, style::ResetColor, LeaveAlternateScreen, cursor::Show);
+        let _ = out.flush();
+        let _ = crossterm::terminal::disable_raw_mode();
+    }
+}
+
+/// A panic on this thread is printed on the restored terminal. Other threads catch and report their own, and must
+/// neither close the screen nor write over it.
+fn give_back_on_panic() {
+    let (screen_thread, print) = (thread::current().id(), panic::take_hook());
+    panic::set_hook(Box::new(move |panic| {
+        if thread::current().id() == screen_thread {
+            give_back();
+        }
+        if !TAKEN.load(Ordering::SeqCst) {
+            print(panic);
+        }
+    }));
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(unix), expect(dead_code))]
+pub enum Signal {
+    /// End the program, with this signal's number.
+    End(i32),
+    /// The program was stopped and goes on; a shell may have used the terminal meanwhile.
+    Resumed,
+}
+
+#[cfg(unix)]
+pub fn signals() -> io::Result<Receiver<Signal>> {
+    use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGCONT])?;
+    let (sender, receiver) = crossbeam_channel::unbounded();
+    thread::Builder::new().name("signals".into()).spawn(move || {
+        let meaning = |number| if number == SIGCONT { Signal::Resumed } else { Signal::End(number) };
+        signals.forever().try_for_each(|number| sender.send(meaning(number)))
+    })?;
+    Ok(receiver)
+}
+
+#[cfg(not(unix))]
+pub fn signals() -> io::Result<Receiver<Signal>> {
+    Ok(crossbeam_channel::never())
+}
+
+/// Does what Ctrl+Z does outside raw mode, and returns after `fg`.
+pub fn suspend() {
+    #[cfg(unix)]
+    // SAFETY: `kill` touches no memory. Process 0 is our own group, which the shell must see stop as a whole.
+    unsafe {
+        libc::kill(0, libc::SIGTSTP);
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::io::Read;
+
+    use portable_pty::{CommandBuilder, PtySize, native_pty_system};
+
+    use super::*;
+
+    /// Runs itself again inside a pseudo-terminal, where it panics.
+    #[test]
+    fn only_a_panic_of_the_screens_own_thread_closes_it() {
+        const INSIDE: &str = "PANIC_IN_TERMINAL";
+        if std::env::var_os(INSIDE).is_some() {
+            let _terminal = Terminal::open().unwrap();
+            thread::spawn(|| panic!("in the engine")).join().unwrap_err();
+            print!("still open");
+            panic!("in the screen");
+        }
+        let pty = native_pty_system().openpty(PtySize::default()).unwrap();
+        let mut command = CommandBuilder::new(std::env::current_exe().unwrap());
+        command.args(["--nocapture", "only_a_panic_of_the_screens_own_thread_closes_it"]);
+        command.env(INSIDE, "1");
+        let mut child = pty.slave.spawn_command(command).unwrap();
+        drop(pty.slave);
+        let mut output = String::new();
+        pty.master.try_clone_reader().unwrap().read_to_string(&mut output).unwrap();
+        assert!(!child.wait().unwrap().success());
+
+        let [on_screen, after] = output.split("\x1b[?1049l").collect::<Vec<_>>()[..] else { panic!("{output:?}") };
+        assert!(on_screen.contains("still open") && !output.contains("in the engine"), "{output:?}");
+        // Outside raw mode, the terminal adds the carriage return.
+        assert!(after.contains("in the screen\r\n"), "{output:?}");
+    }
+}

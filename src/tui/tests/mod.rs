@@ -1,0 +1,199 @@
+//! The state machine and its frames, driven with no terminal and no model.
+
+mod actions;
+mod frames;
+mod properties;
+mod replies;
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use ratatui::backend::TestBackend;
+use ratatui::buffer::{Buffer, CellWidth};
+
+use super::keys::Input;
+use super::state::{Effect, Message, State};
+use super::theme::Theme;
+use crate::config::ReplySettings;
+use crate::generate::{Finish, Rivals, Sampling, SamplingOverrides, Token};
+use crate::hub::{Listed, catalog};
+use crate::worker::{Event, Job, JobId, ModelInfo, Outcome, ReplyRequest, Report};
+
+/// A chat whose runtime and worker the test plays.
+struct Chat {
+    state: State,
+    now: Timestamp,
+    /// All since the start, except those that were answered on the spot.
+    effects: Vec<Effect>,
+    size: (u16, u16),
+    theme: Theme,
+    elapsed: Duration,
+}
+
+fn settings() -> ReplySettings {
+    ReplySettings { sampling: Sampling::default(), seed: None, max_tokens: 99, system: None, stop: vec![], think: None }
+}
+
+fn model(name: &str, chats: bool) -> ModelInfo {
+    ModelInfo {
+        id: format!("owner/{name}"),
+        name: name.into(),
+        weights: "q8".into(),
+        device: "AVX2, 8 threads".into(),
+        context: 8192,
+        chats,
+        recommended: SamplingOverrides::default(),
+    }
+}
+
+impl Chat {
+    fn without_model() -> Self {
+        let now = Timestamp::UNIX_EPOCH;
+        let (state, theme) = (State::new(settings(), now, 1), Theme::rich());
+        Self { state, now, effects: Vec::new(), size: (80, 24), theme, elapsed: Duration::ZERO }
+    }
+
+    fn new() -> Self {
+        let mut chat = Self::without_model();
+        chat.say("/model tiny").loaded(model("tiny", true));
+        chat
+    }
+
+    fn update(&mut self, message: Message) -> &mut Self {
+        for effect in self.state.update(message, self.now) {
+            match effect {
+                Effect::Adopt(model) => {
+                    let sampling = model.recommended.over(Sampling::default());
+                    self.update(Message::Adopted(model, ReplySettings { sampling, ..settings() }));
+                }
+                Effect::ListModels => {
+                    let listed = catalog::entries().iter().take(3).cloned().map(|entry| Listed {
+                        name: entry.name,
+                        id: entry.repository,
+                        bytes: entry.bytes,
+                        about: entry.about,
+                        folder: None,
+                    });
+                    self.update(Message::Models(listed.collect()));
+                }
+                effect => self.effects.push(effect),
+            }
+        }
+        self
+    }
+
+    fn press(&mut self, keys: &str) -> &mut Self {
+        keys.split(' ').fold(self, |chat, key| chat.update(Message::Input(Input::Key(key.into()))))
+    }
+
+    fn write(&mut self, text: &str) -> &mut Self {
+        self.update(Message::Input(Input::paste(text)))
+    }
+
+    fn say(&mut self, text: &str) -> &mut Self {
+        self.write(text).press("Enter")
+    }
+
+    fn wait(&mut self, seconds: i64) -> &mut Self {
+        self.now += SignedDuration::from_secs(seconds);
+        self.update(Message::Tick)
+    }
+
+    /// The latest load or reply that was asked for.
+    fn job(&self) -> JobId {
+        let job = |effect: &Effect| match effect {
+            Effect::Load(job, _) | Effect::Work(job, Job::Reply(_)) => Some(*job),
+            _ => None,
+        };
+        self.effects.iter().rev().find_map(job).unwrap()
+    }
+
+    fn report(&mut self, event: Event) -> &mut Self {
+        self.update(Message::Worker(Report { job: self.job(), event }))
+    }
+
+    fn end(&mut self, outcome: Outcome) -> &mut Self {
+        self.elapsed = Duration::ZERO;
+        self.report(Event::Ended(outcome))
+    }
+
+    fn loaded(&mut self, model: ModelInfo) -> &mut Self {
+        self.report(Event::Loaded(model)).end(Outcome::Done)
+    }
+
+    /// One token every 20 ms. A token's id is its length.
+    fn stream(&mut self, tokens: &[&str]) -> &mut Self {
+        for &text in tokens {
+            self.elapsed += Duration::from_millis(20);
+            let (id, sampling) = (text.len() as u32, self.state.sampling());
+            let token = Token { id, text: text.into(), sampling, rivals: Rivals::default() };
+            self.report(Event::Token { token, elapsed: self.elapsed });
+        }
+        self
+    }
+
+    fn reply(&mut self, text: &str) -> &mut Self {
+        self.stream(&[text]).end(Outcome::Replied(Finish::Stop))
+    }
+
+    fn requests(&self) -> Vec<&ReplyRequest> {
+        self.effects
+            .iter()
+            .filter_map(|e| if let Effect::Work(_, Job::Reply(request)) = e { Some(request) } else { None })
+            .collect()
+    }
+
+    fn request(&self) -> &ReplyRequest {
+        self.requests().pop().unwrap()
+    }
+
+    /// What the model was last shown.
+    fn prompt(&self) -> Vec<&str> {
+        self.request().messages.iter().map(|message| &*message.content).collect()
+    }
+
+    fn said(&self) -> Vec<&str> {
+        self.state.conversation.path().map(|node| &*node.content).collect()
+    }
+
+    fn draft(&self) -> &str {
+        self.state.draft.text()
+    }
+
+    fn notice(&self) -> &str {
+        self.state.notice.as_ref().map_or("", |notice| &notice.text)
+    }
+
+    fn has_quit(&self) -> bool {
+        self.effects.contains(&Effect::Quit)
+    }
+
+    fn frame(&mut self) -> Buffer {
+        let mut terminal = ratatui::Terminal::new(TestBackend::new(self.size.0, self.size.1)).unwrap();
+        terminal.draw(|frame| super::view::draw(frame, &mut self.state, &self.theme)).unwrap().buffer.clone()
+    }
+
+    fn screen(&mut self) -> String {
+        let frame = self.frame();
+        let row = |y| {
+            let next = |&x: &u16| Some(x + frame.cell((x, y))?.cell_width().max(1));
+            let cells = std::iter::successors(Some(0), next).map_while(|x| frame.cell((x, y)));
+            cells.map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n"
+        };
+        (0..self.size.1).map(row).collect()
+    }
+
+    #[track_caller]
+    fn sees(&mut self, text: &str) -> &mut Self {
+        let screen = self.screen();
+        assert!(screen.contains(text), "no {text:?} in\n{screen}");
+        self
+    }
+
+    #[track_caller]
+    fn misses(&mut self, text: &str) -> &mut Self {
+        let screen = self.screen();
+        assert!(!screen.contains(text), "{text:?} in\n{screen}");
+        self
+    }
+}

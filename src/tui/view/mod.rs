@@ -1,0 +1,100 @@
+//! The state as a frame. This file divides the screen, and each part is a file beside it.
+
+mod activity;
+mod footer;
+mod message;
+mod panel;
+pub mod parts;
+mod transcript;
+mod welcome;
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Margin, Rect};
+use ratatui::text::{Line, Span, Text};
+use ratatui::widgets::Padding;
+
+pub use transcript::Transcript;
+
+use super::action::shortcut;
+use super::state::State;
+use super::theme::Theme;
+use super::wrap;
+
+/// The narrowest screen that has a side panel.
+const WIDE: u16 = 100;
+/// Below this, every column goes to the text.
+const CRAMPED: u16 = 40;
+
+/// Needs the state mutable only for what depends on the size of the screen: wrapped rows and scroll positions.
+pub fn draw(frame: &mut Frame, state: &mut State, theme: &Theme) {
+    let screen = frame.area();
+    let has_panel = screen.width >= WIDE && screen.height >= panel::HEIGHT + 2 && !state.panel_folded;
+    let [header, body, status, footer] =
+        screen.layout(&Layout::vertical([Length(1), Fill(1), Length((!has_panel).into()), Length(1)]));
+    let [chat, side] = body.layout(&Layout::horizontal([Fill(1), Length(if has_panel { panel::WIDTH } else { 0 })]));
+
+    draw_header(frame, inset(header, 1), state, theme);
+    let transcript = draw_chat(frame, chat, state, theme);
+    panel::draw(frame, side, state, theme);
+    frame.render_widget(panel::status_line(state, inset(status, 1).width.into(), theme), inset(status, 1));
+    frame.render_widget(footer::line(state, inset(footer, 1).width.into(), theme), inset(footer, 1));
+
+    // Dialogs leave notices, the draft and the panel in sight if the screen is large enough.
+    let layer = if transcript.height >= 16 { Rect { height: transcript.height + 1, ..chat } } else { chat };
+    for dialog in &mut state.dialogs {
+        dialog.draw(frame, layer, theme);
+    }
+}
+
+fn inset(area: Rect, columns: u16) -> Rect {
+    if area.width < CRAMPED { area } else { area.inner(Margin::new(columns, 0)) }
+}
+
+fn draw_header(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
+    let mut left = Line::from(Span::styled("llamatty", theme.accent.bold()));
+    if let Some(model) = &state.model {
+        left.push_span(Span::styled(" · ", theme.muted));
+        left.push_span(wrap::visible(&model.name).into_owned());
+        left.push_span(Span::styled(format!(" {}", model.weights), theme.muted));
+    }
+    let room = usize::from(area.width).saturating_sub(left.width() + 4);
+    let title = state.conversation.title().filter(|_| room >= 12).unwrap_or_default();
+    frame.render_widget(
+        parts::spread(left, Span::styled(wrap::clip(&title, room), theme.muted), area.width.into()),
+        area,
+    );
+}
+
+/// Returns where the transcript went.
+fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) -> Rect {
+    let has_focus = state.dialogs.is_empty();
+    let border = parts::bordered(if has_focus { theme.accent } else { theme.faint }).padding(Padding::horizontal(1));
+    let most = usize::from(area.height / 3).max(1);
+    let draft_rows = state.draft.height(border.inner(area).width).min(most) as u16;
+    let activity = activity::lines(state, inset(area, 2).width.into(), theme);
+    let activity_rows = activity.len().min(usize::from(area.height / 2)) as u16;
+    let [transcript, gap, notes, draft] =
+        area.layout(&Layout::vertical([Fill(1), Length(1), Length(activity_rows), Length(draft_rows + 2)]));
+
+    let text = Rect { y: transcript.y + 1, height: transcript.height.saturating_sub(1), ..inset(transcript, 2) };
+    if state.conversation.last().is_none() && state.dialogs.is_empty() {
+        welcome::draw(frame, text, state, theme);
+    }
+    let State { conversation, turn, gauges, .. } = state;
+    let source = message::Source { conversation, turn: turn.as_ref(), dropped: gauges.fit.dropped, theme };
+    if !state.transcript.draw(frame, text, &source) {
+        let more = format!("↓ more below · {} returns", shortcut("end"));
+        frame.render_widget(Line::styled(more, theme.accent).centered(), gap);
+    }
+    frame.render_widget(Text::from(activity), inset(notes, 2));
+
+    let placeholder = match &state.model {
+        _ if state.turn.is_some() || state.loading.is_some() => "Type ahead; your message will wait its turn",
+        Some(model) if !model.chats => "Begin a text for the model to continue, or just press Enter",
+        _ => "Ask anything, or type / for commands",
+    };
+    state.draft.draw(frame, border.inner(draft), placeholder, has_focus, theme);
+    frame.render_widget(border, draft);
+    transcript
+}

@@ -1,0 +1,68 @@
+//! What the chat does to the terminal, and that it always undoes it.
+
+use crate::screen::home_with;
+use crate::support::program::{llamatty, stderr};
+use crate::support::terminal::{CTRL_C, CTRL_D, CTRL_Z, F2, Terminal, chat_command, command};
+
+#[test]
+fn every_way_out_restores_the_terminal() {
+    let home = home_with(&["Hi."]);
+    for signal in [None, Some(libc::SIGTERM), Some(libc::SIGHUP), Some(libc::SIGINT)] {
+        let mut terminal = Terminal::chat(home.path(), &["tiny"]);
+        assert_eq!(terminal.modes(), [true; 4]);
+        match signal {
+            None => terminal.send(CTRL_C).sees("again to quit").send(CTRL_C),
+            // The cursor is hidden while the help is open.
+            Some(signal) => terminal.send("/help\r").sees("/retry").signal(signal),
+        };
+        assert_eq!(terminal.finish().success(), signal.is_none());
+        assert_eq!((terminal.modes(), terminal.screen().hide_cursor()), ([false; 4], false), "{signal:?}");
+    }
+}
+
+#[test]
+fn ctrl_z_gives_the_shell_the_terminal_and_fg_takes_it_back() {
+    let home = home_with(&["Hi."]);
+    let script = r#"set -m; "$0" tiny; echo in the shell; read line; fg"#;
+    let mut terminal = Terminal::spawn(command(home.path(), "sh", &["-c", script, env!("CARGO_BIN_EXE_llamatty")]));
+    terminal.sees("is ready").send("a draft").sees("│ a draft").send(CTRL_Z).sees("in the shell");
+    assert_eq!(terminal.modes(), [false; 4]);
+    terminal.send("\r").sees("│ a draft").send("\r").sees("Hi.");
+    assert_eq!(terminal.modes(), [true; 4]);
+    assert!(terminal.send(CTRL_D).finish().success());
+}
+
+#[test]
+fn a_resize_reflows_everything_under_an_open_dialog() {
+    let home = home_with(&["Hi."]);
+    let mut terminal = Terminal::chat(home.path(), &["tiny"]);
+    terminal.send(&format!("{}\r", "word ".repeat(16))).sees("Hi.").send(F2).sees("System prompt");
+    terminal.resize(130, 40).sees("Sampling").sees(&["word"; 16].join(" ")).sees("System prompt");
+    terminal.resize(44, 40).sees(&format!("{0}\n{0}\n", ["word"; 8].join(" "))).sees("System prompt");
+}
+
+#[test]
+fn no_color_means_none() {
+    let home = home_with(&["Hi."]);
+    let mut command = chat_command(home.path(), &["tiny"]);
+    command.env("NO_COLOR", "1");
+    let mut terminal = Terminal::spawn(command);
+    terminal.sees("is ready").send("hi\r").sees("Hi.");
+    assert!(!terminal.output().contains("38;5"));
+}
+
+#[test]
+fn piped_text_opens_in_the_draft() {
+    let home = home_with(&["Read."]);
+    let args = ["-c", r#"echo my notes | "$0" tiny"#, env!("CARGO_BIN_EXE_llamatty")];
+    Terminal::spawn(command(home.path(), "sh", &args)).sees("│ my notes").send("\r").sees("Read.");
+}
+
+#[test]
+fn what_cannot_start_says_so_without_opening_the_screen() {
+    let home = home_with(&["Hi."]);
+    assert!(stderr(&llamatty(home.path()).assert().code(1)).contains("llamatty ask"));
+    let mut terminal = Terminal::spawn(chat_command(home.path(), &["./absent.bin"]));
+    assert_eq!(terminal.finish().exit_code(), 1);
+    assert!(terminal.text().contains("absent.bin") && !terminal.output().contains('\x1b'));
+}
