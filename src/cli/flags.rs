@@ -15,7 +15,7 @@ pub struct ModelFlags {
     /// The vocabulary of a llama2.c checkpoint; it is remembered
     #[arg(short = 'z', long, value_name = "FILE")]
     pub tokenizer: Option<PathBuf>,
-    /// A built-in chat format to use in place of the model's own
+    /// A chat format in place of the model's own: chatml, llama2, zephyr, none, or a Jinja file
     #[arg(long, value_name = "NAME")]
     pub template: Option<String>,
     /// Read settings from this file in place of config.toml

@@ -123,12 +123,16 @@ impl Store {
         #[cfg(windows)]
         use std::os::windows::fs::symlink_file as symlink;
 
+        let blob = self.blob(&file.id);
         self.add(&format!("snapshots/{commit}/{}", file.name), |path| {
             // What may be here is a link whose blob has gone.
             let _ = fs::remove_file(path);
             let target: PathBuf = ["..", "..", "blobs", &file.id].iter().collect();
             // Where links are not allowed, as on most Windows machines, the snapshot holds the file itself.
-            symlink(target, path).or_else(|_| fs::rename(self.blob(&file.id), path))
+            symlink(target, path).or_else(|_| match self.added().contains(&blob) {
+                true => fs::rename(&blob, path),
+                false => fs::hard_link(&blob, path),
+            })
         })
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Jobs run in the order sent, and each gets exactly one [`Event::Ended`]. Reports carry their job's id, so a late
 //! one is harmless. Conversations travel as text, so that an engine without a tokenizer of ours can answer too.
+//!
+//! A job that is stopped while it is queued ends at once, ahead of those before it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -29,7 +31,7 @@ pub struct LoadRequest {
     pub model: String,
     /// The vocabulary of a llama2.c checkpoint.
     pub tokenizer: Option<PathBuf>,
-    /// A built-in chat format to use in place of the model's own.
+    /// A chat format to use in place of the model's own.
     pub template: Option<String>,
     pub engine: EngineOptions,
 }
