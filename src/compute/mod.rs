@@ -1,5 +1,11 @@
 //! The operations that a transformer is made of, and the devices that run them. Knows no model.
 
+mod backend;
+pub mod cpu;
+mod memory;
+pub mod packed;
 mod shape;
 
+pub use backend::{Backend, Input, Output, Place};
+pub use memory::Arena;
 pub use shape::{Heads, Pairing};

@@ -57,8 +57,12 @@ impl MappedFile {
     pub fn check_unchanged(&self) -> Result<(), FileError> {
         match self.file.metadata().map(Stamp::from) {
             Ok(stamp) if stamp == self.stamp => Ok(()),
-            _ => Err(self.error("changed while it was being read; load it again once it is written")),
+            _ => Err(self.changed()),
         }
+    }
+
+    pub fn changed(&self) -> FileError {
+        self.error("changed while it was being read; load it again once it is written")
     }
 
     /// Stops `range` from counting as this process's memory. It can still be read.

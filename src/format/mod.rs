@@ -23,9 +23,3 @@ impl FileError {
         Self { path: path.to_owned(), problem: problem.to_string() }
     }
 }
-
-/// A model's JSON file, without the byte-order mark that an editor may have left.
-pub fn read_text(path: &Path) -> Result<String, FileError> {
-    let text = std::fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}

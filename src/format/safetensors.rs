@@ -8,7 +8,9 @@ use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use super::{Encoding, FileError, MappedFile, Tensor};
+use crate::files::read_text;
 
+const LARGEST_INDEX: u64 = 32 << 20;
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -86,7 +88,7 @@ fn shard_names(folder: &Path) -> Result<BTreeSet<String>, FileError> {
             format!("has no {WHOLE} or {INDEX}; only safetensors weights are supported"),
         ));
     }
-    let text = super::read_text(&index)?;
+    let text = read_text(&index, LARGEST_INDEX).map_err(|error| FileError::new(folder, error))?;
     let Index { weight_map } = serde_json::from_str(&text).map_err(|error| FileError::new(&index, error))?;
     let names: BTreeSet<_> = weight_map.into_values().collect();
     match names.iter().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {

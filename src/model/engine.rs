@@ -3,7 +3,7 @@
 use crate::task::{Cancel, Cancelled};
 use crate::text::TokenId;
 
-/// Names a key/value cache. A sequence exists from the first row that names it.
+/// A small number that names a key/value cache. A sequence exists from the first row that names it.
 pub type SequenceId = usize;
 
 /// One token of a forward pass.

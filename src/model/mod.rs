@@ -2,9 +2,14 @@
 
 mod engine;
 mod language;
+mod load;
 mod options;
+mod packed_file;
+mod runner;
 mod source;
 mod spec;
+mod transformer;
+mod weights;
 
 pub use engine::{Engine, EngineInfo, PassError, Row, SequenceId};
 pub use language::{Language, LanguageError, Recommended};

@@ -3,16 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use super::{EngineOptions, Quant, Spec};
+use crate::files::{TextError, read_text};
+use crate::format::FileError;
 use crate::format::llama2c::Checkpoint;
-use crate::format::{self, FileError};
 use crate::task::Cancelled;
+
+const LARGEST_CONFIG: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
+    Text(#[from] TextError),
+    #[error(transparent)]
     Cancelled(#[from] Cancelled),
+    #[error(transparent)]
+    Language(Box<super::LanguageError>),
     /// This machine cannot do what the options ask.
     #[error("{0}")]
     Unavailable(String),
@@ -53,7 +60,7 @@ impl Source {
                 if !path.exists() {
                     return Err(FileError::new(folder, "has no config.json, so it is not a model's folder").into());
                 }
-                let spec = Spec::from_config(&format::read_text(&path)?);
+                let spec = Spec::from_config(&read_text(&path, LARGEST_CONFIG)?);
                 (path, spec)
             }
             Self::Checkpoint { path, .. } => (path.clone(), Spec::from_checkpoint(&Checkpoint::open(path)?.header)),

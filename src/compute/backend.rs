@@ -1,0 +1,75 @@
+//! What a device must do to run a transformer.
+
+use super::{Heads, Pairing};
+use crate::task::Cancel;
+
+/// Where a row's token stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    /// An index into the caches that are passed along with it.
+    pub cache: usize,
+    pub position: usize,
+}
+
+/// What a projection reads. Naming the step before it lets a device fuse the two.
+pub enum Input<'a, Buffer, Vector> {
+    Plain(&'a Buffer),
+    /// Each row over its root mean square, times `gain`.
+    Normed {
+        rows: &'a Buffer,
+        gain: &'a Vector,
+        epsilon: f32,
+    },
+    /// `silu(left half) * right half` of each row.
+    Gated(&'a Buffer),
+}
+
+pub enum Output<'a, Buffer> {
+    Replace(&'a mut Buffer),
+    Add(&'a mut Buffer),
+}
+
+/// Batched operations on buffers of one row for each token.
+///
+/// A row's result must not depend, even in its last bit, on which other rows share its batch.
+pub trait Backend {
+    type Matrix;
+    type Vector;
+    /// Takes the shape of what is written to it, and keeps its memory from pass to pass.
+    type Buffer: Default;
+    /// The keys and values of one sequence. It grows as positions are stored.
+    type Cache;
+
+    fn vector(&mut self, values: &[f32]) -> Self::Vector;
+
+    fn cache(&mut self, layers: usize, heads: Heads) -> Self::Cache;
+
+    /// Starts a pass. Once `cancel` is raised, operations may return with their output unfinished.
+    fn begin(&mut self, cancel: &Cancel);
+
+    fn embed(&mut self, table: &Self::Matrix, tokens: &[u32], out: &mut Self::Buffer);
+
+    fn project(&mut self, input: Input<Self::Buffer, Self::Vector>, weights: &Self::Matrix, out: Output<Self::Buffer>);
+
+    /// Rotates the queries and keys. `turns` has, for each row, half a head of cosines and then as many sines.
+    fn rope(&mut self, qkv: &mut Self::Buffer, heads: Heads, pairing: Pairing, turns: &Self::Vector);
+
+    /// Writes each row's keys and values at its place.
+    fn store(&mut self, qkv: &Self::Buffer, places: &[Place], caches: &mut [Self::Cache], layer: usize);
+
+    /// Lets each row's queries attend to its cache, up to and including its own position.
+    fn attend(
+        &mut self,
+        qkv: &Self::Buffer,
+        places: &[Place],
+        caches: &[Self::Cache],
+        layer: usize,
+        out: &mut Self::Buffer,
+    );
+
+    /// Keeps only the given rows, which are in ascending order.
+    fn retain(&mut self, buffer: &mut Self::Buffer, rows: &[usize]);
+
+    /// Appends the buffer's rows to `out`.
+    fn read(&mut self, buffer: &Self::Buffer, out: &mut Vec<f32>);
+}

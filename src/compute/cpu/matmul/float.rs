@@ -1,0 +1,102 @@
+//! The kernel for everything that needs no scales along the way: float weights, and the key/value cache.
+
+use bytemuck::{Pod, cast};
+use half::{bf16, f16};
+
+use super::PREFETCH_DISTANCE;
+use crate::compute::cpu::simd::Simd;
+use crate::compute::packed::{Column, Lanes};
+
+/// What one lane of a strip holds. Vectors travel as floats, whatever their bits mean.
+pub trait Word: Pod + Sync {
+    fn load<S: Simd>(s: S, lanes: &Lanes<Self>) -> S::F;
+
+    #[inline(always)]
+    fn multiply_add<S: Simd>(s: S, words: S::F, input: S::I, sums: S::F) -> S::F {
+        s.fma(words, cast(input), sums)
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(_: S, sums: S::F) -> S::F {
+        sums
+    }
+}
+
+impl Word for f32 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, lanes: &Lanes<Self>) -> S::F {
+        s.load(lanes)
+    }
+}
+
+impl Word for f16 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, lanes: &Lanes<Self>) -> S::F {
+        s.widen_f16(lanes)
+    }
+}
+
+impl Word for bf16 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, lanes: &Lanes<Self>) -> S::F {
+        s.widen_bf16(lanes)
+    }
+}
+
+/// Two columns at once. The inputs are pairs too, and the caller sees to it that sums fit 32 bits.
+impl Word for [i16; 2] {
+    #[inline(always)]
+    fn load<S: Simd>(_: S, lanes: &Lanes<Self>) -> S::F {
+        cast(*lanes)
+    }
+
+    #[inline(always)]
+    fn multiply_add<S: Simd>(s: S, words: S::F, input: S::I, sums: S::F) -> S::F {
+        cast(s.dot_pairs(cast(sums), cast(words), input))
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(s: S, sums: S::F) -> S::F {
+        s.float(cast(sums))
+    }
+}
+
+/// A strip times `T` rows of inputs, which start `stride` words apart.
+#[inline(always)]
+pub fn multiply<S: Simd, W: Word, const T: usize>(
+    s: S,
+    strip: &[Column<W>],
+    inputs: &[i32],
+    stride: usize,
+) -> [[S::F; 2]; T] {
+    let mut rows = [inputs; T];
+    for row in 0..T {
+        rows[row] = &inputs[row * stride..][..strip.len()];
+    }
+    let together = if T <= S::BOTH_PANELS { 2 } else { 1 };
+    let mut out = [[s.splat(0.0); 2]; T];
+    for pass in 0..2 / together {
+        let mut sums = [[s.splat(0.0); 2]; T];
+        for (index, column) in strip.iter().enumerate() {
+            // With more rows, the hardware's own prefetching keeps up.
+            if T <= 4 {
+                let ahead = std::ptr::from_ref(column).cast::<u8>().wrapping_add(PREFETCH_DISTANCE);
+                for line in 0..size_of::<Column<W>>() / 64 {
+                    s.prefetch(ahead.wrapping_add(64 * line));
+                }
+            }
+            for panel in 0..together {
+                let words = W::load(s, &column[pass + panel]);
+                for row in 0..T {
+                    sums[row][panel] = W::multiply_add(s, words, s.splat_int(rows[row][index]), sums[row][panel]);
+                }
+            }
+        }
+        for row in 0..T {
+            for panel in 0..together {
+                out[row][pass + panel] = W::finish(s, sums[row][panel]);
+            }
+        }
+    }
+    out
+}

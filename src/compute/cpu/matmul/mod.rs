@@ -1,0 +1,119 @@
+//! Products of activations and packed weights.
+//!
+//! Threads share the work by strips of outputs, and each output is summed in the order of its inputs, so neither
+//! the number of threads nor the other tokens in a batch can change a result.
+
+mod activations;
+pub mod float;
+mod integer;
+
+use activations::{Group, quantize};
+use bytemuck::cast_slice;
+use float::Word;
+use half::{bf16, f16};
+use integer::Tile;
+
+use super::buffer::Buffer;
+use super::input::Input;
+use super::pool::{Pool, Scatter};
+use super::simd::{Simd, with_count};
+use crate::compute::Output;
+use crate::compute::packed::{GROUP, Int8Tile, Layout, Packed, Q8Tile, STRIP};
+
+/// How far ahead of their use weights are asked for, in bytes.
+pub const PREFETCH_DISTANCE: usize = 2048;
+
+/// The inputs of a product, as its kernel wants them.
+#[derive(Default)]
+pub struct Scratch {
+    floats: Buffer,
+    groups: Vec<Group>,
+}
+
+pub fn project<S: Simd>(
+    s: S,
+    pool: &mut Pool,
+    scratch: &mut Scratch,
+    input: &Input,
+    weights: &Packed,
+    out: Output<Buffer>,
+) {
+    let tokens = input.rows();
+    let (out, add) = match out {
+        Output::Add(out) => (out, true),
+        Output::Replace(out) => {
+            out.reshape(tokens, weights.rows);
+            (out, false)
+        }
+    };
+    assert_eq!((input.width(), out.rows, out.width), (weights.columns, tokens, weights.rows));
+    let product = Product { s, input, weights, add, stride: out.stride(), out: Scatter::new(out.values_mut()) };
+    match weights.layout {
+        Layout::F32 => product.of_floats::<f32>(pool, &mut scratch.floats),
+        Layout::F16 => product.of_floats::<f16>(pool, &mut scratch.floats),
+        Layout::Bf16 => product.of_floats::<bf16>(pool, &mut scratch.floats),
+        Layout::Int8 => product.of_integers::<Int8Tile>(pool, &mut scratch.groups),
+        Layout::Q8 => product.of_integers::<Q8Tile>(pool, &mut scratch.groups),
+    }
+}
+
+struct Product<'a, S> {
+    s: S,
+    input: &'a Input<'a>,
+    weights: &'a Packed,
+    add: bool,
+    out: Scatter<'a, f32>,
+    stride: usize,
+}
+
+impl<S: Simd> Product<'_, S> {
+    fn of_floats<W: Word>(&self, pool: &mut Pool, inputs: &mut Buffer) {
+        let s = self.s;
+        self.input.evaluate(s, pool, inputs);
+        self.for_each_block(pool, S::ROWS, |strip, first, count| {
+            let (columns, rows) = (self.weights.strip(strip), cast_slice(&inputs.values()[first * inputs.stride()..]));
+            with_count!(count, S::ROWS, |T| s.run(
+                #[inline(always)]
+                || self.write(strip, first, &float::multiply::<S, W, T>(s, columns, rows, inputs.stride()))
+            ));
+        });
+    }
+
+    fn of_integers<W: Tile>(&self, pool: &mut Pool, groups: &mut Vec<Group>) {
+        let s = self.s;
+        quantize::<S, W>(s, pool, self.input, self.weights.smoothing(), groups);
+        let groups_per_token = self.weights.columns.div_ceil(GROUP);
+        self.for_each_block(pool, S::TOKENS, |strip, first, count| {
+            let (tiles, groups) = (self.weights.strip(strip), &groups[first * groups_per_token..]);
+            with_count!(count, S::TOKENS, |T| s.run(
+                #[inline(always)]
+                || self.write(strip, first, &integer::multiply::<S, W, T>(s, tiles, groups))
+            ));
+        });
+    }
+
+    /// Calls `block` with each strip and each run of tokens: its first, and how many. A strip stays in the cache
+    /// while all tokens pass it, so weights come from memory once.
+    fn for_each_block(&self, pool: &mut Pool, most: usize, block: impl Fn(usize, usize, usize) + Sync) {
+        let tokens = self.input.rows();
+        pool.run(self.weights.rows.div_ceil(STRIP), STRIP * self.weights.columns * tokens, &|strips| {
+            for strip in strips {
+                for first in (0..tokens).step_by(most) {
+                    block(strip, first, most.min(tokens - first));
+                }
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn write<const T: usize>(&self, strip: usize, first: usize, sums: &[[S::F; 2]; T]) {
+        let s = self.s;
+        for (token, sums) in sums.iter().enumerate() {
+            // SAFETY: only the task that has this strip writes its columns.
+            let out = unsafe { self.out.part((first + token) * self.stride + strip * STRIP, STRIP) };
+            for (out, &sum) in out.as_chunks_mut().0.iter_mut().zip(sums) {
+                *out = s.lanes(if self.add { s.add(s.load(out), sum) } else { sum });
+            }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The back end for processors: generic kernels, compiled for each instruction set, over a thread pool.
+
+mod attention;
+mod buffer;
+mod input;
+mod limits;
+mod matmul;
+mod packing;
+mod pool;
+mod rounding;
+mod simd;
+
+use attention::Attention;
+pub use attention::{Cache, Precision};
+use buffer::Buffer;
+use input::Input;
+pub use packing::{Calibrator, Pending};
+pub use pool::Pool;
+pub use simd::Isa;
+use simd::{Simd, dispatch};
+
+use super::packed::Packed;
+use super::{Arena, Backend, Heads, Output, Pairing, Place};
+use crate::format::Stack;
+use crate::task::Cancel;
+
+pub struct Cpu {
+    pub isa: Isa,
+    pub pool: Pool,
+    /// Of the caches made from now on.
+    pub precision: Precision,
+    inputs: matmul::Scratch,
+    partials: Buffer,
+}
+
+impl Cpu {
+    /// Without a number of threads, there is one for each core.
+    pub fn new(isa: Isa, threads: Option<usize>) -> Self {
+        let pool = Pool::new(threads.unwrap_or_else(Pool::default_threads));
+        Self { isa, pool, precision: Precision::I16, inputs: matmul::Scratch::default(), partials: Buffer::default() }
+    }
+
+    pub fn describe(&self) -> String {
+        let threads = self.pool.threads();
+        format!("{}, {threads} thread{}", self.isa.names().1, if threads == 1 { "" } else { "s" })
+    }
+
+    /// Lays stored weights out for the kernels, without changing any.
+    pub fn repack(&mut self, arena: &mut Arena, stored: &Stack) -> Packed {
+        packing::repack(&mut self.pool, arena, stored)
+    }
+
+    /// Measures the bytes a second that the threads can read from memory.
+    pub fn read_bandwidth(&mut self) -> f64 {
+        dispatch!(self.isa, |s| limits::read_bandwidth(s, &mut self.pool))
+    }
+}
+
+impl Backend for Cpu {
+    type Matrix = Packed;
+    type Vector = Vec<f32>;
+    type Buffer = Buffer;
+    type Cache = Cache;
+
+    fn vector(&mut self, values: &[f32]) -> Vec<f32> {
+        values.to_vec()
+    }
+
+    fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
+        Cache::new(self.precision, layers, heads)
+    }
+
+    fn begin(&mut self, cancel: &Cancel) {
+        self.pool.cancel = cancel.clone();
+    }
+
+    fn embed(&mut self, table: &Packed, tokens: &[u32], out: &mut Buffer) {
+        out.reshape(tokens.len(), table.columns);
+        let isa = self.isa;
+        self.pool.for_each(out.rows_mut(), table.columns * input::ELEMENT_COST, |row, out| {
+            dispatch!(isa, |s| s.run(
+                #[inline(always)]
+                || packing::read_row(s, table, tokens[row] as usize, out)
+            ));
+        });
+    }
+
+    fn project(&mut self, input: Input, weights: &Packed, out: Output<Buffer>) {
+        dispatch!(self.isa, |s| matmul::project(s, &mut self.pool, &mut self.inputs, &input, weights, out));
+    }
+
+    fn rope(&mut self, qkv: &mut Buffer, heads: Heads, pairing: Pairing, turns: &Vec<f32>) {
+        dispatch!(self.isa, |s| attention::rope(s, &mut self.pool, qkv, heads, pairing, turns));
+    }
+
+    fn store(&mut self, qkv: &Buffer, places: &[Place], caches: &mut [Cache], layer: usize) {
+        dispatch!(self.isa, |s| attention::store(s, &mut self.pool, qkv, places, caches, layer));
+    }
+
+    fn attend(&mut self, qkv: &Buffer, places: &[Place], caches: &[Cache], layer: usize, out: &mut Buffer) {
+        let attention = Attention { qkv, places, caches, layer };
+        dispatch!(self.isa, |s| attention.run(s, &mut self.pool, &mut self.partials, out));
+    }
+
+    fn retain(&mut self, buffer: &mut Buffer, rows: &[usize]) {
+        buffer.retain(rows);
+    }
+
+    fn read(&mut self, buffer: &Buffer, out: &mut Vec<f32>) {
+        (0..buffer.rows).for_each(|row| out.extend_from_slice(&buffer.row(row)[..buffer.width]));
+    }
+}

@@ -1,0 +1,222 @@
+//! A thread pool for operations that last microseconds: workers spin between them, and sleep only when idle.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::task::Cancel;
+
+/// Waking a thread costs more than this much work, counted in multiply-adds.
+const WORTH_SHARING: usize = 1 << 16;
+/// About a millisecond of work. No thread takes more at once, so that stopping is quick and a slow core holds little.
+const LARGEST_SHARE: usize = 1 << 26;
+/// Longer than the gap between two tokens of a reply.
+const IDLE_BEFORE_SLEEP: Duration = Duration::from_millis(3);
+
+pub struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+    /// Once it is raised, tasks are skipped.
+    pub cancel: Cancel,
+}
+
+#[derive(Default)]
+struct Shared {
+    threads: usize,
+    /// The current [`Job`], valid while any of its tasks is unfinished.
+    job: AtomicPtr<()>,
+    unclaimed: AtomicUsize,
+    most_at_once: AtomicUsize,
+    unfinished: AtomicUsize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    closing: AtomicBool,
+}
+
+struct Job<'a> {
+    tasks: usize,
+    cancel: &'a Cancel,
+    work: &'a (dyn Fn(Range<usize>) + Sync),
+}
+
+impl Pool {
+    /// Physical cores, as far as affinity and quota allow. Two threads of one core would only fight over its units.
+    pub fn default_threads() -> usize {
+        num_cpus::get_physical().min(thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    /// The calling thread is one of `threads`.
+    pub fn new(threads: usize) -> Self {
+        let shared = Arc::new(Shared { threads: threads.max(1), ..Shared::default() });
+        let spawn = |_| {
+            let shared = shared.clone();
+            thread::Builder::new().name("compute".into()).spawn(move || shared.serve()).ok()
+        };
+        Self { workers: (1..threads).map_while(spawn).collect(), shared, cancel: Cancel::default() }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+
+    /// Calls `work` on ranges that together cover `0..tasks` once. `cost` is about the multiply-adds of one task.
+    pub fn run(&mut self, tasks: usize, cost: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+        if tasks.saturating_mul(cost) < WORTH_SHARING {
+            return work(0..tasks);
+        }
+        let (shared, job) = (&*self.shared, Job { tasks, cancel: &self.cancel, work });
+        shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
+        shared.most_at_once.store(LARGEST_SHARE.div_ceil(cost), Relaxed);
+        shared.unfinished.store(tasks, Relaxed);
+        shared.unclaimed.store(tasks, Release);
+        self.workers.iter().for_each(|worker| worker.thread().unpark());
+        while shared.work_once() {}
+        // Only tasks are waited for, so a worker that the system has put aside without one delays nobody.
+        let mut spins = 0;
+        while shared.unfinished.load(Acquire) > 0 {
+            pause(&mut spins);
+        }
+        if let Some(panic) = shared.panic.lock().ok().and_then(|mut panic| panic.take()) {
+            resume_unwind(panic);
+        }
+    }
+
+    /// Calls `work` with each item and its index.
+    pub fn for_each<T: Send>(&mut self, items: impl Iterator<Item = T>, cost: usize, work: impl Fn(usize, T) + Sync) {
+        let items: Vec<_> = items.map(|item| Mutex::new(Some(item))).collect();
+        self.run(items.len(), cost, &|range| {
+            for index in range {
+                if let Some(item) = items[index].lock().ok().and_then(|mut item| item.take()) {
+                    work(index, item);
+                }
+            }
+        });
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, Release);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self) {
+        let (mut spins, mut idle_since) = (0, None);
+        while !self.closing.load(Acquire) {
+            if self.work_once() {
+                (spins, idle_since) = (0, None);
+            } else if pause(&mut spins) && idle_since.get_or_insert_with(Instant::now).elapsed() > IDLE_BEFORE_SLEEP {
+                thread::park();
+                (spins, idle_since) = (0, None);
+            }
+        }
+    }
+
+    /// Claims and runs some tasks, if any are left. Shares shrink toward the end, so that threads finish together.
+    fn work_once(&self) -> bool {
+        let mut share = 0;
+        let Ok(left) = self.unclaimed.fetch_update(Acquire, Acquire, |left| {
+            share = (left / (2 * self.threads)).min(self.most_at_once.load(Relaxed)).max(1);
+            left.checked_sub(share)
+        }) else {
+            return false;
+        };
+        // SAFETY: the job was stored before its tasks could be claimed, and `run` keeps it alive until `unfinished`
+        // is zero, which it cannot be before this share is subtracted below.
+        let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
+        let first = job.tasks - left;
+        if job.cancel.check().is_ok()
+            && let Err(panic) = catch_unwind(AssertUnwindSafe(|| (job.work)(first..first + share)))
+            && let Ok(mut slot) = self.panic.lock()
+        {
+            *slot = Some(panic);
+        }
+        self.unfinished.fetch_sub(share, Release);
+        true
+    }
+}
+
+/// Waits a moment. After a while it offers the core to other threads, and then says so.
+fn pause(spins: &mut u32) -> bool {
+    *spins = spins.saturating_add(1);
+    let patient = *spins > 1000;
+    if patient {
+        thread::yield_now()
+    } else {
+        std::hint::spin_loop()
+    }
+    patient
+}
+
+/// A slice whose parts several tasks write at once, where the parts interleave and so cannot be split off.
+pub struct Scatter<'a, T> {
+    start: *mut T,
+    length: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: it is a `&mut [T]` whose parts go to different threads, as callers of `part` promise.
+unsafe impl<T: Send> Sync for Scatter<'_, T> {}
+
+impl<'a, T> Scatter<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
+        Self { start: slice.as_mut_ptr(), length: slice.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// No other part that overlaps this one may be in use.
+    #[inline(always)]
+    pub unsafe fn part(&self, start: usize, length: usize) -> &'a mut [T] {
+        assert!(start <= self.length && length <= self.length - start);
+        // SAFETY: the range was just checked, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), length) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once() {
+        for threads in [1, 2, 5] {
+            let mut pool = Pool::new(threads);
+            for tasks in 0..200 {
+                let mut counts = vec![0; tasks];
+                pool.for_each(counts.iter_mut(), WORTH_SHARING, |index, count| *count += index + 1);
+                assert!(counts.into_iter().eq(1..=tasks));
+            }
+        }
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+        let mut pool = Pool::new(3);
+        let run = AssertUnwindSafe(|| pool.run(100, WORTH_SHARING, &|range| assert!(!range.contains(&57))));
+        assert!(catch_unwind(run).is_err());
+        let done = AtomicUsize::new(0);
+        pool.run(100, WORTH_SHARING, &|range| _ = done.fetch_add(range.len(), Relaxed));
+        assert_eq!(done.into_inner(), 100);
+    }
+
+    #[test]
+    fn cancelling_skips_the_remaining_tasks() {
+        let (mut pool, done) = (Pool::new(1), AtomicUsize::new(0));
+        let cancel = pool.cancel.clone();
+        pool.run(100, LARGEST_SHARE, &|range| {
+            done.fetch_add(range.len(), Relaxed);
+            cancel.cancel();
+        });
+        assert_eq!(done.into_inner(), 1);
+    }
+}

@@ -1,0 +1,88 @@
+//! Rounding groups of 64 numbers to bytes: the part that weights and activations share.
+//!
+//! A few channels of a model are huge, and would leave the rest of their group a handful of levels. So weights and
+//! activations are both turned by the same Hadamard transform, which keeps their product and spreads those channels.
+//!
+//! Plain AVX2 has no byte product that sums into 32 bits. Its 16-bit one is nearly twice as fast as widening first,
+//! and is exact as long as sums fit, so there the scales are chosen to make them fit. One 16-bit sum takes the
+//! products at eight places, an *octet*: the low or the high pairs of four adjacent quads. By Cauchy-Schwarz it is at
+//! most the product of the octets' lengths, and those are limited.
+
+use super::simd::Simd;
+use crate::compute::packed::Lanes;
+
+pub const LARGEST_CODE: f32 = 127.0;
+pub const WEIGHT_OCTET: f32 = 200.0;
+pub const ACTIVATION_OCTET: f32 = 163.0;
+const _: () = assert!(WEIGHT_OCTET * ACTIVATION_OCTET <= i16::MAX as f32);
+/// Rounding eight numbers lengthens their octet by at most `sqrt(8) / 2`.
+const ROUNDING_SLACK: f32 = 1.42;
+
+/// The Hadamard transform of size 64, not normalized: applied twice, it multiplies by 64.
+#[inline(always)]
+pub fn rotate<S: Simd>(s: S, mut group: [S::F; 4]) -> [S::F; 4] {
+    for part in &mut group {
+        *part = butterfly::<S, 8>(s, butterfly::<S, 4>(s, butterfly::<S, 2>(s, butterfly::<S, 1>(s, *part))));
+    }
+    let [a, b, c, d] = group;
+    let [a, b, c, d] = [s.add(a, b), s.sub(a, b), s.add(c, d), s.sub(c, d)];
+    [s.add(a, c), s.add(b, d), s.sub(a, c), s.sub(b, d)]
+}
+
+#[inline(always)]
+fn butterfly<S: Simd, const DISTANCE: usize>(s: S, a: S::F) -> S::F {
+    let signs = const {
+        let (mut signs, mut lane) = ([1.0; 16], 0);
+        while lane < signs.len() {
+            signs[lane] = if lane & DISTANCE == 0 { 1.0 } else { -1.0 };
+            lane += 1;
+        }
+        signs
+    };
+    s.fma(a, s.load(&signs), s.swap::<DISTANCE>(a))
+}
+
+/// `values * factors`, rotated.
+#[inline(always)]
+pub fn scale_and_rotate<S: Simd>(s: S, values: &[Lanes<f32>; 4], factors: &[Lanes<f32>; 4]) -> [S::F; 4] {
+    let mut group = [s.splat(0.0); 4];
+    for part in 0..4 {
+        group[part] = s.mul(s.load(&values[part]), s.load(&factors[part]));
+    }
+    rotate(s, group)
+}
+
+/// Gives every lane the sum of its octet.
+#[inline(always)]
+pub fn octet_sums<S: Simd>(s: S, a: S::F) -> S::F {
+    s.add_across::<1>(s.add_across::<4>(s.add_across::<8>(a)))
+}
+
+/// What codes must keep to, besides fitting a byte.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Adjacent codes sum to at most 128 either way, so that two products with unsigned bytes cannot saturate.
+    pub pairs: bool,
+    /// The greatest length of an octet.
+    pub octet: Option<f32>,
+}
+
+/// The smallest scale with which the codes of `parts` keep to `limits`. It is never zero.
+#[inline(always)]
+pub fn smallest_scale<S: Simd>(s: S, parts: &[S::F], limits: Limits) -> f32 {
+    let (mut largest, mut longest) = (s.splat(1e-30), s.splat(0.0));
+    for &part in parts {
+        largest = s.max(largest, s.abs(part));
+        if limits.pairs {
+            largest = s.max(largest, s.abs(s.add_across::<1>(part)));
+        }
+        if limits.octet.is_some() {
+            longest = s.max(longest, octet_sums(s, s.mul(part, part)));
+        }
+    }
+    let scale = s.greatest(largest) * (1.0 / LARGEST_CODE);
+    match limits.octet {
+        Some(length) => scale.max(s.greatest(longest).sqrt() * (1.0 / (length - ROUNDING_SLACK))),
+        None => scale,
+    }
+}

@@ -1,0 +1,117 @@
+//! Weights as the kernels read them.
+//!
+//! A matrix is cut into strips of 32 rows. Within a strip the rows lie side by side, so one vector instruction on
+//! a broadcast input serves 16 outputs, no sum runs across lanes, and the whole matrix is read front to back.
+
+use bytemuck::{Pod, Zeroable};
+use half::bf16;
+
+use super::memory::{Arena, Block};
+
+pub const LANES: usize = 16;
+/// The rows of a strip: two panels of [`LANES`].
+pub const STRIP: usize = 2 * LANES;
+/// The columns of a tile of integer weights.
+pub const GROUP: usize = 64;
+/// Integer weights are stored plus this, because x86 multiplies unsigned bytes by signed ones.
+pub const ZERO_POINT: i32 = 128;
+
+pub type Lanes<T> = [T; LANES];
+/// One value for each row of a strip.
+pub type Column<T> = [Lanes<T>; 2];
+/// For each panel and each four columns, the four codes of each row.
+pub type ByteCodes = [[Lanes<[u8; 4]>; GROUP / 4]; 2];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Layout {
+    /// Strips of [`Column`]s.
+    F32,
+    F16,
+    Bf16,
+    /// Strips of [`Int8Tile`]s: a file's own integers, without loss.
+    Int8,
+    /// Strips of [`Q8Tile`]s: smoothed, rotated and rounded by us.
+    Q8,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Q8Tile {
+    pub scales: Column<bf16>,
+    pub codes: ByteCodes,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Int8Tile {
+    /// One for each half of the group.
+    pub scales: [Column<f32>; 2],
+    pub codes: ByteCodes,
+}
+
+impl Layout {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::Int8 => "int8",
+            Self::Q8 => "q8",
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+    }
+
+    /// Whether the weights, and so the inputs, are smoothed and rotated.
+    pub fn is_rotated(self) -> bool {
+        self == Self::Q8
+    }
+
+    fn strip_bytes(self, columns: usize) -> usize {
+        match self {
+            Self::F32 => columns * size_of::<Column<f32>>(),
+            Self::F16 | Self::Bf16 => columns * size_of::<Column<bf16>>(),
+            Self::Int8 => columns.div_ceil(GROUP) * size_of::<Int8Tile>(),
+            Self::Q8 => columns.div_ceil(GROUP) * size_of::<Q8Tile>(),
+        }
+    }
+}
+
+/// A matrix, padded with zeros to whole strips and tiles.
+#[derive(Debug)]
+pub struct Packed {
+    pub layout: Layout,
+    pub rows: usize,
+    pub columns: usize,
+    /// The smoothing factors, if the layout is rotated, and then the strips.
+    pub bytes: Block,
+}
+
+impl Packed {
+    pub fn zeroed(layout: Layout, rows: usize, columns: usize, arena: &mut Arena) -> Self {
+        let length = Self::smoothing_bytes(layout, columns) + rows.div_ceil(STRIP) * layout.strip_bytes(columns);
+        Self { layout, rows, columns, bytes: arena.take(length) }
+    }
+
+    fn smoothing_bytes(layout: Layout, columns: usize) -> usize {
+        if layout.is_rotated() { columns.next_multiple_of(GROUP) * size_of::<f32>() } else { 0 }
+    }
+
+    /// What each input is multiplied by before it is rotated. Empty if the layout is not rotated.
+    pub fn smoothing(&self) -> &[[Lanes<f32>; 4]] {
+        bytemuck::cast_slice(&self.bytes[..Self::smoothing_bytes(self.layout, self.columns)])
+    }
+
+    pub fn strip<T: Pod>(&self, index: usize) -> &[T] {
+        let length = self.layout.strip_bytes(self.columns);
+        bytemuck::cast_slice(&self.bytes[Self::smoothing_bytes(self.layout, self.columns) + index * length..][..length])
+    }
+
+    /// The smoothing factors and the strips, to be filled in.
+    pub fn parts_mut(&mut self) -> (&mut [f32], std::slice::ChunksMut<'_, u8>) {
+        let (smoothing, strips) = self.bytes.split_at_mut(Self::smoothing_bytes(self.layout, self.columns));
+        (bytemuck::cast_slice_mut(smoothing), strips.chunks_mut(self.layout.strip_bytes(self.columns)))
+    }
+}
