@@ -5,6 +5,7 @@ mod chat;
 pub mod fetch;
 pub mod flags;
 mod models;
+mod run;
 mod tokenize;
 
 use std::io::{self, Write};
@@ -31,6 +32,8 @@ struct Cli {
 enum Command {
     /// Write one reply to stdout
     Ask(ask::Args),
+    /// Run a llama2.c checkpoint, with the flags and output of its `run`
+    Run(run::Args),
     /// List, download and delete models
     Models(models::Args),
     /// Turn text on stdin into a JSON array of token ids
@@ -40,6 +43,7 @@ enum Command {
 fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         Some(Command::Ask(args)) => ask::run(args),
+        Some(Command::Run(args)) => run::run(args),
         Some(Command::Models(args)) => models::run(args),
         Some(Command::Tokenize(args)) => tokenize::run(args),
         None => chat::run(cli.chat),

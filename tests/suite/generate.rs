@@ -1,4 +1,4 @@
-//! Replies from a scripted engine: what is fed, what is reported, and why a reply ends.
+//! Replies, mostly from a scripted engine: what is fed, what is reported, and why a reply ends.
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
@@ -7,7 +7,10 @@ use llamatty::generate::{Finish, GenerateError, Generator, Request, Sampling, St
 use llamatty::model::{Engine, EngineInfo, PassError, Row, SequenceId};
 use llamatty::task::Cancel;
 use llamatty::text::TokenId;
+use serde_json::Value;
 
+use crate::support::outside::{self, SMOLLM2, llamatty_online};
+use crate::support::program::stdout;
 use crate::support::vocabularies::{byte_ids, tiny_language};
 
 /// Wider than the tokenizer, as real models are.
@@ -217,4 +220,22 @@ fn text_held_back_for_a_stop_string_is_not_lost_when_the_reply_is_cut_short() {
     let request = Request { stop: &["STOP".into()], ..REQUEST };
     assert_eq!(texts(&reply(&mut generator, request, 4).0).concat(), "a ST");
     assert_eq!(texts(&reply(&mut generator, Request { max_tokens: 5, ..request }, 99).0).concat(), "a STO");
+}
+
+#[test]
+#[ignore = "needs LLAMATTY_TEST_DATA"]
+fn smollm2_replies_with_the_ids_of_transformers() {
+    let home = tempfile::tempdir().unwrap();
+    for case in outside::json::<Vec<Value>>("smollm2/greedy.json") {
+        let mut ask = llamatty_online(home.path());
+        ask.args(["ask", "--json", "--no-stdin", "--model", SMOLLM2, "--quant", "stored", "-t", "0", "-n", "40"]);
+        for message in case["messages"].as_array().unwrap() {
+            ask.args((message["role"] == "system").then_some("--system")).arg(message["content"].as_str().unwrap());
+        }
+        let output = stdout(&ask.assert().success());
+        let mut tokens: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        tokens.pop();
+        assert_eq!(tokens.iter().map(|token| token["id"].clone()).collect::<Value>(), case["reply_ids"]);
+        assert_eq!(tokens.iter().map(|token| token["text"].as_str().unwrap()).collect::<String>(), case["reply"]);
+    }
 }

@@ -6,6 +6,7 @@ mod context;
 mod generate;
 mod hub;
 mod language;
+mod run;
 mod sampling;
 #[cfg(unix)]
 mod screen;
