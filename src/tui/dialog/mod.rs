@@ -6,7 +6,7 @@ mod models;
 mod system;
 
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Rect};
+use ratatui::layout::{Constraint, Margin, Rect};
 use ratatui::style::Stylize;
 use ratatui::widgets::{Clear, Padding};
 
@@ -59,7 +59,8 @@ fn open(frame: &mut Frame, area: Rect, title: &str, (width, height): (u16, usize
     let outside = area.centered(Constraint::Length(width + SURROUND.0), Constraint::Length(height));
     let block = parts::bordered(theme.accent).title(format!(" {title} ").bold()).padding(PADDING);
     let inside = block.inner(outside);
-    frame.render_widget(Clear, outside);
+    // A column more on each side, or a wide character beneath could reach over the border.
+    frame.render_widget(Clear, outside.outer(Margin::new(1, 0)).intersection(area));
     frame.render_widget(block, outside);
     inside
 }

@@ -35,15 +35,15 @@ pub fn draw(frame: &mut Frame, state: &mut State, theme: &Theme) {
     let [chat, side] = body.layout(&Layout::horizontal([Fill(1), Length(if has_panel { panel::WIDTH } else { 0 })]));
 
     draw_header(frame, inset(header, 1), state, theme);
-    let transcript = draw_chat(frame, chat, state, theme);
+    draw_chat(frame, chat, state, theme);
     panel::draw(frame, side, state, theme);
     frame.render_widget(panel::status_line(state, inset(status, 1).width.into(), theme), inset(status, 1));
     frame.render_widget(footer::line(state, inset(footer, 1).width.into(), theme), inset(footer, 1));
 
-    // Dialogs leave notices, the draft and the panel in sight if the screen is large enough.
-    let layer = if transcript.height >= 16 { Rect { height: transcript.height + 1, ..chat } } else { chat };
+    // Dialogs leave the gauges in sight, because the knobs still turn.
     for dialog in &mut state.dialogs {
-        dialog.draw(frame, layer, theme);
+        frame.buffer_mut().set_style(chat, theme.faint.not_bold());
+        dialog.draw(frame, chat, theme);
     }
 }
 
@@ -66,8 +66,7 @@ fn draw_header(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
     );
 }
 
-/// Returns where the transcript went.
-fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) -> Rect {
+fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
     let has_focus = state.dialogs.is_empty();
     let border = parts::bordered(if has_focus { theme.accent } else { theme.faint }).padding(Padding::horizontal(1));
     let most = usize::from(area.height / 3).max(1);
@@ -96,5 +95,4 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) ->
     };
     state.draft.draw(frame, border.inner(draft), placeholder, has_focus, theme);
     frame.render_widget(border, draft);
-    transcript
 }
