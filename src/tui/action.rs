@@ -76,7 +76,7 @@ pub static GROUPS: &[Group] = &[
         actions: &[
             action("scroll up|down", "Scroll by a page", State::scroll)
                 .keys(&[("PageUp", Some("up")), ("PageDown", Some("down"))]),
-            action("top", "Go to the first message", State::top).keys(&[("Ctrl+Home", None)]),
+            action("start", "Go to the first message", State::start).keys(&[("Ctrl+Home", None)]),
             action("end", "Go to the end, and follow it", State::end).keys(&[("Ctrl+End", None)]),
             action("panel", "Fold or unfold the side panel", State::toggle_panel),
             action("redraw", "Draw the screen afresh", State::redraw).keys(&[("Ctrl+L", None)]).anywhere(),

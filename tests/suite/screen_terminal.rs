@@ -11,7 +11,7 @@ fn every_way_out_restores_the_terminal() {
         let mut terminal = Terminal::chat(home.path(), &["tiny"]);
         assert_eq!(terminal.modes(), [true; 4]);
         match signal {
-            None => terminal.send(CTRL_C).sees("again to quit").send(CTRL_C),
+            None => terminal.sees("is ready").send(CTRL_C).sees("again to quit").send(CTRL_C),
             // The cursor is hidden while the help is open.
             Some(signal) => terminal.send("/help\r").sees("/retry").signal(signal),
         };

@@ -12,10 +12,11 @@ use crate::tui::editor::EDITS;
 use crate::tui::keys::Input;
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
+use crate::tui::wrap;
 
 const KEYS: usize = 17;
 const COMMANDS: usize = 19;
-const WIDTH: u16 = 72;
+const WIDTH: u16 = 70;
 
 #[derive(Default)]
 pub struct Help {
@@ -40,8 +41,9 @@ impl Dialog for Help {
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
-        let lines = lines(theme);
-        let inside = super::open(frame, area, "Help", (WIDTH, lines.len()), theme);
+        let width = super::inner_width(area, WIDTH);
+        let lines = lines(width, theme);
+        let inside = super::open(frame, area, "Help", (width, lines.len()), theme);
         self.page = inside.height.into();
         self.first_row = self.first_row.min(lines.len().saturating_sub(self.page));
         let border = Rect { x: inside.right() + super::PADDING.right, width: 1, ..inside };
@@ -54,20 +56,27 @@ impl Dialog for Help {
     }
 }
 
-fn lines(theme: &Theme) -> Vec<Line<'static>> {
-    let column = |text: String, width: usize, style: Style| Span::styled(format!("{text:width$}"), style);
+fn lines(width: u16, theme: &Theme) -> Vec<Line<'static>> {
+    // Without room for the third column, it goes on rows of its own.
+    let entry = |keys: String, usage: String, help: &'static str| {
+        let keys = if usage.is_empty() { format!("{keys:0$}", KEYS + COMMANDS) } else { format!("{keys:KEYS$}") };
+        let usage = if usage.is_empty() { usage } else { format!("{usage:COMMANDS$}") };
+        let ways = Line::from(vec![Span::styled(keys, theme.accent), Span::styled(usage, theme.user)]);
+        if width >= WIDTH {
+            vec![ways + Span::from(help)]
+        } else {
+            [vec![ways], wrap::lines(help, width.into(), Style::new())].concat()
+        }
+    };
     let mut lines = Vec::new();
     for group in GROUPS {
         lines.push(group.title.bold().into());
-        lines.extend(group.actions.iter().map(|action| {
-            let (keys, usage) = (action.key_names(), action.usage());
-            Line::from(vec![column(keys, KEYS, theme.accent), column(usage, COMMANDS, theme.user), action.help.into()])
-        }));
+        lines.extend(group.actions.iter().flat_map(|action| entry(action.key_names(), action.usage(), action.help)));
         lines.push(Line::default());
     }
     lines.push("Editing".bold().into());
-    let keys = |names: &[&str]| column(names.join("/"), KEYS + COMMANDS, theme.accent);
-    lines.extend(EDITS.iter().map(|edit| Line::from(vec![keys(edit.keys), edit.help.into()])));
-    lines.extend([Line::default(), Line::styled("Start a message with // to send a leading slash.", theme.muted)]);
+    lines.extend(EDITS.iter().flat_map(|edit| entry(edit.keys.join("/"), String::new(), edit.help)));
+    lines.push(Line::default());
+    lines.extend(wrap::lines("Start a message with // to send a leading slash.", width.into(), theme.muted));
     lines
 }

@@ -54,7 +54,7 @@ impl State {
         Ok(())
     }
 
-    pub fn top(&mut self, _: Option<&str>) -> Handled {
+    pub fn start(&mut self, _: Option<&str>) -> Handled {
         self.transcript.show_start();
         Ok(())
     }

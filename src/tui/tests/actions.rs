@@ -141,6 +141,8 @@ fn a_file_is_replaced_only_after_a_yes() {
 fn the_help_scrolls_to_its_end_while_the_knobs_still_turn() {
     let mut chat = Chat::new();
     chat.press("F1").sees("/retry").press("End F6").sees("Undo").sees("0.75").press("Esc").misses("Undo");
+    chat.size.0 = 44;
+    chat.press("F1").sees("Another answer, as a new branch").press("Esc");
     chat.write("/re").sees("/retry  /reload").write("t").sees("Another answer");
 }
 

@@ -55,7 +55,7 @@ pub fn scrollbar(frame: &mut Frame, track: Rect, first: usize, total: usize, the
     if total > height && height > 0 {
         let length = (height * height / total).max(1);
         for row in track.rows().skip(first * (height - length) / (total - height)).take(length) {
-            frame.render_widget(Span::styled("█", theme.accent), row);
+            frame.render_widget(Span::styled("┃", theme.accent), row);
         }
     }
 }
