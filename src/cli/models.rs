@@ -4,11 +4,13 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, bail};
 
+use super::fetch::{self, Meter};
 use super::flags::{self, EngineFlags, ModelFlags};
-use super::{fetch, note};
+use super::{note, usage_error};
 use crate::config::{Folders, Settings};
 use crate::hub::{Hub, Listed, ModelName, Removal, bytes_on_disk, catalog, si};
 use crate::model::{EngineOptions, Language, Quant, Source};
+use crate::task::Cancel;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,11 +26,11 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Download a model, and print its folder
+    /// Download a model, make it ready to start, and print its folder
     Pull(Target),
     /// Describe a model, without the network
     Info(Target),
-    /// Delete the files of a model that llamatty downloaded
+    /// Delete the files of a model that llamatty downloaded or packed
     Remove {
         #[command(flatten)]
         target: Target,
@@ -70,16 +72,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     match args.action.unwrap_or(Action::List { json: false }) {
         Action::List { json: true } => Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&hub.models())?)?),
         Action::List { json: false } => list(&hub),
-        Action::Pull(target) => {
-            let (source, request) = fetch::model(&target.settings()?)?;
-            Language::open(&source, request.template.as_deref())?;
-            Ok(writeln!(io::stdout(), "{}", source.path().display())?)
-        }
-        Action::Info(target) => info(&hub, target.settings()?.model()),
+        Action::Pull(target) => pull(&target.settings()?),
+        Action::Info(target) => info(&hub, &target.settings()?),
         Action::Remove { target, yes, dry_run } => {
             // The default model is never assumed here.
-            let model =
-                target.name.or(target.model.model).ok_or_else(|| super::usage_error("name a model to remove"))?;
+            let model = target.name.or(target.model.model).ok_or_else(|| usage_error("name a model to remove"))?;
             remove(&hub, &model, yes, dry_run)
         }
         Action::Prune { dry_run } => {
@@ -102,7 +99,19 @@ fn list(hub: &Hub) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn info(hub: &Hub, model: &str) -> anyhow::Result<()> {
+fn pull(settings: &Settings) -> anyhow::Result<()> {
+    let (source, request) = fetch::model(settings)?;
+    Language::open(&source, request.template.as_deref())?;
+    // Loading once proves that it runs, and leaves its packed weights for the next start.
+    let mut meter = Meter::new(&request.model);
+    source.load(&request.engine, &Cancel::default(), &mut |progress| meter.show(progress))?;
+    meter.clear();
+    settings.remember_tokenizer(&request);
+    Ok(writeln!(io::stdout(), "{}", source.path().display())?)
+}
+
+fn info(hub: &Hub, settings: &Settings) -> anyhow::Result<()> {
+    let model = settings.model();
     let name = ModelName::parse(model)?;
     let mut facts = vec![("model", name.id())];
     let entry = catalog::find(&name.id());
@@ -117,19 +126,20 @@ fn info(hub: &Hub, model: &str) -> anyhow::Result<()> {
         ModelName::Repository(repository) => hub.describe(&repository).folder,
     };
     match (path, entry) {
-        (Some(path), _) => facts.extend(facts_of(&Source::at(&path, None)?)?),
+        (Some(path), _) => facts.extend(facts_of(&Source::at(&path, None)?, &settings.folders)?),
         (None, Some(entry)) => facts.push(("download", format!("{}; not on this machine yet", si(entry.bytes)))),
         (None, None) => bail!("{model} is not on this machine; `llamatty models pull {model}` downloads it"),
     }
     Ok(facts.iter().try_for_each(|(label, text)| writeln!(io::stdout(), "{label:12}{text}"))?)
 }
 
-fn facts_of(source: &Source) -> anyhow::Result<Vec<(&'static str, String)>> {
+fn facts_of(source: &Source, folders: &Folders) -> anyhow::Result<Vec<(&'static str, String)>> {
     let spec = source.spec()?;
     let memory = |quant| source.memory_needed(&EngineOptions { quant, ..Default::default() }).map(si);
     Ok(vec![
         ("path", source.path().display().to_string()),
         ("on disk", si(bytes_on_disk(source.path()))),
+        ("packed", si(source.packed_files(&folders.packed()).iter().map(|path| bytes_on_disk(path)).sum())),
         ("in memory", format!("about {} as q8, {} as stored", memory(Quant::Q8)?, memory(Quant::Stored)?)),
         ("parameters", format!("{:.1} million", spec.parameters() as f64 / 1e6)),
         ("layers", spec.layers.to_string()),
@@ -144,12 +154,9 @@ fn facts_of(source: &Source) -> anyhow::Result<Vec<(&'static str, String)>> {
 }
 
 fn remove(hub: &Hub, model: &str, yes: bool, dry_run: bool) -> anyhow::Result<()> {
-    let removal = match ModelName::parse(model)? {
-        ModelName::Repository(repository) => hub.plan_removal(&repository),
-        ModelName::Path(_) => Removal::default(),
-    };
+    let removal = hub.plan_removal(&ModelName::parse(model)?, &Folders::find()?.packed())?;
     if removal.files.is_empty() {
-        bail!("llamatty downloaded no file of {model}, and deletes only what it downloaded");
+        bail!("llamatty has downloaded or packed no file of {model}, and deletes no others");
     }
     show(&removal)?;
     if !yes && !dry_run && io::stdin().is_terminal() {

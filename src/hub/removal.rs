@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::cache::{Store, children, descendants, file_name};
 use super::error::disk;
-use super::{Hub, HubError, Repository};
+use super::{Hub, HubError, ModelName};
+use crate::model::Source;
 
 #[derive(Default)]
 pub struct Removal {
@@ -18,18 +19,27 @@ pub struct Removal {
 }
 
 impl Hub {
-    /// What llamatty downloaded of a repository, less any file that another program's snapshot links to.
-    pub fn plan_removal(&self, repository: &Repository) -> Removal {
-        let store = Store::new(&self.cache, repository);
+    /// A model's weights in `packed`, and what llamatty downloaded of it that no other program links to.
+    pub fn plan_removal(&self, name: &ModelName, packed: &Path) -> Result<Removal, HubError> {
+        let mut removal = Removal::default();
+        let store = match name {
+            ModelName::Repository(repository) => Store::new(&self.cache, repository),
+            ModelName::Path(path) => {
+                removal.add(Source::at(path, None)?.packed_files(packed));
+                return Ok(removal);
+            }
+        };
+        for snapshot in children(&store.folder.join("snapshots")) {
+            removal.add(Source::Folder(snapshot).packed_files(packed));
+        }
         let added = store.added();
         let theirs = descendants(&store.folder.join("snapshots")).into_iter().filter(|link| !added.contains(link));
         let in_use: BTreeSet<_> =
             theirs.filter_map(|link| Some(store.blob(file_name(&link.read_link().ok()?)))).collect();
-        let mut removal = Removal::default();
         // Links sort after blobs and go before them, so that a failure leaves none dangling.
         removal.add(added.into_iter().rev().filter(|path| !in_use.contains(path)));
         removal.add_partials(store);
-        removal
+        Ok(removal)
     }
 
     /// Every partial download of ours that is not under way, and all that is under `cache`, our own folder.
@@ -42,7 +52,7 @@ impl Hub {
 }
 
 impl Removal {
-    pub fn add(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+    fn add(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         let size =
             |path: &Path| path.symlink_metadata().ok().filter(|data| data.is_file()).map_or(0, |data| data.len());
         self.files.extend(paths.into_iter().map(|path| (path.clone(), size(&path))));

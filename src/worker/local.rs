@@ -47,7 +47,7 @@ impl Service for Local {
 
 impl Local {
     pub fn new(hub: Hub) -> Self {
-        Self::with_loader(hub, Box::new(|_, _, _, _| Err(LoadError::Unavailable("there is no engine".into()))))
+        Self::with_loader(hub, Box::new(Source::load))
     }
 
     /// Takes its engines from `loader`, which may script them.

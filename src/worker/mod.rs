@@ -14,9 +14,6 @@ pub use protocol::*;
 use crate::generate::Sampling;
 use crate::task::Cancel;
 
-/// A panic on the thread of this name ends one job and is reported, so a panic hook should leave it alone.
-pub const THREAD_NAME: &str = "worker";
-
 /// What does the jobs: an engine in this process, or one elsewhere.
 pub trait Service: Send + 'static {
     /// Reports everything but the ending. Must stay usable after a panic.
@@ -74,7 +71,7 @@ impl Worker {
         let (reporter, reports) = unbounded();
         let open = OpenJobs::default();
         let shared = open.clone();
-        let thread = std::thread::Builder::new().name(THREAD_NAME.into());
+        let thread = std::thread::Builder::new().name("worker".into());
         thread.spawn(move || serve(service, &jobs, &shared)).expect("the system can start a thread");
         Self { queue, open, reporter, reports }
     }

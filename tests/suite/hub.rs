@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use llamatty::hub::{Hub, HubError, ModelName, Need, Repository};
+use llamatty::hub::{Hub, HubError, ModelName, Need, Removal, Repository};
 use llamatty::model::EngineOptions;
 use llamatty::task::{Cancel, Progress};
 use safetensors::Dtype;
@@ -67,6 +67,10 @@ impl Scene {
         };
         let result = self.get(Need::Weights(&EngineOptions::default()), &cancel, &mut watch);
         assert!(matches!(result, Err(HubError::Cancelled(_))));
+    }
+
+    fn removal(&self) -> Removal {
+        self.hub.plan_removal(&ModelName::Repository(repository()), &self.home.path().join("packed")).unwrap()
     }
 
     fn served(&self, name: &str) -> Vec<u8> {
@@ -319,7 +323,7 @@ fn the_token_follows_redirects_only_within_the_hubs_host() {
 fn removal_leaves_no_trace_of_our_own_download() {
     let scene = Scene::new(2);
     scene.pull().unwrap();
-    scene.hub.plan_removal(&repository()).carry_out().unwrap();
+    scene.removal().carry_out().unwrap();
     assert_eq!(names_in(&scene.hub.cache), [".locks"]);
 }
 
@@ -328,11 +332,11 @@ fn removal_spares_what_another_program_downloaded() {
     let scene = Scene::new(1);
     scene.copy_in(COMMIT, &["README.md", "tokenizer.json"]);
     let snapshot = scene.pull().unwrap();
-    scene.hub.plan_removal(&repository()).carry_out().unwrap();
+    scene.removal().carry_out().unwrap();
     assert_eq!(names_in(&snapshot), ["README.md", "tokenizer.json"]);
     assert!(scene.stored("refs/main").exists());
     scene.copy_in(COMMIT, &[WEIGHTS]);
-    assert_eq!(scene.hub.plan_removal(&repository()).files, []);
+    assert_eq!(scene.removal().files, []);
 }
 
 #[cfg(unix)]
@@ -342,7 +346,7 @@ fn removal_spares_a_blob_that_another_program_links_to() {
     let blob = scene.pull().unwrap().join(WEIGHTS).read_link().unwrap();
     scene.copy_in("other", &[]);
     std::os::unix::fs::symlink(blob, scene.stored("snapshots/other/weights")).unwrap();
-    scene.hub.plan_removal(&repository()).carry_out().unwrap();
+    scene.removal().carry_out().unwrap();
     assert_eq!(fs::read(scene.stored("snapshots/other/weights")).unwrap(), scene.served(WEIGHTS));
 }
 

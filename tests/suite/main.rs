@@ -2,10 +2,12 @@
 
 pub mod support;
 
+mod ask;
 mod context;
 mod generate;
 mod hub;
 mod language;
+mod models;
 mod run;
 mod sampling;
 #[cfg(unix)]
