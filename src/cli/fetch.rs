@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::note;
 use crate::config::Settings;
 use crate::hub::{Hub, ModelName, Need, si};
-use crate::model::Source;
+use crate::model::{Engine, Source};
 use crate::task::{Cancel, Progress, Stage};
 use crate::worker::LoadRequest;
 
@@ -30,6 +30,12 @@ pub fn source(request: &LoadRequest, need: Need) -> anyhow::Result<Source> {
     let (hub, tokenizer) = (Hub::from_environment(), request.tokenizer.clone());
     // Ctrl+C ends the process, and the next run resumes the download.
     Ok(hub.source(&name, tokenizer, need, &Cancel::default(), &mut |progress| meter.show(progress))?)
+}
+
+/// Loads a model's weights.
+pub fn engine(source: &Source, request: &LoadRequest) -> anyhow::Result<Box<dyn Engine>> {
+    let mut meter = Meter::new(&request.model);
+    Ok(source.load(&request.engine, &Cancel::default(), &mut |progress| meter.show(progress))?)
 }
 
 /// Shows progress as a bar on a terminal, and goes away when dropped. Elsewhere a download gets one plain line.

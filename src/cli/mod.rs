@@ -1,11 +1,13 @@
 //! The command line. Each command is a file with its `Args` and its `run`, and all end at one exit point.
 
 mod ask;
+mod bench;
 mod chat;
 pub mod fetch;
 pub mod flags;
 mod models;
 mod run;
+mod score;
 mod tokenize;
 
 use std::io::{self, Write};
@@ -38,6 +40,10 @@ enum Command {
     Models(models::Args),
     /// Turn text on stdin into a JSON array of token ids
     Tokenize(tokenize::Args),
+    /// Measure how well the model predicts a text, and what quantizing costs
+    Score(score::Args),
+    /// Measure the engine's speed
+    Bench(bench::Args),
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
@@ -46,6 +52,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Run(args)) => run::run(args),
         Some(Command::Models(args)) => models::run(args),
         Some(Command::Tokenize(args)) => tokenize::run(args),
+        Some(Command::Score(args)) => score::run(args),
+        Some(Command::Bench(args)) => bench::run(args),
         None => chat::run(cli.chat),
     }
 }

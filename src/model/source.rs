@@ -79,7 +79,7 @@ impl Source {
     }
 
     /// What `auto` means for this kind of file.
-    pub(super) fn quant_for(&self, asked: Quant) -> Quant {
+    pub fn quant_for(&self, asked: Quant) -> Quant {
         match (asked, self) {
             (Quant::Auto, Self::Folder(_)) => Quant::Q8,
             (Quant::Auto, Self::Checkpoint { .. }) => Quant::Stored,

@@ -4,9 +4,11 @@ pub mod support;
 
 mod ask;
 mod context;
+mod engine;
 mod generate;
 mod hub;
 mod language;
+mod measure;
 mod models;
 mod run;
 mod sampling;

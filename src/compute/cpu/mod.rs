@@ -9,6 +9,8 @@ mod packing;
 mod pool;
 mod rounding;
 mod simd;
+#[cfg(test)]
+mod tests;
 
 use attention::Attention;
 pub use attention::{Cache, Precision};

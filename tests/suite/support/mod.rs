@@ -5,6 +5,7 @@ pub mod models;
 pub mod outside;
 pub mod program;
 pub mod reciter;
+pub mod reference;
 #[cfg(unix)]
 pub mod terminal;
 pub mod vocabularies;

@@ -1,0 +1,94 @@
+//! `llamatty bench`: the engine's plain speed, on random tokens.
+
+use std::io::{self, Write};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use super::fetch;
+use super::flags::{self, EngineFlags, ModelFlags};
+use crate::compute::cpu::{Cpu, Isa};
+use crate::model::{Engine, Row};
+use crate::task::Cancel;
+use crate::text::TokenId;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Tokens to read as one prompt
+    #[arg(long, value_name = "N", default_value_t = 512)]
+    prompt: u32,
+    /// Tokens to decode one at a time
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    generate: u32,
+    /// Tokens already in the context before either
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    depth: u32,
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+#[derive(serde::Serialize)]
+struct Figures {
+    prefill_tok_s: f64,
+    decode_tok_s: f64,
+    device: &'static str,
+    decode_bytes: u64,
+}
+
+/// Each measure repeats until it has run this long, and reports its median.
+const SECONDS_PER_MEASURE: f64 = 1.0;
+
+pub fn run(args: Args) -> Result<()> {
+    let [prompt, generate, depth] = [args.prompt, args.generate, args.depth].map(|count| count as usize);
+    let (source, mut request) = fetch::model(&flags::settings(args.model, args.engine, Default::default())?)?;
+    let needed = depth + prompt.max(generate);
+    let context = source.spec()?.context_for(Some(*request.engine.context.get_or_insert(needed.max(1))));
+    ensure!(
+        needed <= context,
+        "this needs a context of {needed} tokens, but there are {context}; lower --prompt, --generate or --depth"
+    );
+    let mut engine = fetch::engine(&source, &request)?;
+    let info = engine.info().clone();
+    let mut random = fastrand::Rng::with_seed(0);
+    let tokens: Vec<TokenId> = (0..needed).map(|_| random.u32(..info.vocabulary as u32)).collect();
+
+    engine.forward(&Row::run(0, 0, &tokens[..depth], 0), &Cancel::default())?;
+    let prefill_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..prompt], 1), prompt)?;
+    let decode_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..generate], generate), 1)?;
+    let decode_bytes = info.weight_bytes + info.cache_bytes_per_position * (depth + generate.div_ceil(2)) as u64;
+    drop(engine);
+
+    let mut out = io::stdout();
+    if args.json {
+        let figures = Figures { prefill_tok_s, decode_tok_s, device: info.device, decode_bytes };
+        return Ok(writeln!(out, "{}", serde_json::to_string(&figures)?)?);
+    }
+    let bandwidth = Cpu::new(Isa::choose().map_err(anyhow::Error::msg)?, request.engine.threads).read_bandwidth() / 1e9;
+    let read = decode_tok_s * decode_bytes as f64 / 1e9;
+    writeln!(out, "{} {} on {} ({}), at depth {depth}", request.model, info.weights, info.device, info.device_detail)?;
+    writeln!(out, "prefill {prompt:>6} tokens {prefill_tok_s:>9.1} tok/s")?;
+    write!(out, "decode  {generate:>6} tokens {decode_tok_s:>9.1} tok/s")?;
+    Ok(writeln!(out, "   {read:.1} GB/s, {:.0}% of this machine's {bandwidth:.1} GB/s", 100.0 * read / bandwidth)?)
+}
+
+/// Rows a second, fed `per_pass` at a time. Every repetition overwrites the last, so nothing is reused.
+fn rate(engine: &mut dyn Engine, rows: &[Row], per_pass: usize) -> Result<f64> {
+    if rows.is_empty() {
+        return Ok(0.0);
+    }
+    let cancel = Cancel::default();
+    engine.forward(&rows[..per_pass.min(32)], &cancel)?;
+    let (mut times, began) = (Vec::new(), Instant::now());
+    while began.elapsed().as_secs_f64() < SECONDS_PER_MEASURE || times.is_empty() {
+        let start = Instant::now();
+        rows.chunks(per_pass).try_for_each(|pass| engine.forward(pass, &cancel).map(drop))?;
+        times.push(start.elapsed());
+    }
+    times.sort();
+    Ok(rows.len() as f64 / times[times.len() / 2].as_secs_f64())
+}

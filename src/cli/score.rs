@@ -1,0 +1,144 @@
+//! `llamatty score`: how well a model predicts a text, and what quantizing it costs.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::fetch::{self, Meter};
+use super::flags::{self, EngineFlags, ModelFlags};
+use super::usage_error;
+use crate::files::{expand_home, read_text, read_text_from};
+use crate::model::{Language, Quant, Row};
+use crate::task::{Cancel, Progress, Stage};
+use crate::text::TokenId;
+
+const MAX_INPUT_BYTES: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The text; without it, stdin
+    file: Option<PathBuf>,
+    /// Score this JSON array of token ids in place of a text
+    #[arg(long, value_name = "FILE.json", conflicts_with = "file")]
+    ids: Option<PathBuf>,
+    /// Write every position's logits, as f32 [positions, vocabulary]
+    #[arg(long, value_name = "OUT.npy")]
+    logits: Option<PathBuf>,
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let read = |path: &Path| read_text(&expand_home(path), MAX_INPUT_BYTES);
+    let input = match args.ids.as_ref().or(args.file.as_ref()) {
+        Some(path) => read(path)?,
+        None if io::stdin().is_terminal() => return Err(usage_error("name a file to score, or pipe a text in")),
+        None => read_text_from(io::stdin(), "stdin", MAX_INPUT_BYTES)?,
+    };
+    let (source, mut request) = fetch::model(&flags::settings(args.model, args.engine, Default::default())?)?;
+    let tokens: Vec<TokenId> = match &args.ids {
+        Some(path) => serde_json::from_str(&input)
+            .with_context(|| format!("{} is not a JSON array of token ids", path.display()))?,
+        None => Language::open(&source, Some("none"))?.tokenizer().encode_with_bos(&input)?,
+    };
+    let vocabulary = source.spec()?.vocabulary;
+    if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
+        bail!("token {token} is outside the model's vocabulary of {vocabulary}");
+    }
+    ensure!(
+        tokens.len() > 1 || (args.logits.is_some() && !tokens.is_empty()),
+        "scoring needs at least two tokens, but there are {}",
+        tokens.len()
+    );
+    let mut npy = args.logits.map(|path| Npy::create(expand_home(path), [tokens.len(), vocabulary])).transpose()?;
+
+    let mut engine = fetch::engine(&source, &request)?;
+    let quantized = source.quant_for(std::mem::replace(&mut request.engine.quant, Quant::Stored)) != Quant::Stored;
+    let mut stored = quantized.then(|| fetch::engine(&source, &request)).transpose()?;
+    let (info, cancel, mut meter) = (engine.info().clone(), Cancel::default(), Meter::new(&request.model));
+    let (mut loss, mut divergence, mut done) = (0.0, 0.0, 0);
+    for window in windows(&tokens, info.context) {
+        for batch in window.chunks(info.batch) {
+            let logits = engine.forward(batch, &cancel)?;
+            npy.as_mut().map(|npy| npy.append(logits)).transpose()?;
+            let reference = stored.as_mut().map(|stored| stored.forward(batch, &cancel)).transpose()?;
+            for (row, logits) in logits.chunks(vocabulary).enumerate() {
+                done += 1;
+                let normalizer = log_sum_exp(logits);
+                ensure!(normalizer.is_finite(), "the model's output is not a number; its weights may be damaged");
+                loss += tokens.get(done).map_or(0.0, |&next| normalizer - f64::from(logits[next as usize]));
+                divergence +=
+                    reference.map_or(0.0, |all| kl(&all[row * vocabulary..][..vocabulary], logits, normalizer));
+            }
+            meter.show(Progress { stage: Stage::Reading, done: done as u64, total: tokens.len() as u64 });
+        }
+    }
+    meter.clear();
+
+    let (loss, divergence) = (loss / (done - 1).max(1) as f64, divergence / done as f64);
+    let report = if args.json {
+        serde_json::json!({"tokens": done, "loss": loss, "perplexity": loss.exp(), "kl": divergence}).to_string()
+    } else {
+        let kl = format!("{divergence:.6} ({} from the stored weights)", info.weights);
+        format!("tokens      {done}\nloss        {loss:.4}\nperplexity  {:.3}\nKL          {kl}", loss.exp())
+    };
+    Ok(writeln!(io::stdout(), "{report}")?)
+}
+
+/// Rows that give each token's logits once. Past the context, a window starts with half a context of what came before.
+fn windows(tokens: &[TokenId], context: usize) -> impl Iterator<Item = Vec<Row>> {
+    let mut done = 0_usize;
+    std::iter::from_fn(move || {
+        let start = done.saturating_sub(context / 2);
+        let end = tokens.len().min(start + context);
+        let new = end - std::mem::replace(&mut done, end);
+        (new > 0).then(|| Row::run(0, 0, &tokens[start..end], new))
+    })
+}
+
+fn log_sum_exp(logits: &[f32]) -> f64 {
+    let greatest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    f64::from(greatest) + logits.iter().map(|logit| f64::from((logit - greatest).exp())).sum::<f64>().ln()
+}
+
+/// The divergence of `logits` from `reference`, in nats.
+fn kl(reference: &[f32], logits: &[f32], normalizer: f64) -> f64 {
+    let reference_normalizer = log_sum_exp(reference);
+    let term = |(&p, &q): (&f32, &f32)| {
+        let (p, q) = (f64::from(p) - reference_normalizer, f64::from(q) - normalizer);
+        f64::from((p as f32).exp()) * (p - q)
+    };
+    reference.iter().zip(logits).map(term).sum()
+}
+
+/// A NumPy array of f32, written as it is produced.
+struct Npy {
+    path: PathBuf,
+    file: File,
+}
+
+impl Npy {
+    fn create(path: PathBuf, [rows, columns]: [usize; 2]) -> Result<Self> {
+        /// The format asks that data start at a multiple of 64 bytes. Ten come before the description.
+        const DESCRIPTION_BYTES: u16 = 128 - 10;
+        let description = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns})}}");
+        let padded = format!("{description:0$}\n", usize::from(DESCRIPTION_BYTES) - 1);
+        let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        let mut npy = Self { path, file };
+        npy.append(&[b"\x93NUMPY\x01\x00", &DESCRIPTION_BYTES.to_le_bytes()[..], padded.as_bytes()].concat())?;
+        Ok(npy)
+    }
+
+    fn append<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<()> {
+        self.file
+            .write_all(bytemuck::cast_slice(values))
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
