@@ -79,6 +79,7 @@ pub static GROUPS: &[Group] = &[
             action("start", "Go to the first message", State::start).keys(&[("Ctrl+Home", None)]),
             action("end", "Go to the end, and follow it", State::end).keys(&[("Ctrl+End", None)]),
             action("panel", "Fold or unfold the side panel", State::toggle_panel),
+            action("thinking", "Open or fold the model's thinking", State::toggle_thinking).keys(&[("Ctrl+O", None)]),
             action("redraw", "Draw the screen afresh", State::redraw).keys(&[("Ctrl+L", None)]).anywhere(),
             action("help", "This help", State::help).keys(&[("F1", None), ("Ctrl+P", None)]),
             action("suspend", "Go to the shell; fg returns", State::suspend).keys(&[("Ctrl+Z", None)]).anywhere(),

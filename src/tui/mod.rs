@@ -7,6 +7,7 @@ mod action;
 mod dialog;
 mod editor;
 mod keys;
+mod markdown;
 mod reader;
 mod runtime;
 mod state;

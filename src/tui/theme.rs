@@ -5,6 +5,7 @@ use ratatui::style::{Color, Style};
 /// Text and background keep the terminal's own colours, and the rest are mid-tones that read on dark and on light.
 /// So the first frame is right without asking the terminal anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code)]
 pub struct Theme {
     /// What has the focus or can be changed.
     pub accent: Style,
@@ -18,6 +19,13 @@ pub struct Theme {
     pub good: Style,
     pub warning: Style,
     pub error: Style,
+    /// Laid over what is selected.
+    pub selection: Style,
+    /// Laid over each match of a search, and over the one that the search stands on.
+    pub found: Style,
+    pub found_current: Style,
+    /// For tokens, from those that the model was sure of to those that it was not.
+    pub certainty: [Style; 5],
 }
 
 impl Theme {
@@ -45,6 +53,8 @@ impl Theme {
             good: color(35),
             warning: color(172),
             error: color(167),
+            certainty: [Style::new(), color(35), color(178), color(172), color(167)],
+            ..Self::colorless()
         }
     }
 
@@ -75,6 +85,10 @@ impl Theme {
             good: plain,
             warning: plain.bold(),
             error: plain.bold(),
+            selection: plain.reversed(),
+            found: plain.underlined().bold(),
+            found_current: plain.reversed().bold(),
+            certainty: [plain.dim(), plain, plain.italic(), plain.underlined(), plain.underlined().bold()],
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! This file routes. Each feature is a file beside it that holds its own state and its actions.
 
+mod appearance;
 mod conversation;
 mod draft;
 mod model;
@@ -83,6 +84,7 @@ pub struct State {
     /// Bottom first. The top one takes the input.
     pub dialogs: Vec<Box<dyn Dialog>>,
     pub transcript: Transcript,
+    pub appearance: appearance::Appearance,
     pub panel_folded: bool,
     recall: draft::Recall,
     /// What the settings say for the model, and what the user has changed on the screen, which outlasts the model.
@@ -114,6 +116,7 @@ impl State {
             notice: None,
             dialogs: Vec::new(),
             transcript: Transcript::default(),
+            appearance: appearance::Appearance::default(),
             panel_folded: false,
             recall: draft::Recall::default(),
             settings,

@@ -1,6 +1,5 @@
 //! One message as rows: a head and a foot that are cheap to make for each frame, and a body that is kept.
 
-use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::parts;
@@ -8,6 +7,7 @@ use crate::chat::{Conversation, Ending, Node};
 use crate::task::{Progress, Stage};
 use crate::text::Role;
 use crate::tui::action::shortcut;
+use crate::tui::markdown::Look;
 use crate::tui::state::Turn;
 use crate::tui::theme::Theme;
 use crate::tui::wrap;
@@ -20,40 +20,24 @@ pub struct Source<'a> {
     pub turn: Option<&'a Turn>,
     /// How many of the oldest messages the model cannot see.
     pub dropped: usize,
+    /// The id of the model in use, if it only continues text.
+    pub continuer: Option<&'a str>,
+    pub thinking_open: bool,
     pub theme: &'a Theme,
 }
 
-/// A message's text as rows of one width. Text only grows, so only its unsettled tail is ever laid out again.
-#[derive(Default)]
-pub struct Body {
-    pub rows: Vec<Line<'static>>,
-    bytes: usize,
-    settled_rows: usize,
-    settled_bytes: usize,
-}
-
-impl Body {
-    pub fn update(&mut self, text: &str, width: usize) {
-        if self.bytes == text.len() {
-            return;
-        }
-        self.bytes = text.len();
-        self.rows.truncate(self.settled_rows);
-        // Blank lines around a message are not worth the rows.
-        let start = text.len() - text.trim_start_matches(['\n', '\r']).len();
-        let mut tail = text[self.settled_bytes.max(start)..].trim_end();
-        if let Some((whole_lines, rest)) = tail.rsplit_once('\n') {
-            self.rows.extend(wrap::lines(whole_lines, width, Style::new()));
-            (self.settled_rows, self.settled_bytes) = (self.rows.len(), text.trim_end().len() - rest.len());
-            tail = rest;
-        }
-        if !tail.is_empty() {
-            self.rows.extend(wrap::lines(tail, width, Style::new()));
+impl Source<'_> {
+    pub fn look(&self, node: &Node, width: usize) -> Look<'_> {
+        let continues = node.reply.as_ref().is_some_and(|reply| Some(&*reply.model) == self.continuer);
+        Look {
+            width,
+            theme: self.theme,
+            is_markdown: node.role == Role::Assistant && !continues,
+            is_streaming: self.writing(node).is_some(),
+            thinking_open: self.thinking_open,
         }
     }
-}
 
-impl Source<'_> {
     pub fn system_prompt(&self, width: usize) -> Vec<Line<'static>> {
         const LABEL: &str = "System  ";
         let room = width.saturating_sub(LABEL.len());
@@ -120,27 +104,5 @@ impl Source<'_> {
 
     pub fn writing(&self, node: &Node) -> Option<&Turn> {
         self.turn.filter(|turn| turn.message == node.id)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn streaming_gives_the_rows_of_the_whole(tokens in prop::collection::vec("[ab \n\r漢]{0,4}", 0..20)) {
-            let (mut streamed, mut whole, mut text) = (Body::default(), Body::default(), String::new());
-            for token in tokens {
-                text += &token;
-                streamed.update(&text, 5);
-            }
-            whole.update(&text, 5);
-            prop_assert_eq!(streamed.rows, whole.rows);
-        }
     }
 }

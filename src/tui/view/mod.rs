@@ -81,7 +81,14 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
         welcome::draw(frame, text, state, theme);
     }
     let State { conversation, turn, gauges, .. } = state;
-    let source = message::Source { conversation, turn: turn.as_ref(), dropped: gauges.fit.dropped, theme };
+    let source = message::Source {
+        conversation,
+        turn: turn.as_ref(),
+        dropped: gauges.fit.dropped,
+        continuer: state.model.as_ref().filter(|model| !model.chats).map(|model| &*model.id),
+        thinking_open: state.appearance.thinking_open,
+        theme,
+    };
     if !state.transcript.draw(frame, text, &source) {
         let more = format!("↓ more below · {} returns", shortcut("end"));
         frame.render_widget(Line::styled(more, theme.accent).centered(), gap);

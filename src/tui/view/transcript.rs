@@ -9,8 +9,9 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::message::{Body, Source};
+use super::message::Source;
 use crate::chat::Id;
+use crate::tui::markdown::Body;
 
 /// The rows that two pages share, so that the eye finds its place.
 const OVERLAP: usize = 2;
@@ -128,8 +129,8 @@ impl Transcript {
             return Block { head: source.system_prompt(self.width), body: &[], foot: Vec::new() };
         };
         let body = self.bodies.entry(node.id).or_default();
-        body.update(&node.content, self.width);
-        Block { head: source.head(node, index - 1, self.width), body: &body.rows, foot: source.foot(node, self.width) }
+        body.update(&node.content, &source.look(node, self.width));
+        Block { head: source.head(node, index - 1, self.width), body: body.rows(), foot: source.foot(node, self.width) }
     }
 
     #[cfg(test)]
