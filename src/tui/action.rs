@@ -74,6 +74,8 @@ pub static GROUPS: &[Group] = &[
     Group {
         title: "Screen",
         actions: &[
+            action("focus [PART]", "Focus the draft, panel or conversation", State::move_focus)
+                .keys(&[("Tab", Some("+")), ("Shift+Tab", Some("-"))]),
             action("scroll up|down", "Scroll by a page", State::scroll)
                 .keys(&[("PageUp", Some("up")), ("PageDown", Some("down"))]),
             action("start", "Go to the first message", State::start).keys(&[("Ctrl+Home", None)]),

@@ -49,7 +49,10 @@ impl Input {
             KeyCode::Char(' ') => "Space".into(),
             KeyCode::Char(c) => c.to_uppercase().collect(),
             KeyCode::F(number) => format!("F{number}"),
-            KeyCode::BackTab => "Tab".into(),
+            KeyCode::BackTab => {
+                modifiers |= KeyModifiers::SHIFT;
+                "Tab".into()
+            }
             // Unlike `Display`, this is the same on every system.
             other => format!("{other:?}"),
         };

@@ -5,6 +5,7 @@
 mod appearance;
 mod conversation;
 mod draft;
+mod focus;
 mod model;
 mod notice;
 mod sampling;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
+pub use focus::Focus;
 pub use model::Loading;
 pub use notice::{Notice, Tone};
 pub use turn::{Gauges, Turn};
@@ -83,6 +85,7 @@ pub struct State {
     pub notice: Option<Notice>,
     /// Bottom first. The top one takes the input.
     pub dialogs: Vec<Box<dyn Dialog>>,
+    pub focus: Focus,
     pub transcript: Transcript,
     pub appearance: appearance::Appearance,
     pub panel_folded: bool,
@@ -115,6 +118,7 @@ impl State {
             gauges: Gauges::default(),
             notice: None,
             dialogs: Vec::new(),
+            focus: Focus::Draft,
             transcript: Transcript::default(),
             appearance: appearance::Appearance::default(),
             panel_folded: false,
@@ -160,7 +164,7 @@ impl State {
         Ok(())
     }
 
-    /// Input goes to the top dialog, then to the table of actions, then to the draft.
+    /// Input goes to the top dialog, then to the part with the focus, then to the table of actions, then to the draft.
     fn route(&mut self, input: &Input) -> Handled {
         if *input == Input::Resize {
             return self.redraw(None);
@@ -177,6 +181,9 @@ impl State {
                 return message.map_or(Ok(()), |message| self.handle(message));
             }
         }
+        if let Some(handled) = self.focused_input(input) {
+            return handled;
+        }
         let reaches = |action: &Action| match action.reach {
             Reach::Chat => self.dialogs.is_empty(),
             Reach::Anywhere => true,
@@ -184,7 +191,10 @@ impl State {
         };
         match binding.filter(|(action, _)| reaches(action)) {
             Some((action, argument)) => return self.run(action, argument),
-            None if self.dialogs.is_empty() => self.edit_draft(input),
+            None if self.dialogs.is_empty() => {
+                self.set_focus(Focus::Draft);
+                self.edit_draft(input);
+            }
             None => {}
         }
         Ok(())

@@ -4,6 +4,7 @@ use super::{Effect, State, Tone};
 use crate::config::parse;
 use crate::generate::Sampling;
 use crate::tui::action::Handled;
+use crate::tui::keys::Input;
 
 const STEP: f32 = 0.05;
 
@@ -49,6 +50,15 @@ impl State {
         let text = self.fixed_seed().map_or("a fresh seed".into(), |seed| format!("seed {seed}"));
         self.notify(Tone::Success, format!("Each new reply gets {text}."));
         Ok(())
+    }
+
+    /// Input while the panel has the focus. `None` leaves it to the actions and the draft.
+    pub(super) fn panel_input(&mut self, input: &Input) -> Option<Handled> {
+        match input.key() {
+            "Left" => Some(self.temperature(Some("-"))),
+            "Right" => Some(self.temperature(Some("+"))),
+            _ => None,
+        }
     }
 
     fn steer(&mut self) -> Handled {

@@ -1,6 +1,6 @@
 //! Moving about the screen, backing out of things, and leaving.
 
-use super::{Effect, State, Tone};
+use super::{Effect, Focus, State, Tone};
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::Help;
 
@@ -31,6 +31,8 @@ impl State {
     fn back_out(&mut self) -> bool {
         if let Some(dialog) = self.dialogs.pop() {
             dialog.unsaved_text().into_iter().for_each(|text| self.keep_abandoned(text));
+        } else if self.focus != Focus::Draft {
+            self.set_focus(Focus::Draft);
         } else if self.turn.is_some() {
             self.interrupt();
         } else if self.loading.is_some() {

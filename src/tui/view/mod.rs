@@ -17,7 +17,7 @@ use ratatui::widgets::Padding;
 pub use transcript::Transcript;
 
 use super::action::shortcut;
-use super::state::State;
+use super::state::{Focus, State};
 use super::theme::Theme;
 use super::wrap;
 
@@ -67,7 +67,7 @@ fn draw_header(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
 }
 
 fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
-    let has_focus = state.dialogs.is_empty();
+    let has_focus = state.dialogs.is_empty() && state.focus == Focus::Draft;
     let border = parts::bordered(if has_focus { theme.accent } else { theme.faint }).padding(Padding::horizontal(1));
     let most = usize::from(area.height / 3).max(1);
     let draft_rows = state.draft.height(border.inner(area).width).min(most) as u16;
