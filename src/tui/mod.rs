@@ -6,6 +6,7 @@
 mod action;
 mod dialog;
 mod editor;
+mod fuzzy;
 mod keys;
 mod markdown;
 mod reader;

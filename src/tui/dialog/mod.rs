@@ -2,7 +2,9 @@
 
 mod confirm;
 mod help;
+mod list;
 mod models;
+mod palette;
 mod system;
 
 use ratatui::Frame;
@@ -13,6 +15,7 @@ use ratatui::widgets::{Clear, Padding};
 pub use confirm::Confirm;
 pub use help::Help;
 pub use models::ModelPicker;
+pub use palette::Palette;
 pub use system::SystemEditor;
 
 use super::keys::Input;

@@ -13,8 +13,10 @@ const fn edit(keys: &'static [&'static str], help: &'static str, run: fn(&mut Ed
     Edit { keys, help, run }
 }
 
+pub(super) const NEW_LINE: &[&str] = &["Shift+Enter", "Alt+Enter", "Ctrl+J"];
+
 pub const EDITS: &[Edit] = &[
-    edit(&["Shift+Enter", "Alt+Enter", "Ctrl+J"], "New line", |e| e.insert("\n")),
+    edit(NEW_LINE, "New line", |e| e.insert("\n")),
     edit(&["Up"], "Row up, or an earlier message", |e| e.move_rows(-1)),
     edit(&["Down"], "Row down, or a later message", |e| e.move_rows(1)),
     edit(&["Left", "Ctrl+B"], "Character left", |e| e.move_to(e.previous_grapheme())),

@@ -62,6 +62,15 @@ impl Editor {
         }
     }
 
+    /// As [`Editor::handle`], for a box of one line: a paste's lines are joined, and no key begins another.
+    pub fn handle_line(&mut self, input: &Input) -> Option<bool> {
+        match input {
+            Input::Text(text) => Some(self.insert(&text.trim_end_matches('\n').replace('\n', " "))),
+            _ if edits::NEW_LINE.contains(&input.key()) => None,
+            _ => self.handle(input),
+        }
+    }
+
     /// The rows that the text takes in a box this wide.
     pub fn height(&mut self, width: u16) -> usize {
         // The last column is for the cursor.

@@ -2,6 +2,7 @@
 
 use super::{State, Tone};
 use crate::tui::action::{self, Handled};
+use crate::tui::dialog::Palette;
 use crate::tui::editor::Editor;
 use crate::tui::keys::Input;
 
@@ -58,6 +59,11 @@ impl State {
             None => self.enqueue(&typed),
         };
         handled.inspect_err(|_| self.give_back([typed]))
+    }
+
+    pub fn palette(&mut self, _: Option<&str>) -> Handled {
+        self.dialogs.push(Box::new(Palette::default()));
+        Ok(())
     }
 
     fn enqueue(&mut self, text: &str) -> Handled {

@@ -1,24 +1,7 @@
 //! Keys, commands and dialogs.
 
-use std::collections::HashSet;
-
 use super::*;
 use crate::chat::transcript::SaveError;
-use crate::tui::action;
-
-#[test]
-fn no_key_or_command_is_taken_twice_and_the_manual_has_them_all() {
-    let manual = include_str!("../../../docs/chat.md");
-    let mut taken = HashSet::new();
-    for action in action::all() {
-        for name in action.bindings.iter().map(|(key, _)| (*key).to_owned()).chain([format!("`{}`", action.usage())]) {
-            assert!(manual.contains(&name.replace('|', "\\|")), "{name} is not in docs/chat.md");
-            assert!(taken.insert(name));
-        }
-    }
-    let mut keys = crate::tui::editor::EDITS.iter().flat_map(|edit| edit.keys);
-    assert_eq!(keys.find(|&&key| !manual.contains(key) || (taken.contains(key) && key != "Ctrl+D")), None);
-}
 
 #[test]
 fn a_pasted_block_is_text_and_waits_for_enter() {

@@ -2,6 +2,7 @@
 
 mod actions;
 mod frames;
+mod manual;
 mod properties;
 mod replies;
 

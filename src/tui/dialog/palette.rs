@@ -1,0 +1,59 @@
+//! The command palette: every action, found by a few letters of its name or its help.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::list::{self, List, Row};
+use super::{Dialog, Response};
+use crate::tui::action::{self, Action};
+use crate::tui::fuzzy::highlight;
+use crate::tui::keys::Input;
+use crate::tui::state::Message;
+use crate::tui::theme::Theme;
+use crate::tui::view::parts;
+use crate::tui::wrap;
+
+const ROWS: usize = 14;
+const COMMANDS: usize = 17;
+
+pub struct Palette(List<&'static Action>);
+
+impl Default for Palette {
+    fn default() -> Self {
+        let actions = action::all().filter(|action| action.command != "palette").collect();
+        Self(List::new(actions, Some(|action| format!("{} {} {}", action.command, action.help, action.key_names()))))
+    }
+}
+
+impl Dialog for Palette {
+    fn input(&mut self, input: &Input) -> Response {
+        match (input.key(), self.0.selected().copied()) {
+            ("Enter", Some(action)) => Response::Close(Some(Message::Run(action.command, None))),
+            _ if self.0.input(input) => Response::Taken,
+            _ => Response::Pass,
+        }
+    }
+
+    fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
+        let size = (super::inner_width(area, 72), list::HEAD_ROWS + ROWS);
+        let inside = super::open(frame, area, "Commands", size, theme);
+        self.0.draw(frame, inside, "What would you like to do?", theme, |row| [line(&row, theme)]);
+    }
+
+    fn hints(&self) -> Vec<(&'static str, &'static str)> {
+        vec![("Enter", "run"), ("↑↓", "choose"), ("Esc", "close")]
+    }
+}
+
+fn line(&Row { item: action, is_selected, width, matched }: &Row<&Action>, theme: &Theme) -> Line<'static> {
+    let (name, help) =
+        if is_selected { (theme.accent.bold(), Style::new().bold()) } else { (theme.user, Style::new()) };
+    let keys = action.key_names();
+    let mut line = Line::from(Span::styled("/", name));
+    line.extend(highlight(&format!("{:COMMANDS$}", action.command), 0, matched, width, name));
+    let room = width.saturating_sub(line.width() + wrap::width(&keys) + 1);
+    line.extend(highlight(action.help, action.command.len() + 1, matched, room, help));
+    parts::spread(line, Span::styled(keys, theme.muted), width)
+}
