@@ -13,6 +13,8 @@ pub const LANES: usize = 16;
 pub const STRIP: usize = 2 * LANES;
 /// The columns of a tile of integer weights.
 pub const GROUP: usize = 64;
+/// Bytes are multiplied four columns at a time.
+pub const QUADS: usize = GROUP / 4;
 /// Integer weights are stored plus this, because x86 multiplies unsigned bytes by signed ones.
 pub const ZERO_POINT: i32 = 128;
 
@@ -20,7 +22,7 @@ pub type Lanes<T> = [T; LANES];
 /// One value for each row of a strip.
 pub type Column<T> = [Lanes<T>; 2];
 /// For each panel and each four columns, the four codes of each row.
-pub type ByteCodes = [[Lanes<[u8; 4]>; GROUP / 4]; 2];
+pub type ByteCodes = [[Lanes<[u8; 4]>; QUADS]; 2];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Layout {

@@ -5,18 +5,20 @@
 //!
 //! Plain AVX2 has no byte product that sums into 32 bits. Its 16-bit one is nearly twice as fast as widening first,
 //! and is exact as long as sums fit, so there the scales are chosen to make them fit. One 16-bit sum takes the
-//! products at eight places, an *octet*: the low or the high pairs of four adjacent quads. By Cauchy-Schwarz it is at
-//! most the product of the octets' lengths, and those are limited.
+//! products at sixteen places, a *bundle*: the low or the high pairs of eight adjacent quads. By Cauchy-Schwarz it is
+//! at most the product of the bundles' lengths, and those are limited.
 
 use super::simd::Simd;
 use crate::compute::packed::Lanes;
 
 pub const LARGEST_CODE: f32 = 127.0;
-pub const WEIGHT_OCTET: f32 = 200.0;
-pub const ACTIVATION_OCTET: f32 = 163.0;
-const _: () = assert!(WEIGHT_OCTET * ACTIVATION_OCTET <= i16::MAX as f32);
-/// Rounding eight numbers lengthens their octet by at most `sqrt(8) / 2`.
-const ROUNDING_SLACK: f32 = 1.42;
+/// The vectors that two bundles fill.
+pub const BUNDLE_VECTORS: usize = 2;
+pub const WEIGHT_BUNDLE: f32 = 181.0;
+pub const ACTIVATION_BUNDLE: f32 = 181.0;
+const _: () = assert!(WEIGHT_BUNDLE * ACTIVATION_BUNDLE <= i16::MAX as f32);
+/// Rounding sixteen numbers lengthens their bundle by at most `sqrt(16) / 2`.
+const ROUNDING_SLACK: f32 = 2.0;
 
 /// The Hadamard transform of size 64, not normalized: applied twice, it multiplies by 64.
 #[inline(always)]
@@ -52,9 +54,9 @@ pub fn scale_and_rotate<S: Simd>(s: S, values: &[Lanes<f32>; 4], factors: &[Lane
     rotate(s, group)
 }
 
-/// Gives every lane the sum of its octet.
+/// Gives every lane the sum of the lanes that share its bundle.
 #[inline(always)]
-pub fn octet_sums<S: Simd>(s: S, a: S::F) -> S::F {
+pub fn bundle_sums<S: Simd>(s: S, a: S::F) -> S::F {
     s.add_across::<1>(s.add_across::<4>(s.add_across::<8>(a)))
 }
 
@@ -63,8 +65,8 @@ pub fn octet_sums<S: Simd>(s: S, a: S::F) -> S::F {
 pub struct Limits {
     /// Adjacent codes sum to at most 128 either way, so that two products with unsigned bytes cannot saturate.
     pub pairs: bool,
-    /// The greatest length of an octet.
-    pub octet: Option<f32>,
+    /// The greatest length of a bundle.
+    pub bundle: Option<f32>,
 }
 
 /// The smallest scale with which the codes of `parts` keep to `limits`. It is never zero.
@@ -76,12 +78,16 @@ pub fn smallest_scale<S: Simd>(s: S, parts: &[S::F], limits: Limits) -> f32 {
         if limits.pairs {
             largest = s.max(largest, s.abs(s.add_across::<1>(part)));
         }
-        if limits.octet.is_some() {
-            longest = s.max(longest, octet_sums(s, s.mul(part, part)));
+    }
+    for bundles in parts.chunks_exact(BUNDLE_VECTORS).filter(|_| limits.bundle.is_some()) {
+        let mut squares = s.splat(0.0);
+        for &part in bundles {
+            squares = s.fma(part, part, squares);
         }
+        longest = s.max(longest, bundle_sums(s, squares));
     }
     let scale = s.greatest(largest) * (1.0 / LARGEST_CODE);
-    match limits.octet {
+    match limits.bundle {
         Some(length) => scale.max(s.greatest(longest).sqrt() * (1.0 / (length - ROUNDING_SLACK))),
         None => scale,
     }

@@ -113,7 +113,7 @@ fn products_and_embeddings_match_in_every_layout_and_size() {
 #[test]
 fn integer_sums_neither_saturate_nor_wrap_at_the_extremes() {
     let places: [fn(usize) -> bool; 6] =
-        [|_| true, |i| i == 0, |i| i < 2, |i| i < 16 && i & 2 == 0, |i| i & 2 != 0, |i| i & 1 == 0];
+        [|_| true, |i| i == 0, |i| i < 2, |i| i < 32 && i & 2 == 0, |i| i & 2 != 0, |i| i & 1 == 0];
     let signs: [fn(usize) -> f32; 3] = [|_| 1.0, |_| -1.0, |i| if i & 1 == 0 { 1.0 } else { -1.0 }];
     let pattern = |place: fn(usize) -> bool, sign: fn(usize) -> f32| {
         (0..GROUP).map(|i| if place(i) { sign(i) * 127.0 / 64.0 } else { 0.0 }).collect()

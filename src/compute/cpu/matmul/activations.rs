@@ -2,20 +2,19 @@
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::integer::Tile;
+use super::integer::{Tile, runs};
 use crate::compute::cpu::input::{ELEMENT_COST, Input};
 use crate::compute::cpu::pool::Pool;
-use crate::compute::cpu::rounding::{ACTIVATION_OCTET, Limits, octet_sums, scale_and_rotate, smallest_scale};
+use crate::compute::cpu::rounding::{ACTIVATION_BUNDLE, Limits, bundle_sums, scale_and_rotate, smallest_scale};
 use crate::compute::cpu::simd::Simd;
-use crate::compute::packed::{GROUP, Lanes, ZERO_POINT};
+use crate::compute::packed::{GROUP, Lanes, QUADS, ZERO_POINT};
 
-/// 64 inputs of one token, in four steps of four quads.
+/// 64 inputs of one token.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Group {
-    pub quads: [[i32; 4]; 4],
-    /// What a sum starts from, to cancel the weights' zero point: for each scale or, where sums are made by
-    /// octets, two `i16`s for each step.
+    pub quads: [i32; QUADS],
+    /// What each run's sum starts from, to cancel the weights' zero point. For bundles, that is two `i16`s.
     pub starts: [i32; 4],
     pub scales: [f32; 2],
 }
@@ -53,27 +52,24 @@ pub fn quantize<S: Simd, W: Tile>(
 
 #[inline(always)]
 fn round<S: Simd, W: Tile>(s: S, values: &[S::F; 4], group: &mut Group) {
-    let by_octets = S::NARROW && W::ROTATED;
-    let limits = Limits { pairs: S::NARROW, octet: by_octets.then_some(ACTIVATION_OCTET) };
-    let steps = 4 / W::SCALES;
+    let bundled = S::NARROW && W::ROTATED;
+    let limits = Limits { pairs: S::NARROW, bundle: bundled.then_some(ACTIVATION_BUNDLE) };
+    let mut codes = [s.splat(0.0); 4];
     for part in 0..W::SCALES {
-        let scale = smallest_scale(s, &values[part * steps..][..steps], limits);
-        let (inverse, mut total) = (s.splat(1.0 / scale), s.splat(0.0));
-        for (step, &values) in values.iter().enumerate().skip(part * steps).take(steps) {
-            let codes = s.round(s.mul(values, inverse));
-            group.quads[step] = cast(s.narrow_i8(codes));
-            if by_octets {
-                let starts: Lanes<i32> =
-                    cast(s.round(s.mul(octet_sums(s, s.float(codes)), s.splat(-ZERO_POINT as f32))));
-                group.starts[step] = cast([starts[0] as i16, starts[2] as i16]);
-            } else {
-                total = s.add(total, s.float(codes));
-            }
+        let vectors = part * 4 / W::SCALES..(part + 1) * 4 / W::SCALES;
+        group.scales[part] = smallest_scale(s, &values[vectors.clone()], limits);
+        for vector in vectors {
+            let rounded = s.round(s.mul(values[vector], s.splat(1.0 / group.scales[part])));
+            group.quads.as_chunks_mut::<4>().0[vector] = cast(s.narrow_i8(rounded));
+            codes[vector] = s.float(rounded);
         }
-        if !by_octets {
-            // Only a NaN can make this overflow, and then the scale spoils the result as it should.
-            group.starts[part] = i32::from(s.sum(total) as i16) * -ZERO_POINT;
+    }
+    for (start, run) in group.starts.iter_mut().zip(codes.chunks_exact(4 / runs::<S, W>())) {
+        let mut total = run[0];
+        for &codes in &run[1..] {
+            total = s.add(total, codes);
         }
-        group.scales[part] = scale;
+        let starts: Lanes<i32> = cast(s.round(s.mul(bundle_sums(s, total), s.splat(-ZERO_POINT as f32))));
+        *start = if bundled { cast([starts[0] as i16, starts[2] as i16]) } else { starts[0].wrapping_add(starts[2]) };
     }
 }

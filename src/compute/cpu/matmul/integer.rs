@@ -1,17 +1,20 @@
 //! The kernel for integer weights.
 
+use std::hint::black_box;
+
 use bytemuck::{Pod, cast};
 
 use super::PREFETCH_DISTANCE;
 use super::activations::Group;
+use crate::compute::cpu::rounding::BUNDLE_VECTORS;
 use crate::compute::cpu::simd::Simd;
-use crate::compute::packed::{Int8Tile, Q8Tile};
+use crate::compute::packed::{Int8Tile, Q8Tile, QUADS};
 
 /// 32 rows by 64 columns of weights.
 pub trait Tile: Pod + Sync {
     /// The scales of each row.
     const SCALES: usize;
-    /// The weights were rounded by us: rotated and, where sums are narrow, kept to short octets.
+    /// The weights were rounded by us: rotated and, where sums are narrow, kept to short bundles.
     const ROTATED: bool;
 
     /// The unsigned codes of a panel for four columns.
@@ -52,38 +55,46 @@ impl Tile for Int8Tile {
 
 /// A strip times `T` tokens, whose groups are interleaved.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "indices into arrays unroll into registers")]
-pub fn multiply<S: Simd, W: Tile, const T: usize>(s: S, strip: &[W], groups: &[Group]) -> [[S::F; 2]; T] {
-    let together = if T <= S::BOTH_PANELS && !S::NARROW { 2 } else { 1 };
-    let by_octets = S::NARROW && W::ROTATED;
-    let steps = 4 / W::SCALES;
+pub fn multiply<S: Simd, W: Tile, const T: usize>(
+    s: S,
+    strip: &[W],
+    groups: &[Group],
+    mut ahead: Prefetch,
+) -> [[S::F; 2]; T] {
+    let together = if T <= S::BOTH_PANELS { 2 } else { 1 };
+    let (runs, quads) = (runs::<S, W>(), QUADS / runs::<S, W>());
+    // With 16 registers, a loop that the compiler unrolls gets reordered until its sums live in memory.
+    let trips = if S::NARROW { black_box(quads).min(quads) } else { quads };
+    let ones = s.splat_int(cast([1_i16; 2]));
     let mut out = [[s.splat(0.0); 2]; T];
     for (tile, tokens) in strip.iter().zip(groups.as_chunks::<T>().0) {
-        let mut ahead = std::ptr::from_ref(tile).cast::<u8>().wrapping_add(PREFETCH_DISTANCE);
         for pass in 0..2 / together {
             for part in 0..W::SCALES {
-                let mut sums = [[s.splat_int(0); 2]; T];
-                if !by_octets {
+                let mut totals = [[s.splat_int(0); 2]; T];
+                for run in part * runs / W::SCALES..(part + 1) * runs / W::SCALES {
+                    let mut sums = totals;
                     for token in 0..T {
-                        sums[token] = [s.splat_int(tokens[token].starts[part]); 2];
+                        sums[token] = [s.splat_int(tokens[token].starts[run]); 2];
                     }
-                }
-                for step in part * steps..(part + 1) * steps {
-                    for _ in 0..size_of::<W>() / 64 / 8 * together {
-                        s.prefetch(ahead);
-                        ahead = ahead.wrapping_add(64);
-                    }
-                    if S::NARROW {
-                        add_narrow_step(s, tile, pass, step, tokens, &mut sums);
-                        continue;
-                    }
-                    for quad in 0..4 {
+                    for quad in 0..trips {
+                        let quad = run * quads + quad;
                         for panel in 0..together {
-                            let codes = tile.quad(s, pass + panel, 4 * step + quad);
+                            ahead.next(s);
+                            let codes = tile.quad(s, pass + panel, quad);
                             for token in 0..T {
-                                let inputs = s.splat_int(tokens[token].quads[step][quad]);
-                                sums[token][panel] = s.dot_quads(sums[token][panel], codes, inputs);
+                                let (sum, inputs) = (&mut sums[token][panel], s.splat_int(tokens[token].quads[quad]));
+                                *sum = if S::NARROW && !W::ROTATED {
+                                    s.dot_pairs(*sum, s.dot_quads(s.splat_int(0), codes, inputs), ones)
+                                } else {
+                                    s.dot_quads(*sum, codes, inputs)
+                                };
                             }
+                        }
+                    }
+                    for token in 0..T {
+                        for panel in 0..together {
+                            let (total, sum) = (&mut totals[token][panel], sums[token][panel]);
+                            *total = if S::NARROW && W::ROTATED { s.dot_pairs(*total, sum, ones) } else { sum };
                         }
                     }
                 }
@@ -91,44 +102,42 @@ pub fn multiply<S: Simd, W: Tile, const T: usize>(s: S, strip: &[W], groups: &[G
                     let scales = tile.scales(s, pass + panel, part);
                     for token in 0..T {
                         let scale = s.mul(scales, s.splat(tokens[token].scales[part]));
-                        out[token][pass + panel] = s.fma(s.float(sums[token][panel]), scale, out[token][pass + panel]);
+                        out[token][pass + panel] =
+                            s.fma(s.float(totals[token][panel]), scale, out[token][pass + panel]);
                     }
                 }
             }
-        }
-        for line in 0..size_of::<W>() / 64 % 8 {
-            s.prefetch(ahead.wrapping_add(64 * line));
         }
     }
     out
 }
 
-/// Sixteen columns of one panel, summed in 16 bits for as long as that is known to be exact.
-#[inline(always)]
-fn add_narrow_step<S: Simd, W: Tile, const T: usize>(
-    s: S,
-    tile: &W,
-    panel: usize,
+/// How many sums, each from a start of its own, make up a group.
+pub const fn runs<S: Simd, W: Tile>() -> usize {
+    if S::NARROW && W::ROTATED { 4 / BUNDLE_VECTORS } else { W::SCALES }
+}
+
+/// Asks for weights at an even pace while the kernel runs. Bursts would stall it.
+pub struct Prefetch {
+    address: *const u8,
     step: usize,
-    tokens: &[Group; T],
-    sums: &mut [[S::I; 2]; T],
-) {
-    let ones = s.splat_int(cast([1_i16; 2]));
-    let mut codes = [ones; 4];
-    for (quad, codes) in codes.iter_mut().enumerate() {
-        *codes = tile.quad(s, panel, 4 * step + quad);
-    }
-    for (group, [sum, _]) in tokens.iter().zip(sums) {
-        if W::ROTATED {
-            let mut octets = s.splat_int(group.starts[step]);
-            for (&codes, &inputs) in codes.iter().zip(&group.quads[step]) {
-                octets = s.dot_quads(octets, codes, s.splat_int(inputs));
-            }
-            *sum = s.dot_pairs(*sum, octets, ones);
-        } else {
-            for (&codes, &inputs) in codes.iter().zip(&group.quads[step]) {
-                *sum = s.dot_pairs(*sum, s.dot_quads(s.splat_int(0), codes, s.splat_int(inputs)), ones);
-            }
+}
+
+impl Prefetch {
+    /// For the strip's visit number `visit`. If there are several, they share the fetching of the next strip.
+    #[inline(always)]
+    pub fn new<W>(strip: &[W], visit: usize, visits: usize) -> Self {
+        let bytes = size_of_val(strip);
+        let distance = if visits == 1 { PREFETCH_DISTANCE } else { bytes + visit * bytes / visits };
+        Self {
+            address: strip.as_ptr().cast::<u8>().wrapping_add(distance),
+            step: (size_of::<W>() / (2 * QUADS)).div_ceil(visits),
         }
+    }
+
+    #[inline(always)]
+    fn next<S: Simd>(&mut self, s: S) {
+        s.prefetch(self.address);
+        self.address = self.address.wrapping_add(self.step);
     }
 }

@@ -11,7 +11,7 @@ use activations::{Group, quantize};
 use bytemuck::cast_slice;
 use float::Word;
 use half::{bf16, f16};
-use integer::Tile;
+use integer::{Prefetch, Tile};
 
 use super::buffer::Buffer;
 use super::input::Input;
@@ -85,9 +85,10 @@ impl<S: Simd> Product<'_, S> {
         let groups_per_token = self.weights.columns.div_ceil(GROUP);
         self.for_each_block(pool, S::TOKENS, |strip, first, count| {
             let (tiles, groups) = (self.weights.strip(strip), &groups[first * groups_per_token..]);
+            let ahead = Prefetch::new(tiles, first / S::TOKENS, self.input.rows().div_ceil(S::TOKENS));
             with_count!(count, S::TOKENS, |T| s.run(
                 #[inline(always)]
-                || self.write(strip, first, &integer::multiply::<S, W, T>(s, tiles, groups))
+                || self.write(strip, first, &integer::multiply::<S, W, T>(s, tiles, groups, ahead))
             ));
         });
     }

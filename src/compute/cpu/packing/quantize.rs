@@ -7,7 +7,7 @@ use super::{locate, write_codes};
 use crate::compute::Arena;
 use crate::compute::cpu::input::ELEMENT_COST;
 use crate::compute::cpu::pool::Pool;
-use crate::compute::cpu::rounding::{Limits, WEIGHT_OCTET, scale_and_rotate, smallest_scale};
+use crate::compute::cpu::rounding::{Limits, WEIGHT_BUNDLE, scale_and_rotate, smallest_scale};
 use crate::compute::cpu::simd::Simd;
 use crate::compute::packed::{GROUP, Lanes, Layout, Packed, Q8Tile, STRIP};
 use crate::format::Stack;
@@ -83,7 +83,7 @@ fn balance(input_power: &[f32], weight_power: &[f32], factors: &mut [f32]) {
 
 #[inline(always)]
 fn round<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q8Tile) {
-    let smallest = smallest_scale(s, group, Limits { pairs: false, octet: S::NARROW.then_some(WEIGHT_OCTET) });
+    let smallest = smallest_scale(s, group, Limits { pairs: false, bundle: S::NARROW.then_some(WEIGHT_BUNDLE) });
     let first = smallest.to_bits().div_ceil(1 << 16) as u16;
     let (mut best, mut least_error) = (bf16::from_bits(first), f32::INFINITY);
     for scale in (0..SCALES_TRIED).map(|step| bf16::from_bits(first.saturating_add(step))) {

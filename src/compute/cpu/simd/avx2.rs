@@ -31,7 +31,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type I = [__m256i; 2];
 
     const ROWS: usize = 6;
-    const TOKENS: usize = if VNNI { 6 } else { 8 };
+    const TOKENS: usize = 6;
     const BOTH_PANELS: usize = 2;
     const NARROW: bool = !VNNI;
 
