@@ -54,6 +54,11 @@ pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
 
 /// Replaces a file so that a reader, or a crash, sees all of the old one or all of the new. Makes its folder.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write_atomically_if(path, bytes, || true).map(drop)
+}
+
+/// As [`write_atomically`], if `is_wanted` still says so at the last moment. Returns whether it did.
+pub fn write_atomically_if(path: &Path, bytes: &[u8], is_wanted: impl FnOnce() -> bool) -> io::Result<bool> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     // `File::create_new` follows the umask, where a plain temporary file would be readable by its owner alone.
@@ -63,8 +68,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    Ok(is_wanted().then(|| file.persist(path)).transpose()?.is_some())
 }
 
 #[cfg(test)]

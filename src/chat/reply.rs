@@ -20,6 +20,9 @@ pub struct Reply {
     pub finish: Option<Ending>,
     /// Their texts, joined, end the message. They are all of it unless the model was given an opening as text.
     pub tokens: Vec<ReplyToken>,
+    /// The indices of the tokens that the user picked, which the seed therefore does not explain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub picked: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -75,7 +78,37 @@ impl Ending {
 impl Reply {
     pub fn new(model: &str, weights: &str, system: &str, seed: u64) -> Self {
         let (model, weights, system) = (model.to_owned(), weights.to_owned(), system.to_owned());
-        Self { model, weights, system, seed, sampling: Vec::new(), finish: None, tokens: Vec::new() }
+        Self {
+            model,
+            weights,
+            system,
+            seed,
+            sampling: Vec::new(),
+            finish: None,
+            tokens: Vec::new(),
+            picked: Vec::new(),
+        }
+    }
+
+    /// This reply as it stood before token `index`, which the user is about to pick.
+    pub fn forked_at(&self, index: usize) -> Self {
+        Self {
+            sampling: self.sampling.iter().filter(|change| change.token < index).copied().collect(),
+            tokens: self.tokens[..index].to_vec(),
+            picked: self.picked.iter().copied().filter(|&token| token < index).chain([index]).collect(),
+            ..Self::new(&self.model, &self.weights, &self.system, self.seed)
+        }
+    }
+
+    /// The settings that token `index` was drawn with.
+    pub fn sampling_at(&self, index: usize) -> Sampling {
+        self.sampling.iter().rfind(|change| change.token <= index).map(|change| change.sampling).unwrap_or_default()
+    }
+
+    /// The part of the message's `content` that comes before token `index`.
+    pub fn text_before<'a>(&self, index: usize, content: &'a str) -> &'a str {
+        let after: usize = self.tokens[index..].iter().map(|token| token.text.len()).sum();
+        &content[..content.floor_char_boundary(content.len().saturating_sub(after))]
     }
 
     pub(super) fn push(&mut self, token: Token) {
@@ -83,5 +116,12 @@ impl Reply {
             self.sampling.push(SamplingChange { token: self.tokens.len(), sampling: token.sampling });
         }
         self.tokens.push(ReplyToken { id: token.id, text: token.text, rivals: token.rivals });
+    }
+}
+
+impl ReplyToken {
+    /// How likely the model held it, at temperature 1. Unknown without rivals.
+    pub fn probability(&self) -> Option<f32> {
+        self.rivals.top.iter().find(|rival| rival.id == self.id).map(|rival| rival.log_probability.exp())
     }
 }

@@ -76,7 +76,7 @@ pub struct ReplyFlags {
     /// Whether a reasoning model thinks before it answers
     #[arg(long, value_name = "on|off", value_parser = parse::switch)]
     pub think: Option<bool>,
-    /// Use the settings of a [presets.NAME] section of config.toml
+    /// A named sampling: greedy, precise, balanced, creative, wild, or a [presets.NAME] section of config.toml
     #[arg(long, value_name = "NAME")]
     pub preset: Option<String>,
 }

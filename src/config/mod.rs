@@ -1,19 +1,23 @@
 //! Settings. A flag beats a variable, which beats `config.toml` (its section for the model first), which beats what
 //! the model recommends, which beats the default. A preset ranks just below the source that names it.
 
+mod edit;
 mod file;
 mod folders;
 mod layer;
 pub mod parse;
+mod presets;
 mod state;
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
+pub use edit::{Change, Place};
 use file::ConfigFile;
 pub use folders::Folders;
 pub use layer::Layer;
+pub use presets::Preset;
 use state::State;
 
 use crate::files::{TextError, expand_home, read_text};
@@ -33,8 +37,10 @@ pub enum ConfigError {
     File { path: PathBuf, line: usize, problem: String },
     #[error("{name} is {value:?}; {expected}")]
     Variable { name: String, value: String, expected: String },
-    #[error("no preset is named {name:?}; add [presets.{name}] to {}{known}", path.display())]
+    #[error("no preset is named {name:?}; choose from {known}, or add [presets.{name}] to {}", path.display())]
     UnknownPreset { name: String, path: PathBuf, known: String },
+    #[error("cannot write {}: {cause}; nothing was changed", path.display())]
+    Unwritable { path: PathBuf, cause: std::io::Error },
     #[error("cannot find your home folder; set LLAMATTY_HOME to a folder for llamatty's files")]
     NoHome,
 }
@@ -95,14 +101,13 @@ impl Settings {
     }
 
     fn check_presets(&self) -> Result<(), ConfigError> {
-        let ConfigFile { top, models, presets } = &self.file;
+        let ConfigFile { top, models, .. } = &self.file;
         let layers = [&self.flags.layer, &self.variables, top].into_iter().chain(models.values());
-        let Some(name) = layers.filter_map(|layer| layer.preset.clone()).find(|name| !presets.contains_key(name))
+        let Some(name) = layers.filter_map(|layer| layer.preset.clone()).find(|name| self.preset(name).is_none())
         else {
             return Ok(());
         };
-        let names: Vec<_> = presets.keys().map(String::as_str).collect();
-        let known = if names.is_empty() { String::new() } else { format!(", which has {}", names.join(", ")) };
+        let known = self.presets().into_iter().map(|preset| preset.name).collect::<Vec<_>>().join(", ");
         Err(ConfigError::UnknownPreset { name, path: self.folders.config_file.clone(), known })
     }
 
@@ -143,16 +148,15 @@ impl Settings {
 
     /// How `model`, by any of its names, replies.
     pub fn for_model(&self, model: &str, recommended: &SamplingOverrides) -> ReplySettings {
-        let layers = self.layers(model);
-        let base = recommended.over(Sampling::default());
-        ReplySettings {
-            sampling: layers.iter().rfold(base, |sampling, layer| layer.sampling.over(sampling)),
-            seed: layers.iter().find_map(|layer| layer.seed),
-            max_tokens: layers.iter().find_map(|layer| layer.max_tokens).unwrap_or(DEFAULT_MAX_TOKENS),
-            system: layers.iter().find_map(|layer| layer.system.clone()).filter(|system| !system.is_empty()),
-            stop: layers.iter().find_map(|layer| layer.stop.clone()).unwrap_or_default(),
-            think: layers.iter().find_map(|layer| layer.think),
-        }
+        let base = ReplySettings {
+            sampling: recommended.over(Sampling::default()),
+            seed: None,
+            max_tokens: DEFAULT_MAX_TOKENS,
+            system: None,
+            stop: Vec::new(),
+            think: None,
+        };
+        self.layers(model).iter().rfold(base, |settings, layer| layer.over(settings))
     }
 
     /// Call once the chat has loaded a model, so that the next chat opens it.
@@ -174,7 +178,7 @@ impl Settings {
         let id = id_of(model);
         let sections = self.file.models.iter().filter(|(name, _)| id_of(name) == id).map(|(_, section)| section);
         let sources = [&self.flags.layer, &self.variables].into_iter().chain(sections).chain([&self.file.top]);
-        let preset = |layer: &Layer| layer.preset.as_ref().and_then(|name| self.file.presets.get(name));
+        let preset = |layer: &Layer| layer.preset.as_ref().and_then(|name| self.preset(name));
         sources.flat_map(|layer| [Some(layer), preset(layer)]).flatten().collect()
     }
 }

@@ -25,7 +25,7 @@ pub fn top_k(text: &str) -> Result<usize, String> {
 }
 
 pub fn repeat_penalty(text: &str) -> Result<f32, String> {
-    within(text, 0.01..=100.0, "a number from 0.01 to 100, where 1 is no penalty")
+    within(text, 0.1..=10.0, "a number from 0.1 to 10, where 1 is no penalty")
 }
 
 pub fn seed(text: &str) -> Result<u64, String> {

@@ -85,6 +85,14 @@ fn a_preset_ranks_just_below_the_source_that_names_it() {
 }
 
 #[test]
+fn a_built_in_preset_serves_unless_the_file_has_one_of_its_name() {
+    assert_eq!(reply(&from_file("preset = 'greedy'")).sampling.temperature, 0.0);
+    let settings = from_file("preset = 'greedy'\n[presets.greedy]\ntop_k = 1");
+    assert_eq!(reply(&settings).sampling, Sampling { top_k: 1, ..Sampling::default() });
+    assert_eq!(settings.presets().iter().filter(|preset| preset.name == "greedy").count(), 1);
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line_and_its_remedy() {
     for (file, expected) in [
         ("\n\ntemprature = 1", "line 3: no setting is named \"temprature\"; did you mean temperature?"),
@@ -99,7 +107,7 @@ fn a_mistake_is_named_with_its_line_and_its_remedy() {
         ("\n[models.smollm2-1.7b]", "line 2: a name with a dot needs quotes: [models.\"smollm2-1.7b\"]"),
         ("[models]\nseed = 1", "line 2: models holds sections"),
         ("seed = 1\nsystem = \"open", "line 2: "),
-        ("preset = 'b'\n[presets.a]", "config.toml, which has a"),
+        ("preset = 'b'\n[presets.a]", "choose from a, default, greedy, "),
     ] {
         let error = load(file, &[], Flags::default()).1.unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

@@ -30,6 +30,8 @@ pub enum GenerateError {
     EmptyPrompt,
     #[error("the prompt has {tokens} tokens but the context holds {context}; shorten it or raise --context")]
     TooLong { tokens: usize, context: usize },
+    #[error("this model has no token {0}, so another one wrote the reply; /retry answers afresh")]
+    ForeignToken(TokenId),
 }
 
 impl From<PassError> for GenerateError {
@@ -64,6 +66,10 @@ impl Generator {
         report: &mut dyn FnMut(Step),
     ) -> Result<Finish, GenerateError> {
         let context = self.info().context;
+        let vocabulary = self.info().vocabulary.min(language.tokenizer().size());
+        if let Some(&id) = request.opening.iter().chain(&request.picked).find(|&&id| id as usize >= vocabulary) {
+            return Err(GenerateError::ForeignToken(id));
+        }
         let mut reply = Reply::new(language, request, context);
         match reply.ids().len() {
             0 => return Err(GenerateError::EmptyPrompt),

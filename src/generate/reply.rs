@@ -10,6 +10,8 @@ pub struct Request<'a> {
     pub prompt: &'a [TokenId],
     /// What the reply already says. The rest is drawn just as if it had never paused.
     pub opening: &'a [TokenId],
+    /// Follows the opening in place of a drawn token, and is reported like one.
+    pub picked: Option<TokenId>,
     pub seed: u64,
     /// The most tokens to add to the opening.
     pub max_tokens: usize,
@@ -68,7 +70,8 @@ impl<'a> Reply<'a> {
         // Models pad their output to a round size, with rows that stand for nothing.
         let logits = &logits[..logits.len().min(tokenizer.size())];
         let index = self.ids.len() - self.request.prompt.len();
-        let (id, mut rivals) = self.sampler.draw(logits, &sampling, &self.ids, index)?;
+        let (id, mut rivals) =
+            self.sampler.draw_unless(self.request.picked.take(), logits, &sampling, &self.ids, index)?;
         self.ids.push(id);
         self.stopped = self.language.is_end(id) || {
             rivals.top.iter_mut().for_each(|rival| rival.text = tokenizer.label(rival.id));

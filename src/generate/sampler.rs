@@ -50,6 +50,18 @@ impl Sampler {
         history: &[TokenId],
         index: usize,
     ) -> Result<(TokenId, Rivals), BrokenLogits> {
+        self.draw_unless(None, logits, sampling, history, index)
+    }
+
+    /// As [`Self::draw`], but a `picked` token, which must have a logit, takes the place of the drawn one.
+    pub(super) fn draw_unless(
+        &mut self,
+        picked: Option<TokenId>,
+        logits: &[f32],
+        sampling: &Sampling,
+        history: &[TokenId],
+        index: usize,
+    ) -> Result<(TokenId, Rivals), BrokenLogits> {
         let logits = penalize(logits, sampling.repeat_penalty, history, &mut self.penalized);
         let profile = Profile::of(logits)?;
         let (top_k, sharpness) = (sampling.most_candidates(), sampling.sharpness());
@@ -87,6 +99,10 @@ impl Sampler {
             drawn = draw(candidates, profile.total(logits, sharpness));
         }
 
+        if let Some(id) = picked {
+            let depth = profile.best - logits[id as usize];
+            drawn = Candidate { id, depth, weight: weight(depth, sharpness) };
+        }
         if named.iter().all(|rival| rival.id != drawn.id) {
             named.push(drawn);
         }

@@ -59,6 +59,8 @@ pub static GROUPS: &[Group] = &[
         actions: &[
             action("model [MODEL]", "Choose a model", State::choose_model).keys(&[("F3", None)]),
             action("reload", "Read the model's files again", State::reload),
+            action("remove MODEL", "Delete a model's files, shown first", State::remove_model),
+            action("inspect", "Token view: rivals, and branching", State::inspect).keys(&[("Ctrl+T", None)]),
             action("temperature X", "Temperature, down or up by 0.05", State::temperature)
                 .keys(&[("F5", Some("-")), ("F6", Some("+"))])
                 .anywhere(),
@@ -69,6 +71,9 @@ pub static GROUPS: &[Group] = &[
             action("min-p X", "Drop unlikely tokens; 0 is off", State::min_p),
             action("repeat-penalty X", "Discourage repeats; 1 is off", State::repeat_penalty),
             action("seed [N]", "Fix the seed; alone, free it", State::seed),
+            action("preset [NAME]", "Choose a sampling preset", State::choose_preset),
+            action("save-preset NAME", "Keep the sampling under a name", State::save_preset),
+            action("save-defaults [model|all]", "Keep what you changed as defaults", State::save_defaults),
         ],
     },
     Group {

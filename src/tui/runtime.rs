@@ -1,8 +1,11 @@
 //! The loop: wait for anything, handle all that waits, draw once.
 
+mod chores;
+
 use std::io;
 use std::time::{Duration, Instant};
 
+use chores::Chores;
 use crossbeam_channel::{after, at, never, select};
 use jiff::Timestamp;
 
@@ -27,10 +30,12 @@ pub fn run(settings: Settings, hub: Hub, draft: &str) -> io::Result<()> {
         settings.for_model(model.as_deref().unwrap_or(settings.model()), &SamplingOverrides::default());
     let mut state = State::new(before_loading, Timestamp::now(), fastrand::u64(..));
     state.draft.set_text(draft);
+    state.presets = settings.presets();
 
     let signals = terminal::signals()?;
     let worker = Worker::spawn(Local::new(hub.clone()));
-    let mut runtime = Runtime { state, settings, hub, worker, terminal: Terminal::open()?, has_quit: false };
+    let chores = Chores::spawn(hub)?;
+    let mut runtime = Runtime { state, settings, chores, worker, terminal: Terminal::open()?, has_quit: false };
     runtime.dispatch(Message::Run("model", model))?;
     let ended_by = runtime.turn_until_quit(&signals)?;
     drop(runtime);
@@ -41,7 +46,7 @@ pub fn run(settings: Settings, hub: Hub, draft: &str) -> io::Result<()> {
 struct Runtime {
     state: State,
     settings: Settings,
-    hub: Hub,
+    chores: Chores,
     worker: Worker,
     terminal: Terminal,
     has_quit: bool,
@@ -70,6 +75,11 @@ impl Runtime {
                 },
                 recv(if gather_until.is_some() { &muted } else { &reports }) -> report => first_report = report.ok(),
                 recv(gather_until.map_or_else(never, at)) -> _ => gather_until = None,
+                recv(self.chores.finished) -> finished => {
+                    let (done, settings) = finished.map_err(io::Error::other)?;
+                    settings.into_iter().for_each(|settings| self.settings = settings);
+                    self.dispatch(Message::Chore(done))?;
+                }
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
             }
             // No more than wait now, or a fast model would keep the keys from being heard.
@@ -98,7 +108,7 @@ impl Runtime {
             Effect::Load(job, model) => self.worker.send(job, Job::Load(self.settings.load_request(&model))),
             Effect::Stop(job) => self.worker.stop(job),
             Effect::SetSampling(job, sampling) => self.worker.set_sampling(job, sampling),
-            Effect::ListModels => return Ok(Some(Message::Models(self.hub.models()))),
+            Effect::Chore(chore) => self.chores.send(chore, &self.settings, self.state.model.as_ref()),
             Effect::Adopt(model) => {
                 self.settings.remember_chat_model(&model.id);
                 self.settings.remember_tokenizer(&self.settings.load_request(&model.id));

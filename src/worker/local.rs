@@ -94,10 +94,13 @@ impl Local {
         let started = Instant::now();
         let ReplyRequest { messages, opening, mut sampling, seed, max_tokens, stop, think } = request;
         let model = loaded(&mut self.model)?;
-        let opening = match opening {
-            Opening::Empty => Vec::new(),
-            Opening::Tokens(ids) => ids,
-            Opening::Text(text) => model.language.opening(&model.language.prompt(&messages, think)?, &text)?,
+        let spell = |text: &str| model.language.opening(&model.language.prompt(&messages, think)?, text);
+        let (opening, picked) = match opening {
+            Opening::Empty => (Vec::new(), None),
+            Opening::Tokens(ids) => (ids, None),
+            Opening::Text(text) => (spell(&text)?, None),
+            Opening::Fork { text, kept, picked } if text.is_empty() => (kept, Some(picked)),
+            Opening::Fork { text, kept, picked } => ([spell(&text)?, kept].concat(), Some(picked)),
         };
         let prompt = model.prompt(&messages, think, opening.len(), line)?;
 
@@ -117,7 +120,7 @@ impl Local {
             Step::Reading(progress) => line.report(Event::Progress(progress)),
             Step::Token(token) => line.report(Event::Token { token, elapsed: started.elapsed() }),
         };
-        let request = Request { prompt: &prompt, opening: &opening, seed, max_tokens, stop: &stop };
+        let request = Request { prompt: &prompt, opening: &opening, picked, seed, max_tokens, stop: &stop };
         let finish = generator.reply(&model.language, request, &line.cancel, &mut newest_sampling, &mut report);
         model.generator = Some(generator);
         Ok(Outcome::Replied(finish?))

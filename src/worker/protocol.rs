@@ -57,6 +57,12 @@ pub enum Opening {
     /// Tokens of the loaded model.
     Tokens(Vec<TokenId>),
     Text(String),
+    /// A text, which may be empty, then tokens of the loaded model. `picked` comes next, and is reported.
+    Fork {
+        text: String,
+        kept: Vec<TokenId>,
+        picked: TokenId,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]

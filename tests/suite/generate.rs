@@ -18,7 +18,7 @@ const VOCABULARY: usize = 280;
 const END_OF_TEXT: TokenId = 0;
 const END_OF_TURN: TokenId = 2;
 const PROMPT: [TokenId; 3] = [1, END_OF_TURN, 1];
-const REQUEST: Request = Request { prompt: &PROMPT, opening: &[], seed: 1, max_tokens: 100, stop: &[] };
+const REQUEST: Request = Request { prompt: &PROMPT, opening: &[], picked: None, seed: 1, max_tokens: 100, stop: &[] };
 
 /// Makes logits from all the ids in the cache.
 type Script = Box<dyn Fn(&[TokenId]) -> Vec<f32> + Send>;
@@ -135,6 +135,30 @@ fn a_character_split_over_tokens_comes_whole_even_across_a_pause() {
     assert!(matches!(stopped, Err(GenerateError::Cancelled(_))));
     assert_eq!(texts(&head), ["", ""]);
     assert_eq!(texts(&reply(&mut generator, Request { opening: &ids(&head), ..REQUEST }, 99).0), ["", "😀"]);
+}
+
+#[test]
+fn a_picked_token_comes_next_even_inside_a_character_or_as_the_end() {
+    let (mut generator, _) = generator(64, saying(byte_ids("😀!")));
+    let other = byte_ids("😎");
+    let request = Request { opening: &other[..3], picked: Some(other[3]), ..REQUEST };
+    let (tokens, _) = reply(&mut generator, request, 99);
+    assert_eq!(texts(&tokens), ["😎", "!"]);
+    let rivals = &tokens[0].rivals.top;
+    assert_eq!((&*rivals[0].text, rivals.last().unwrap().id), ("<0x80>", other[3]));
+
+    let (tokens, finish) = reply(&mut generator, Request { picked: Some(END_OF_TURN), ..request }, 99);
+    assert_eq!((tokens, finish.unwrap()), (vec![], Finish::Stop));
+    let (_, foreign) = reply(&mut generator, Request { picked: Some(1 << 20), ..request }, 99);
+    assert!(matches!(foreign, Err(GenerateError::ForeignToken(_))));
+}
+
+#[test]
+fn picking_the_token_that_was_drawn_gives_the_same_reply() {
+    let (mut generator, request) = (generator(64, babbling()).0, Request { max_tokens: 8, ..REQUEST });
+    let (whole, _) = reply(&mut generator, request, 99);
+    let fork = Request { opening: &ids(&whole[..3]), picked: Some(whole[3].id), max_tokens: 5, ..request };
+    assert_eq!(reply(&mut generator, fork, 99).0, whole[3..]);
 }
 
 #[test]

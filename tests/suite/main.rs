@@ -15,6 +15,8 @@ mod sampling;
 #[cfg(unix)]
 mod screen;
 #[cfg(unix)]
+mod screen_sampling;
+#[cfg(unix)]
 mod screen_terminal;
 mod tokenize;
 mod worker;

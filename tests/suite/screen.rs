@@ -19,7 +19,7 @@ pub fn home_with(pieces: &[&str]) -> TempDir {
 }
 
 /// The messages of the conversation, by way of a JSON transcript.
-fn saved(terminal: &mut Terminal, home: &TempDir) -> Vec<Value> {
+pub fn saved(terminal: &mut Terminal, home: &TempDir) -> Vec<Value> {
     terminal.send("/save out.json\r").sees("Saved out.json");
     let document: Value = serde_json::from_slice(&fs::read(home.path().join("out.json")).unwrap()).unwrap();
     document["messages"].as_array().unwrap().clone()

@@ -59,6 +59,12 @@ impl<T> List<T> {
         self.found.get(self.selected).map(|found| &self.items[found.index])
     }
 
+    /// Moves to the first item of this kind, if there is one.
+    pub fn select(&mut self, is_wanted: impl Fn(&T) -> bool) {
+        self.selected =
+            self.found.iter().position(|found| is_wanted(&self.items[found.index])).unwrap_or(self.selected);
+    }
+
     /// Returns whether the input was the list's: a move of the selection, or an edit of the query.
     pub fn input(&mut self, input: &Input) -> bool {
         let last = self.found.len().saturating_sub(1);

@@ -1,11 +1,15 @@
 //! Dialogs: layers over the chat, one to a file. The top one takes the input, and they are drawn bottom up.
 
 mod confirm;
+mod defaults;
 mod help;
 mod list;
 mod models;
 mod palette;
+mod presets;
+mod removal;
 mod system;
+mod tokens;
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Margin, Rect};
@@ -13,17 +17,21 @@ use ratatui::style::Stylize;
 use ratatui::widgets::{Clear, Padding};
 
 pub use confirm::Confirm;
+pub use defaults::DefaultsChoice;
 pub use help::Help;
 pub use models::ModelPicker;
 pub use palette::Palette;
+pub use presets::PresetPicker;
+pub use removal::RemovalReview;
 pub use system::SystemEditor;
+pub use tokens::TokenView;
 
 use super::keys::Input;
-use super::state::Message;
+use super::state::{Message, State};
 use super::theme::Theme;
 use super::view::parts;
 
-/// A dialog sees nothing but itself, and changes the rest only through the message that it closes with.
+/// A dialog changes the rest of the state only through the message that it closes with.
 pub trait Dialog {
     fn input(&mut self, input: &Input) -> Response;
 
@@ -32,6 +40,9 @@ pub trait Dialog {
 
     /// Its keys and what they do, for the bottom line.
     fn hints(&self) -> Vec<(&'static str, &'static str)>;
+
+    /// Called after every update, for a dialog that shows something live.
+    fn observe(&mut self, _: &State) {}
 
     /// What the user would lose if it were closed now.
     fn unsaved_text(&self) -> Option<String> {

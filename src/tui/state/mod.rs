@@ -3,13 +3,18 @@
 //! This file routes. Each feature is a file beside it that holds its own state and its actions.
 
 mod appearance;
+mod chore;
 mod conversation;
 mod draft;
 mod focus;
+mod gauges;
+mod inspect;
 mod model;
 mod notice;
+mod removal;
 mod sampling;
 mod screen;
+mod settings;
 mod turn;
 
 use std::collections::VecDeque;
@@ -17,10 +22,16 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
+pub use chore::{Chore, Done};
 pub use focus::Focus;
+pub use gauges::Gauges;
+pub use inspect::Pick;
 pub use model::Loading;
 pub use notice::{Notice, Tone};
-pub use turn::{Gauges, Turn};
+pub use removal::Plan;
+pub use sampling::{KNOBS, Knob};
+pub use settings::Configured;
+pub use turn::Turn;
 
 use super::action::{self, Action, Handled, Reach};
 use super::dialog::{Dialog, Response};
@@ -29,7 +40,7 @@ use super::keys::Input;
 use super::view::Transcript;
 use crate::chat::transcript::SaveError;
 use crate::chat::{Conversation, Id};
-use crate::config::ReplySettings;
+use crate::config::{Preset, ReplySettings};
 use crate::generate::{Sampling, SamplingOverrides};
 use crate::hub::Listed;
 use crate::worker::{Event, Job, JobId, ModelInfo, Report};
@@ -45,7 +56,10 @@ pub enum Message {
     Run(&'static str, Option<String>),
     /// The user agreed to replace this file with the transcript.
     Replace(PathBuf),
-    Models(Vec<Listed>),
+    /// The user agreed to this chore.
+    Agreed(Chore),
+    Chore(Done),
+    Picked(Pick),
     Adopted(ModelInfo, ReplySettings),
     Saved(Result<PathBuf, SaveError>),
 }
@@ -58,8 +72,8 @@ pub enum Effect {
     Load(JobId, String),
     Stop(JobId),
     SetSampling(JobId, Sampling),
-    /// Answered by [`Message::Models`].
-    ListModels,
+    /// Answered by [`Message::Chore`].
+    Chore(Chore),
     /// Remember this model for the next start, and look up its settings. Answered by [`Message::Adopted`].
     Adopt(ModelInfo),
     /// Write the conversation as it is now. Answered by [`Message::Saved`].
@@ -89,6 +103,13 @@ pub struct State {
     pub transcript: Transcript,
     pub appearance: appearance::Appearance,
     pub panel_folded: bool,
+    /// Which of the [`KNOBS`] the arrows adjust.
+    pub knob: usize,
+    pub presets: Vec<Preset>,
+    /// The one that was chosen on the screen.
+    pub preset: Option<Preset>,
+    /// The models to choose from, once the disk has been searched.
+    pub models: Option<Vec<Listed>>,
     recall: draft::Recall,
     /// What the settings say for the model, and what the user has changed on the screen, which outlasts the model.
     settings: ReplySettings,
@@ -122,6 +143,10 @@ impl State {
             transcript: Transcript::default(),
             appearance: appearance::Appearance::default(),
             panel_folded: false,
+            knob: 0,
+            presets: Preset::built_in(),
+            preset: None,
+            models: None,
             recall: draft::Recall::default(),
             settings,
             changed_sampling: SamplingOverrides::default(),
@@ -142,6 +167,9 @@ impl State {
             self.notify(Tone::Error, problem);
         }
         self.send_queued();
+        let mut dialogs = std::mem::take(&mut self.dialogs);
+        dialogs.iter_mut().for_each(|dialog| dialog.observe(self));
+        self.dialogs = dialogs;
         std::mem::take(&mut self.effects)
     }
 
@@ -157,7 +185,9 @@ impl State {
             Message::Tick => {}
             Message::Run(command, argument) => return self.run(action::named(command)?, argument.as_deref()),
             Message::Replace(path) => self.effects.push(Effect::Save { path, replace: true }),
-            Message::Models(models) => self.open_picker(models),
+            Message::Agreed(chore) => self.effects.push(Effect::Chore(chore)),
+            Message::Chore(done) => return self.hear_chore(done),
+            Message::Picked(pick) => return self.fork(pick),
             Message::Adopted(model, settings) => self.adopt(model, settings),
             Message::Saved(result) => return self.saved(result),
         }

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Effect, Gauges, State, Tone};
+use super::{Chore, Effect, Gauges, State, Tone};
 use crate::config::ReplySettings;
-use crate::hub::Listed;
 use crate::task::Progress;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::ModelPicker;
@@ -48,7 +47,8 @@ impl Loading {
 impl State {
     pub fn choose_model(&mut self, name: Option<&str>) -> Handled {
         let Some(model) = name else {
-            self.effects.push(Effect::ListModels);
+            self.dialogs.push(Box::new(ModelPicker::new()));
+            self.effects.push(Effect::Chore(Chore::ListModels));
             return Ok(());
         };
         self.interrupt();
@@ -70,10 +70,6 @@ impl State {
             (None, None) => Err(format!("No model is loaded; {} chooses one.", shortcut("model"))),
             (None, Some(model)) => Ok(model),
         }
-    }
-
-    pub(super) fn open_picker(&mut self, models: Vec<Listed>) {
-        self.dialogs.push(Box::new(ModelPicker::new(models, self.model.as_ref().map(|model| model.id.clone()))));
     }
 
     pub(super) fn hear_load(&mut self, event: Event) -> Handled {

@@ -1,20 +1,86 @@
 //! The knobs. A change reaches a running reply before its next token.
 
 use super::{Effect, State, Tone};
-use crate::config::parse;
+use crate::config::{ReplySettings, parse};
 use crate::generate::Sampling;
 use crate::tui::action::Handled;
 use crate::tui::keys::Input;
 
 const STEP: f32 = 0.05;
+/// What top-k steps through. Steps of one would take too long to get anywhere.
+const TOP_K_STEPS: [usize; 13] = [0, 1, 2, 3, 5, 10, 20, 30, 40, 60, 100, 200, 500];
+
+/// One slider of the panel.
+pub struct Knob {
+    pub label: &'static str,
+    pub value: fn(&Sampling) -> f32,
+    /// Where the slider stands for a value, from 0 to 1. The keys may go further.
+    pub position: fn(f32) -> f32,
+    /// The value at which it does nothing. One that has none is always in sight.
+    pub off: Option<f32>,
+    pub decimals: usize,
+    set: fn(&mut State, Option<&str>) -> Handled,
+}
+
+pub static KNOBS: [Knob; 5] = [
+    knob("temperature", |now| now.temperature, |value| value / 2.0, None, State::temperature),
+    knob("top-p", |now| now.top_p, |value| value, None, State::top_p),
+    Knob { decimals: 0, ..knob("top-k", |now| now.top_k as f32, top_k_position, Some(0.0), State::top_k) },
+    knob("min-p", |now| now.min_p, |value| value, Some(0.0), State::min_p),
+    knob("repeat", |now| now.repeat_penalty, |value| value - 1.0, Some(1.0), State::repeat_penalty),
+];
+
+const fn knob(
+    label: &'static str,
+    value: fn(&Sampling) -> f32,
+    position: fn(f32) -> f32,
+    off: Option<f32>,
+    set: fn(&mut State, Option<&str>) -> Handled,
+) -> Knob {
+    Knob { label, value, position, off, decimals: 2, set }
+}
+
+fn top_k_position(value: f32) -> f32 {
+    TOP_K_STEPS.partition_point(|&step| (step as f32) < value) as f32 / (TOP_K_STEPS.len() - 1) as f32
+}
+
+impl Knob {
+    pub fn is_off(&self, sampling: &Sampling) -> bool {
+        self.off == Some((self.value)(sampling))
+    }
+
+    /// With its usual decimals, or as many as the value has.
+    pub fn text(&self, sampling: &Sampling) -> String {
+        let value = (self.value)(sampling);
+        match format!("{value:.0$}", self.decimals) {
+            _ if self.is_off(sampling) => "off".into(),
+            text if text.parse() == Ok(value) => text,
+            _ => value.to_string(),
+        }
+    }
+}
 
 impl State {
+    /// The settings for the model, with the chosen preset over them.
+    pub(super) fn reply_settings(&self) -> ReplySettings {
+        self.preset.iter().fold(self.settings.clone(), |settings, preset| preset.layer.over(settings))
+    }
+
+    /// The sampling before any knob was turned.
+    pub(super) fn unturned(&self) -> Sampling {
+        self.preset.iter().fold(self.settings.sampling, |sampling, preset| preset.layer.sampling.over(sampling))
+    }
+
     pub fn sampling(&self) -> Sampling {
-        self.changed_sampling.over(self.settings.sampling)
+        self.changed_sampling.over(self.unturned())
+    }
+
+    pub fn is_turned(&self) -> bool {
+        self.sampling() != self.unturned()
     }
 
     pub fn fixed_seed(&self) -> Option<u64> {
-        self.changed_seed.unwrap_or(self.settings.seed)
+        self.changed_seed.unwrap_or_else(|| self.reply_settings().seed)
     }
 
     pub fn temperature(&mut self, given: Option<&str>) -> Handled {
@@ -29,7 +95,12 @@ impl State {
     }
 
     pub fn top_k(&mut self, given: Option<&str>) -> Handled {
-        self.changed_sampling.top_k = Some(read("top-k", self.sampling().top_k, given, parse::top_k)?);
+        let (current, mut steps) = (self.sampling().top_k, TOP_K_STEPS.into_iter());
+        self.changed_sampling.top_k = Some(match given {
+            Some("+") => steps.find(|&step| step > current).unwrap_or(current),
+            Some("-") => steps.rfind(|&step| step < current).unwrap_or(current),
+            _ => read("top-k", current, given, parse::top_k)?,
+        });
         self.steer()
     }
 
@@ -52,16 +123,21 @@ impl State {
         Ok(())
     }
 
-    /// Input while the panel has the focus. `None` leaves it to the actions and the draft.
+    /// The keys of the panel while it has the focus, folded or not.
     pub(super) fn panel_input(&mut self, input: &Input) -> Option<Handled> {
+        let Knob { set, value, .. } = KNOBS[self.knob];
         match input.key() {
-            "Left" => Some(self.temperature(Some("-"))),
-            "Right" => Some(self.temperature(Some("+"))),
-            _ => None,
+            "Up" => self.knob = (self.knob + KNOBS.len() - 1) % KNOBS.len(),
+            "Down" => self.knob = (self.knob + 1) % KNOBS.len(),
+            "Left" => return Some(set(self, Some("-"))),
+            "Right" => return Some(set(self, Some("+"))),
+            "Backspace" | "Delete" => return Some(set(self, Some(&value(&self.unturned()).to_string()))),
+            _ => return None,
         }
+        Some(Ok(()))
     }
 
-    fn steer(&mut self) -> Handled {
+    pub(super) fn steer(&mut self) -> Handled {
         self.effects.extend(self.turn.as_ref().map(|turn| Effect::SetSampling(turn.job, self.sampling())));
         Ok(())
     }

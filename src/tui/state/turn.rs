@@ -1,9 +1,8 @@
 //! A reply, from its request to its ending.
 
-use std::time::Duration;
-
 use super::{Effect, State, Tone};
 use crate::chat::{Ending, Id, Reply};
+use crate::config::ReplySettings;
 use crate::task::Progress;
 use crate::text::{Message, Role};
 use crate::tui::action::Handled;
@@ -20,22 +19,13 @@ pub struct Turn {
 
 /// What to undo if the model refuses.
 #[derive(Clone, Copy)]
-enum Origin {
+pub(super) enum Origin {
     /// A new message and its reply.
     Sent,
     /// Another reply to a message that was there.
     Branched,
     /// More of a reply that had ended like this.
     Reopened(Option<Ending>),
-}
-
-/// The latest measurements.
-#[derive(Default)]
-pub struct Gauges {
-    /// Its `prompt_tokens` also counts the reply so far.
-    pub fit: Fit,
-    pub first_token: Option<Duration>,
-    pub tokens_per_second: Option<f64>,
 }
 
 impl State {
@@ -86,24 +76,32 @@ impl State {
     }
 
     /// Adds a reply after the first `depth` messages, and asks the model to write it from `opening` on.
-    fn begin_reply(&mut self, depth: usize, opening: String, origin: Origin) {
+    pub(super) fn begin_reply(&mut self, depth: usize, opening: String, origin: Origin) {
         // Fresh seeds are short enough to read off the screen and type again.
-        let (id, seed) = (self.next_id(), self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into()));
+        let seed = self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into());
         let Some(model) = &self.model else { return };
         let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, seed);
-        self.conversation.add(depth, id, self.now, Message::new(Role::Assistant, &*opening), Some(reply));
-        self.request(id, if opening.is_empty() { Opening::Empty } else { Opening::Text(opening) }, seed, origin);
+        let given = if opening.is_empty() { Opening::Empty } else { Opening::Text(opening.clone()) };
+        self.add_reply(depth, opening, reply, given, origin);
+    }
+
+    /// As [`Self::begin_reply`], for a reply that already says `content`, which `opening` stands for.
+    pub(super) fn add_reply(&mut self, depth: usize, content: String, reply: Reply, opening: Opening, origin: Origin) {
+        let (id, seed) = (self.next_id(), reply.seed);
+        self.conversation.add(depth, id, self.now, Message::new(Role::Assistant, content), Some(reply));
+        self.request(id, opening, seed, origin);
     }
 
     fn request(&mut self, message: Id, opening: Opening, seed: u64, origin: Origin) {
+        let ReplySettings { max_tokens, stop, think, .. } = self.reply_settings();
         let request = ReplyRequest {
             messages: self.conversation.messages(self.conversation.path().len() - 1),
             opening,
             sampling: self.sampling(),
             seed,
-            max_tokens: self.settings.max_tokens,
-            stop: self.settings.stop.clone(),
-            think: self.settings.think,
+            max_tokens,
+            stop,
+            think,
         };
         let job = self.next_job();
         self.effects.push(Effect::Work(job, Job::Reply(request)));
@@ -121,15 +119,7 @@ impl State {
                 gauges.fit = Fit { prompt_tokens: fit.prompt_tokens + reply.map_or(0, |r| r.tokens.len()), ..fit };
             }
             Event::Token { token, elapsed } => {
-                // The wait for the first token is the reading of the prompt, and no part of the speed of writing.
-                match gauges.first_token.filter(|_| turn.tokens > 0) {
-                    None => gauges.first_token = Some(elapsed),
-                    Some(first) if elapsed > first => {
-                        gauges.tokens_per_second = Some(f64::from(turn.tokens) / (elapsed - first).as_secs_f64());
-                    }
-                    Some(_) => {}
-                }
-                gauges.fit.prompt_tokens += 1;
+                gauges.count(turn.tokens, elapsed);
                 (turn.tokens, turn.progress) = (turn.tokens + 1, None);
                 self.conversation.extend(turn.message, token);
             }

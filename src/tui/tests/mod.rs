@@ -3,8 +3,12 @@
 mod actions;
 mod frames;
 mod manual;
+mod models;
+mod panel;
+mod presets;
 mod properties;
 mod replies;
+mod tokens;
 
 use std::time::Duration;
 
@@ -13,7 +17,7 @@ use ratatui::backend::TestBackend;
 use ratatui::buffer::{Buffer, CellWidth};
 
 use super::keys::Input;
-use super::state::{Effect, Message, State};
+use super::state::{Chore, Done, Effect, Message, State};
 use super::theme::Theme;
 use crate::config::ReplySettings;
 use crate::generate::{Finish, Rivals, Sampling, SamplingOverrides, Token};
@@ -67,7 +71,7 @@ impl Chat {
                     let sampling = model.recommended.over(Sampling::default());
                     self.update(Message::Adopted(model, ReplySettings { sampling, ..settings() }));
                 }
-                Effect::ListModels => {
+                Effect::Chore(Chore::ListModels) => {
                     let listed = catalog::entries().iter().take(3).cloned().map(|entry| Listed {
                         name: entry.name,
                         id: entry.repository,
@@ -75,7 +79,7 @@ impl Chat {
                         about: entry.about,
                         folder: None,
                     });
-                    self.update(Message::Models(listed.collect()));
+                    self.update(Message::Chore(Done::Listed(listed.collect())));
                 }
                 effect => self.effects.push(effect),
             }

@@ -4,12 +4,16 @@ use ratatui::text::Line;
 
 use super::parts;
 use crate::tui::action::{self, Action, shortcut};
-use crate::tui::state::State;
+use crate::tui::state::{Focus, State};
 use crate::tui::theme::Theme;
 
 pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     if let Some(dialog) = state.dialogs.last() {
         return parts::hints(dialog.hints(), width, theme);
+    }
+    if state.focus == Focus::Panel {
+        let hints = vec![("↑↓", "choose"), ("←→", "adjust"), ("Backspace", "reset"), ("Tab", "next"), ("Esc", "back")];
+        return parts::hints(hints, width, theme);
     }
     let typed = action::parse(state.draft.text()).map(|(name, _)| name);
     let matches: Vec<&Action> =

@@ -5,6 +5,7 @@ mod footer;
 mod message;
 mod panel;
 pub mod parts;
+pub mod rivals;
 mod transcript;
 mod welcome;
 

@@ -1,0 +1,40 @@
+//! Work on the models' files and the config file. It waits for the disk, so it is done away from the screen.
+
+use super::State;
+use super::removal::Plan;
+use super::settings::Configured;
+use crate::config::Change;
+use crate::hub::Listed;
+use crate::tui::action::Handled;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Chore {
+    ListModels,
+    PlanRemoval(String),
+    /// Deletes nothing that the plan does not name.
+    Remove(Plan),
+    Configure(Change),
+}
+
+/// How a chore went.
+#[derive(Debug)]
+pub enum Done {
+    Listed(Vec<Listed>),
+    Planned(Plan),
+    Removed { model: String, bytes: u64 },
+    Configured(Box<Configured>),
+    Failed(String),
+}
+
+impl State {
+    pub(super) fn hear_chore(&mut self, done: Done) -> Handled {
+        match done {
+            Done::Listed(models) => self.models = Some(models),
+            Done::Planned(plan) => return self.review_removal(plan),
+            Done::Removed { model, bytes } => self.removed(&model, bytes),
+            Done::Configured(configured) => return self.configured(*configured),
+            Done::Failed(problem) => return Err(problem),
+        }
+        Ok(())
+    }
+}

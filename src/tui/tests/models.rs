@@ -1,0 +1,61 @@
+//! The model picker.
+
+use super::*;
+use crate::task::{Progress, Stage};
+use crate::tui::state::Plan;
+
+fn opened(chat: &Chat) -> &str {
+    &chat.state.loading.as_ref().unwrap().model
+}
+
+fn plan(model: &str) -> Plan {
+    Plan { model: model.into(), files: vec![("cache/weights".into(), 2_000_000), ("cache/words".into(), 1_000_000)] }
+}
+
+#[test]
+fn typing_filters_the_models_or_names_another() {
+    let mut chat = Chat::without_model();
+    chat.press("F3").write("135").sees("135M").misses("360M").sees("Open 135");
+    assert_eq!(opened(chat.press("Enter")), "smollm2-135m");
+    for (typed, name) in [("'/my models/a.bin' ", "/my models/a.bin"), ("h/s", "h/s"), ("folder", "folder")] {
+        assert_eq!(opened(chat.press("F3").say(typed)), name);
+    }
+}
+
+#[test]
+fn the_picker_shows_a_download_as_it_goes() {
+    let mut chat = Chat::without_model();
+    chat.press("F3 Enter F3").report(Event::Progress(Progress { stage: Stage::Downloading, done: 1, total: 4 }));
+    chat.sees("downloading 25%");
+}
+
+#[test]
+fn the_picker_starts_on_the_model_in_use_and_a_switch_keeps_the_conversation() {
+    let mut chat = Chat::new();
+    chat.say("one").reply("1").press("F3").sees("▸ tiny").sees("in use").press("Enter");
+    assert!(chat.state.loading.is_none());
+    chat.press("F3 Up Enter").say("two").loaded(model("other", true));
+    assert_eq!(chat.prompt(), ["one", "1", "two"]);
+}
+
+#[test]
+fn a_removal_is_shown_before_it_is_done() {
+    let mut chat = Chat::new();
+    chat.press("F3").write("135").press("Delete");
+    assert_eq!(chat.effects.pop(), Some(Effect::Chore(Chore::PlanRemoval("smollm2-135m".into()))));
+    let before = chat.effects.len();
+    let planned = || Message::Chore(Done::Planned(plan("owner/small")));
+    chat.update(planned()).sees("weights").sees("words").sees("3.0 MB in all").press("Enter").write("n");
+    assert_eq!(chat.effects.len(), before);
+    chat.update(planned()).write("y");
+    assert_eq!(chat.effects.pop(), Some(Effect::Chore(Chore::Remove(plan("owner/small")))));
+}
+
+#[test]
+fn the_model_in_use_and_other_programs_files_stay() {
+    let mut chat = Chat::new();
+    assert!(chat.update(Message::Chore(Done::Planned(plan("owner/tiny")))).notice().contains("in use"));
+    let theirs = Plan { files: Vec::new(), ..plan("owner/theirs") };
+    assert!(chat.update(Message::Chore(Done::Planned(theirs))).notice().contains("deletes no others"));
+    assert!(chat.say("/model big").say("/remove big").notice().contains("Wait"));
+}

@@ -1,0 +1,103 @@
+//! The side panel and the status line.
+
+use super::*;
+use crate::generate::Rival;
+
+impl Chat {
+    /// One token, drawn from these rivals with their probabilities. A rival's id is its rank.
+    pub(super) fn draw_from(&mut self, text: &str, rank: u32, rivals: &[(&str, f32)]) -> &mut Self {
+        self.elapsed += Duration::from_millis(20);
+        let rival =
+            |(&(text, chance), id): (&(&str, f32), u32)| Rival { id, text: text.into(), log_probability: chance.ln() };
+        let rivals = Rivals { top: rivals.iter().zip(0..).map(rival).collect(), rest: Vec::new() };
+        let token = Token { id: rank, text: text.into(), sampling: self.state.sampling(), rivals };
+        self.report(Event::Token { token, elapsed: self.elapsed })
+    }
+
+    /// The rows of the screen that hold these texts.
+    fn rows_of<const N: usize>(&mut self, texts: [&str; N]) -> [usize; N] {
+        let screen = self.screen();
+        texts
+            .map(|text| screen.lines().position(|row| row.contains(text)).unwrap_or_else(|| panic!("{text}\n{screen}")))
+    }
+}
+
+fn mid_reply() -> Chat {
+    let mut chat = Chat::new();
+    chat.size = (120, 40);
+    chat.say("/temperature 1").say("Why is the sky blue?").stream(&["Air "; 40]);
+    chat.draw_from(" shorter", 0, &[(" shorter", 0.6), (" blue", 0.25), (" short", 0.1), (" light", 0.05)]);
+    chat
+}
+
+#[test]
+fn the_panel_with_the_focus() {
+    let mut chat = mid_reply();
+    chat.press("Tab Down Down Right");
+    let screens = [(120, 40), (100, 24), (80, 24)].map(|size| {
+        chat.size = size;
+        chat.screen()
+    });
+    insta::assert_snapshot!(screens.join("\n"));
+}
+
+#[test]
+fn the_distribution_follows_the_sliders_between_replies_too() {
+    let mut chat = mid_reply();
+    chat.end(Outcome::Replied(Finish::Stop)).sees("60%").sees("25%");
+    let [short, cut, light] = chat.rows_of(["·short ", "top-p cut", "·light"]);
+    assert!(short < cut && cut < light);
+    let [blue, cut, short] = chat.press("F7 F7").rows_of(["·blue", "top-p cut", "·short "]);
+    assert!(blue < cut && cut < short);
+    // At temperature 0.5 the probabilities are squared: 0.36 out of 0.435.
+    chat.say("/temperature 0.5").sees("83%").say("/top-k 1").sees("top-k cut").say("/temperature 0").sees("greedy cut");
+    chat.say("/preset wild").misses(" cut ").say("/min-p 0.5").sees("min-p cut");
+}
+
+#[test]
+fn the_arrows_reach_every_knob_and_a_running_reply_folded_or_not() {
+    for width in [40, 80, 120] {
+        let mut chat = Chat::new();
+        chat.size.0 = width;
+        chat.say("q")
+            .press("Tab Right Down Left Down Right Right Right Right Down Right Down Right Right")
+            .sees("1.10");
+        let turned = Sampling { temperature: 0.75, top_p: 0.85, top_k: 5, min_p: 0.05, repeat_penalty: 1.1 };
+        assert_eq!(chat.effects.last(), Some(&Effect::SetSampling(chat.job(), turned)));
+        chat.press("Down Backspace Up Up Up Left");
+        assert_eq!(chat.state.sampling(), Sampling { temperature: 0.7, top_k: 3, ..turned });
+    }
+}
+
+#[test]
+fn no_knob_turns_to_a_value_that_the_engine_refuses() {
+    let mut chat = Chat::new();
+    chat.press("Tab");
+    for key in ["Left", "Right"].into_iter().flat_map(|key| [key; 5]) {
+        chat.press(&[key; 250].join(" ")).press("Down");
+        assert_eq!(chat.state.sampling().validate(), Ok(()));
+    }
+}
+
+#[test]
+fn the_sparkline_shows_a_change_of_speed() {
+    let mut chat = Chat::new();
+    chat.size = (100, 24);
+    chat.say("q").stream(&["a"; 21]);
+    for _ in 0..5 {
+        chat.elapsed += Duration::from_millis(20);
+        chat.stream(&["a"]);
+    }
+    assert_eq!(chat.state.gauges.speeds, [50.0, 50.0, 25.0]);
+    chat.sees("▁██▄");
+}
+
+#[test]
+fn the_gauges_are_there_at_every_height() {
+    let mut chat = mid_reply();
+    chat.say("/seed 1").say("/preset creative").press("Tab");
+    for height in 17..50 {
+        chat.size.1 = height;
+        chat.sees("repeat").sees("tok/s").sees("first token").sees("41/8192");
+    }
+}

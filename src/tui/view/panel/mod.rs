@@ -1,0 +1,176 @@
+//! The settings and the gauges: as cards beside the chat, or folded into one line.
+
+mod status;
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Padding, Paragraph};
+pub use status::status_line;
+
+use super::parts;
+use super::rivals::Chart;
+use crate::tui::state::{Focus, KNOBS, Knob, State};
+use crate::tui::theme::Theme;
+use crate::tui::wrap;
+
+pub const WIDTH: u16 = 35;
+/// Enough for the cards that the status line stands in for.
+pub const HEIGHT: u16 = 15;
+const INSIDE: usize = WIDTH as usize - 4;
+const LABEL: usize = 12;
+const UNKNOWN: &str = "–";
+/// The rows that a card's border takes.
+const BORDER: usize = 2;
+/// The rows of the chart of rivals: the fewest worth drawing, enough to see the cut, and all.
+const CHART: (usize, usize, usize) = (3, 6, 12);
+const TALLEST_SPARKLINE: usize = 6;
+
+pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
+    if area.is_empty() {
+        return;
+    }
+    let area = Rect { y: area.y + 1, height: area.height - 1, ..area };
+    let (mut knobs, all_knobs) = (sampling(state, is_focused(state), theme), sampling(state, true, theme));
+    let mut model = model(state, theme);
+
+    // Spare rows go to what matters most first.
+    let least = knobs.len() + speed(state, 0, theme).len() + 2 * BORDER;
+    let mut spare = usize::from(area.height).saturating_sub(least);
+    let mut grant = |least: usize, most: usize| {
+        let rows = if spare >= least { spare.min(most) } else { 0 };
+        spare -= rows;
+        rows
+    };
+    let mut chart = grant(CHART.0 + BORDER, CHART.1 + BORDER);
+    if grant(all_knobs.len() - knobs.len(), all_knobs.len() - knobs.len()) > 0 {
+        knobs = all_knobs;
+    }
+    chart += grant(0, if chart > 0 { CHART.2 - CHART.1 } else { 0 });
+    if model.is_empty() || grant(model.len() + BORDER, model.len() + BORDER) == 0 {
+        model.clear();
+    }
+    let speed = speed(state, grant(2, TALLEST_SPARKLINE), theme);
+
+    let fitting = |lines: &[Line]| Length(if lines.is_empty() { 0 } else { (lines.len() + BORDER) as u16 });
+    let areas: [Rect; 4] = area.layout(&Layout::vertical([fitting(&knobs), Fill(1), fitting(&speed), fitting(&model)]));
+    let rivals = next_token(state, usize::from(areas[1].height).saturating_sub(BORDER), theme);
+    let cards = [("Sampling", knobs), ("Next token", rivals), ("Speed", speed), ("Model", model)];
+    for ((title, lines), card) in cards.into_iter().zip(areas) {
+        if !lines.is_empty() && (card != areas[1] || chart > 0) {
+            let border = if card == areas[0] && is_focused(state) { theme.accent } else { theme.faint };
+            let title = Span::styled(format!(" {title} "), Style::reset().bold());
+            let block = parts::bordered(border).title(title).padding(Padding::horizontal(1));
+            frame.render_widget(Paragraph::new(lines).block(block), card);
+        }
+    }
+}
+
+fn is_focused(state: &State) -> bool {
+    state.focus == Focus::Panel && state.dialogs.is_empty()
+}
+
+fn row(label: &str, value: String, theme: &Theme) -> Line<'static> {
+    let value = wrap::clip(&value, INSIDE - label.len() - 1);
+    parts::spread(Span::styled(label.to_owned(), theme.muted), value, INSIDE)
+}
+
+fn sampling(state: &State, shows_all: bool, theme: &Theme) -> Vec<Line<'static>> {
+    let now = state.sampling();
+    let slider = |(index, knob): (usize, &Knob)| {
+        let is_chosen = is_focused(state) && index == state.knob;
+        let label = Span::styled(knob.label, if is_chosen { theme.selection.bold() } else { theme.muted });
+        let value = format!(" {:>5}", wrap::clip(&knob.text(&now), INSIDE - LABEL - 2));
+        let width = INSIDE - LABEL - wrap::width(&value);
+        let mut line = Line::from(vec![label, " ".repeat(LABEL - knob.label.len()).into()]);
+        let [filled, empty] = parts::slider((knob.position)((knob.value)(&now)), width, theme);
+        line.extend(match knob.is_off(&now) && !is_chosen {
+            true => [filled.style(theme.muted), empty, Span::styled(value, theme.muted)],
+            false => [filled, empty, value.bold()],
+        });
+        line
+    };
+    let knobs = KNOBS.iter().enumerate().filter(|(_, knob)| shows_all || !knob.is_off(&now));
+    knobs.map(slider).chain(choices(state).into_iter().map(|(label, value)| row(label, value, theme))).collect()
+}
+
+/// The settings that have no slider, if they are set.
+fn choices(state: &State) -> Vec<(&'static str, String)> {
+    let preset = state.preset.as_ref().filter(|preset| preset.layer != Default::default());
+    let preset = preset.map(|preset| ("preset", preset.name.clone() + if state.is_turned() { "*" } else { "" }));
+    state.fixed_seed().map(|seed| ("seed", seed.to_string())).into_iter().chain(preset).collect()
+}
+
+/// The latest position of the reply, as the present sampling would draw it.
+fn next_token(state: &State, height: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let token = state.chosen().and_then(|node| node.reply.as_ref()?.tokens.last());
+    match token.filter(|token| !token.rivals.top.is_empty()) {
+        Some(token) => {
+            Chart { token, sampling: state.sampling(), is_tempered: true, choice: None }.lines(INSIDE, height, theme)
+        }
+        None => wrap::lines("What the model might say shows here as it writes.", INSIDE, theme.muted),
+    }
+}
+
+/// The sparkline has `rows` of its own, or else stands beside the rate.
+fn speed(state: &State, rows: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let first_token = state.gauges.first_token.map_or(UNKNOWN.into(), |wait| match wait.as_millis() {
+        milliseconds @ ..1000 => format!("{milliseconds} ms"),
+        _ => format!("{:.1} s", wait.as_secs_f32()),
+    });
+    let rate = Line::from(vec![rate(state, theme), Span::styled(" tok/s", theme.muted)]);
+    let mut lines = match rows {
+        0 => vec![parts::spread(rate, sparkline(state, INSIDE - LABEL, 1, theme).remove(0), INSIDE)],
+        _ => [vec![rate], sparkline(state, INSIDE, rows, theme)].concat(),
+    };
+    let (used, fraction) = context(state);
+    let style = if fraction > 0.75 { theme.warning } else { theme.accent };
+    let mut gauge = Line::from(Span::styled("context ", theme.muted));
+    gauge.extend(parts::bar(fraction, (INSIDE - gauge.width() - 1).saturating_sub(wrap::width(&used)), style, theme));
+    lines.extend([row("first token", first_token, theme), parts::spread(gauge, used, INSIDE)]);
+    lines
+}
+
+/// The latest speeds, from zero to the highest of them, with the newest on the right.
+fn sparkline(state: &State, width: usize, rows: usize, theme: &Theme) -> Vec<Line<'static>> {
+    const LEVELS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let speeds = &state.gauges.speeds;
+    let shown = || speeds.iter().skip(speeds.len().saturating_sub(width));
+    let highest = shown().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let line = |row: usize| {
+        let eighths = |speed: &f64| (speed / highest * (8 * rows) as f64).ceil() as usize;
+        let bars: String = shown().map(|speed| LEVELS[eighths(speed).saturating_sub(8 * row).min(8)]).collect();
+        let unmeasured = (if row == 0 { "▁" } else { " " }).repeat(width - shown().len());
+        Line::from(vec![Span::styled(unmeasured, theme.faint), Span::styled(bars, theme.good)])
+    };
+    (0..rows).rev().map(line).collect()
+}
+
+fn model(state: &State, theme: &Theme) -> Vec<Line<'static>> {
+    let Some(model) = &state.model else { return Vec::new() };
+    let mut lines = wrap::lines(&model.name, INSIDE, Style::new());
+    lines.extend(wrap::lines(&format!("{} · {}", model.weights, model.device), INSIDE, theme.muted));
+    lines
+}
+
+fn rate(state: &State, theme: &Theme) -> Span<'static> {
+    let text = match state.gauges.tokens_per_second {
+        None => UNKNOWN.into(),
+        Some(rate @ ..100.0) => format!("{rate:.1}"),
+        Some(rate) => format!("{rate:.0}"),
+    };
+    Span::styled(text, if state.turn.is_some() { theme.good.bold() } else { Style::new().bold() })
+}
+
+/// Such as `612/8192`, and the same as a fraction.
+fn context(state: &State) -> (String, f64) {
+    let used = state.gauges.fit.prompt_tokens;
+    match &state.model {
+        Some(model) => {
+            (format!("{}/{}", used.min(model.context), model.context), used as f64 / model.context.max(1) as f64)
+        }
+        None => (format!("{used}/{UNKNOWN}"), 0.0),
+    }
+}
