@@ -3,6 +3,28 @@
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 
+#[derive(Debug, PartialEq)]
+pub struct Thought<'a> {
+    pub text: &'a str,
+    pub is_closed: bool,
+}
+
+/// The thinking and the answer of a whole reply, by the rule of [`ThinkingFilter`].
+pub fn split(reply: &str) -> (Option<Thought<'_>>, &str) {
+    let Some(rest) = reply.trim_start().strip_prefix(OPEN) else { return (None, reply) };
+    let (text, answer) = rest.split_once(CLOSE).unwrap_or((rest, ""));
+    (Some(Thought { text: text.trim(), is_closed: text.len() < rest.len() }), answer.trim_start())
+}
+
+/// A reply that is still being written, without an end that may become the tag that opens or closes its thinking.
+pub fn without_half_a_tag(reply: &str) -> &str {
+    match (split(reply).0, reply.rfind('<')) {
+        (None, _) if OPEN.starts_with(reply.trim_start()) => "",
+        (Some(Thought { is_closed: false, .. }), Some(at)) if CLOSE.starts_with(&reply[at..]) => &reply[..at],
+        _ => reply,
+    }
+}
+
 /// Thinking is a `<think>` block at the very start of a reply, with the white space around it.
 #[derive(Debug, Default)]
 pub struct ThinkingFilter<T> {
@@ -77,12 +99,6 @@ mod tests {
 
     use super::*;
 
-    /// The same rule, on a whole reply.
-    fn answer(reply: &str) -> &str {
-        let thinking = reply.trim_start().strip_prefix(OPEN);
-        thinking.map_or(reply, |rest| rest.split_once(CLOSE).map_or("", |(_, answer)| answer.trim_start()))
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
@@ -97,7 +113,7 @@ mod tests {
             out.extend(filter.release());
             let (labels, text): (Vec<usize>, String) = out.into_iter().unzip();
             prop_assert_eq!(labels, Vec::from_iter(0..pieces.len()));
-            prop_assert_eq!(text, answer(&reply));
+            prop_assert_eq!(text, split(&reply).1);
         }
     }
 }

@@ -1,0 +1,263 @@
+//! Markdown as a flat list of blocks, each of which knows the lists and quotes around it.
+
+use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Tag, TagEnd};
+use ratatui::style::Modifier;
+
+use super::Look;
+use super::rich::{Ink, Rich, Role};
+use super::table::Table;
+use crate::chat::markup::Markup;
+use crate::chat::thinking::Thought;
+use crate::text::printable;
+
+/// Deeper lists and quotes are indented no further.
+const MAX_DEPTH: usize = 12;
+const BULLETS: [&str; 3] = ["•", "◦", "▪"];
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Block {
+    pub kind: Kind,
+    pub text: Rich,
+    /// Outermost first.
+    pub indents: Vec<Indent>,
+    /// An empty row comes before it. That follows the source, so a list does not spread out when it turns loose.
+    pub has_gap: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Text,
+    Code {
+        language: String,
+        is_growing: bool,
+    },
+    Table(Table),
+    Rule,
+    /// The one line that stands for the thinking.
+    Fold {
+        words: usize,
+        is_open: bool,
+        is_growing: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Indent {
+    /// A list item's marker. `None` is a quote.
+    pub marker: Option<String>,
+    /// The block is the first inside it.
+    pub is_new: bool,
+}
+
+#[derive(Default)]
+pub struct Read {
+    pub blocks: Vec<Block>,
+    /// The blocks that no further text can change, and the lines that they take.
+    pub settled: (usize, usize),
+}
+
+pub fn plain(text: &str) -> Vec<Block> {
+    // Blank lines around a message are not worth the rows.
+    let text = text.trim_start_matches(['\n', '\r']).trim_end();
+    Vec::from_iter((!text.is_empty()).then(|| Block { text: Rich::new(text, Ink::default()), ..Block::default() }))
+}
+
+pub fn thinking(thought: &Thought, look: &Look) -> Vec<Block> {
+    let is_growing = look.is_streaming && !thought.is_closed;
+    if thought.text.is_empty() && !is_growing {
+        return Vec::new();
+    }
+    let words = thought.text.split_whitespace().count();
+    let fold = Block { kind: Kind::Fold { words, is_open: look.thinking_open, is_growing }, ..Block::default() };
+    let text = (look.thinking_open && words > 0).then(|| Block {
+        text: Rich::new(thought.text, Ink { role: Role::Aside, emphasis: Modifier::ITALIC }),
+        indents: vec![Indent { marker: None, is_new: true }],
+        ..Block::default()
+    });
+    [fold].into_iter().chain(text).collect()
+}
+
+pub fn read(text: &str) -> Read {
+    let markup = Markup::new(text);
+    let source = &*markup.source;
+    let mut reader = Reader { source, ..Reader::default() };
+    // What a line begins is certain once the next line is whole too, which could make it the head of a table.
+    let certain = source.rmatch_indices('\n').nth(1).map_or(0, |(at, _)| at);
+    let (mut depth, mut boundary) = (0, (0, 0));
+    for (event, range) in markup.events() {
+        if depth == 0 && range.start < certain {
+            boundary = (reader.blocks.len(), range.start);
+        }
+        match event {
+            Event::Start(_) => depth += 1,
+            Event::End(_) => depth -= 1,
+            _ => {}
+        }
+        reader.take(event, range.start);
+    }
+    // The tail keeps the blank line before it, for its gap.
+    let lines = source[..boundary.1].matches('\n').count();
+    let blank = line_before(source, boundary.1).is_some_and(|line| line.trim().is_empty());
+    Read { blocks: reader.blocks, settled: (boundary.0, lines - usize::from(blank)) }
+}
+
+fn line_before(source: &str, at: usize) -> Option<&str> {
+    source[..at].rsplit('\n').nth(1)
+}
+
+#[derive(Default)]
+struct Reader<'a> {
+    source: &'a str,
+    blocks: Vec<Block>,
+    /// The last block takes more text.
+    is_open: bool,
+    indents: Vec<Indent>,
+    lists: usize,
+    inks: Vec<Ink>,
+    /// The address and title of each open link, and where its text starts.
+    links: Vec<(String, String, usize)>,
+}
+
+impl Reader<'_> {
+    fn take(&mut self, event: Event, at: usize) {
+        let ink = self.inks.last().copied().unwrap_or_default();
+        match event {
+            Event::Start(tag) => {
+                let ink = self.start(tag, ink, at);
+                self.inks.push(ink);
+            }
+            Event::End(tag) => {
+                self.inks.pop();
+                self.end(tag, at);
+            }
+            Event::Text(text) => self.text(at).push(&text, ink),
+            Event::Code(text) => self.text(at).push(&text, ink.as_a(Role::Code)),
+            Event::HardBreak => self.text(at).push("\n", ink),
+            Event::Rule => {
+                self.begin(Kind::Rule, at);
+                self.is_open = false;
+            }
+            Event::TaskListMarker(is_done) => {
+                let mark = if is_done { "☑" } else { "☐" };
+                if let Some(Indent { marker: Some(marker), .. }) = self.indents.last_mut() {
+                    *marker = if BULLETS.contains(&&**marker) { mark.into() } else { format!("{marker} {mark}") };
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns the ink for what is inside.
+    fn start(&mut self, tag: Tag, ink: Ink, at: usize) -> Ink {
+        match tag {
+            Tag::Heading { level, .. } => {
+                let stands_alone = self.indents.is_empty();
+                self.begin(Kind::Text, at).has_gap |= stands_alone;
+                return match level {
+                    HeadingLevel::H1 => ink.as_a(Role::Heading).with(Modifier::BOLD | Modifier::UNDERLINED),
+                    HeadingLevel::H2 | HeadingLevel::H3 => ink.as_a(Role::Heading).with(Modifier::BOLD),
+                    _ => ink.with(Modifier::BOLD),
+                };
+            }
+            Tag::Paragraph | Tag::HtmlBlock => self.is_open = false,
+            Tag::CodeBlock(kind) => {
+                let language = if let CodeBlockKind::Fenced(info) = kind { printable(&info).into() } else { String::new() };
+                self.begin(Kind::Code { language, is_growing: false }, at);
+                return Ink::default();
+            }
+            Tag::BlockQuote(_) => {
+                self.indent(None);
+                return ink.with(Modifier::ITALIC);
+            }
+            Tag::List(_) => self.lists += 1,
+            Tag::Item => {
+                // The model's own numbers, to which its other words may refer.
+                let item = self.source[at..].trim_start_matches([' ', '\t', '\n', '>']);
+                self.indent(Some(match item.bytes().take_while(u8::is_ascii_digit).count() {
+                    0 => BULLETS[(self.lists - 1) % BULLETS.len()].into(),
+                    digits => format!("{}.", &item[..digits]),
+                }));
+            }
+            Tag::Table(alignments) => _ = self.begin(Kind::Table(Table { alignments, cells: Vec::new() }), at),
+            Tag::TableHead => return ink.with(Modifier::BOLD),
+            Tag::Emphasis => return ink.with(Modifier::ITALIC),
+            Tag::Strong => return ink.with(Modifier::BOLD),
+            Tag::Strikethrough => return ink.with(Modifier::CROSSED_OUT),
+            Tag::Image { dest_url, title, .. } => {
+                self.text(at).push("image: ", ink.as_a(Role::Aside));
+                return self.link(&dest_url, &title, ink, at);
+            }
+            Tag::Link { dest_url, title, .. } => return self.link(&dest_url, &title, ink, at),
+            _ => {}
+        }
+        ink
+    }
+
+    fn end(&mut self, tag: TagEnd, at: usize) {
+        match tag {
+            TagEnd::Link | TagEnd::Image => {
+                let Some((address, title, start)) = self.links.pop() else { return };
+                let text = self.text(at);
+                let address = if text.text.get(start..) == Some(&address) { "" } else { &address };
+                let target = format!("{address} {title}");
+                if !target.trim().is_empty() {
+                    text.push(&format!(" ({})", target.trim()), Ink::default().as_a(Role::Aside));
+                }
+            }
+            TagEnd::TableCell => {
+                if let Some(Block { kind: Kind::Table(table), text, .. }) = self.blocks.last_mut() {
+                    table.cells.push(std::mem::take(text));
+                }
+            }
+            TagEnd::Item | TagEnd::BlockQuote(_) => {
+                if self.indents.last().is_some_and(|indent| indent.is_new) {
+                    self.begin(Kind::Text, at);
+                }
+                self.indents.pop();
+                self.is_open = false;
+            }
+            TagEnd::List(_) => self.lists -= 1,
+            TagEnd::CodeBlock | TagEnd::HtmlBlock => {
+                if let Some(block) = self.blocks.last_mut().filter(|block| block.text.text.ends_with('\n')) {
+                    block.text.text.pop();
+                }
+                self.is_open = false;
+            }
+            TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Table => self.is_open = false,
+            _ => {}
+        }
+    }
+
+    fn link(&mut self, address: &str, title: &str, ink: Ink, at: usize) -> Ink {
+        let start = self.text(at).text.len();
+        self.links.push((address.into(), title.into(), start));
+        ink.as_a(Role::Link)
+    }
+
+    fn indent(&mut self, marker: Option<String>) {
+        self.indents.push(Indent { marker, is_new: true });
+        self.is_open = false;
+    }
+
+    fn begin(&mut self, kind: Kind, at: usize) -> &mut Block {
+        let goes_on = self.indents.first().is_some_and(|indent| !indent.is_new);
+        let is_blank = |line: &str| line.chars().all(|c| c.is_whitespace() || (goes_on && c == '>'));
+        let has_gap = line_before(self.source, at).is_some_and(is_blank);
+        let indents = self.indents[self.indents.len().saturating_sub(MAX_DEPTH)..].to_vec();
+        self.indents.iter_mut().rev().take_while(|indent| indent.is_new).for_each(|indent| indent.is_new = false);
+        self.is_open = true;
+        self.blocks.push(Block { kind, text: Rich::default(), indents, has_gap });
+        let last = self.blocks.len() - 1;
+        &mut self.blocks[last]
+    }
+
+    /// Where text goes. A paragraph begins with its first text, because those of a tight list are not announced.
+    fn text(&mut self, at: usize) -> &mut Rich {
+        if !self.is_open {
+            self.begin(Kind::Text, at);
+        }
+        let last = self.blocks.len() - 1;
+        &mut self.blocks[last].text
+    }
+}

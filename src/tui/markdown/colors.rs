@@ -1,0 +1,98 @@
+//! Highlighting, on a thread of its own: code shows at once, and takes its colours a frame later.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Weak};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::rich::{Ink, Role, Runs};
+use crate::chat::markup::highlight::Highlighter;
+
+/// The runs of the code from an offset on.
+type Answer = (usize, Runs);
+
+/// Goes on from the last whole line of the request before.
+struct Request {
+    /// Names the block too, and tells whether anyone still waits for it.
+    answers: Weak<Sender<Answer>>,
+    language: String,
+    start: usize,
+    code: String,
+}
+
+static ARRIVALS: LazyLock<(Sender<()>, Receiver<()>)> = LazyLock::new(|| crossbeam_channel::bounded(1));
+
+static REQUESTS: LazyLock<Sender<Request>> = LazyLock::new(|| {
+    let (sender, requests) = crossbeam_channel::unbounded();
+    // Without the thread, code merely stays plain.
+    let _ = std::thread::Builder::new().name("highlight".into()).spawn(move || serve(&requests));
+    sender
+});
+
+/// Rings when another frame would show more colours.
+pub fn arrivals() -> &'static Receiver<()> {
+    &ARRIVALS.1
+}
+
+fn serve(requests: &Receiver<Request>) {
+    let mut blocks: HashMap<_, (Weak<_>, Highlighter)> = HashMap::new();
+    for Request { answers, language, start, code } in requests {
+        blocks.retain(|_, (answers, _)| answers.strong_count() > 0);
+        let Some(sender) = answers.upgrade() else { continue };
+        let (_, highlighter) = blocks.entry(answers.as_ptr()).or_insert_with(|| (answers, Highlighter::new(&language)));
+        let (lines, last) = code.split_at(whole_lines(&code));
+        let mut pieces = highlighter.read(lines);
+        pieces.extend(highlighter.clone().read(last));
+        let runs = pieces.into_iter().scan(start, |end, (length, class)| {
+            *end += length;
+            Some((*end, Ink::default().as_a(class.map_or(Role::Text, Role::Syntax))))
+        });
+        let _ = sender.send((start, runs.collect()));
+        let _ = ARRIVALS.0.try_send(());
+    }
+}
+
+fn whole_lines(code: &str) -> usize {
+    code.rfind('\n').map_or(0, |at| at + 1)
+}
+
+/// The colours of one block of code, as far as they are known.
+pub struct Colors {
+    pub runs: Runs,
+    /// The bytes that the highlighter has left behind, which must not change.
+    pub passed: usize,
+    pub awaited: usize,
+    sender: Arc<Sender<Answer>>,
+    answers: Receiver<Answer>,
+}
+
+impl Default for Colors {
+    fn default() -> Self {
+        let (sender, answers) = crossbeam_channel::unbounded();
+        Self { runs: Runs::new(), passed: 0, awaited: 0, sender: Arc::new(sender), answers }
+    }
+}
+
+impl Colors {
+    pub fn ask(&mut self, language: &str, code: &str) {
+        let (start, code) = (self.passed, &code[self.passed..]);
+        self.passed += whole_lines(code);
+        self.awaited += 1;
+        let answers = Arc::downgrade(&self.sender);
+        let _ = REQUESTS.send(Request { answers, language: language.into(), start, code: code.into() });
+    }
+
+    /// Takes what has arrived, and returns the first byte whose colour may have changed.
+    pub fn receive(&mut self) -> Option<usize> {
+        let mut first = None;
+        while self.awaited > 0
+            && let Ok((start, runs)) = self.answers.try_recv()
+        {
+            self.awaited -= 1;
+            self.runs.truncate(self.runs.partition_point(|&(end, _)| end <= start));
+            self.runs.extend(runs);
+            first.get_or_insert(start);
+        }
+        first
+    }
+}

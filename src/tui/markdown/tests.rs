@@ -1,0 +1,148 @@
+use proptest::prelude::*;
+use ratatui::style::Modifier;
+
+use super::*;
+use crate::chat::markup::highlight::Class;
+
+fn look(theme: &Theme, width: usize, is_streaming: bool) -> Look<'_> {
+    Look { width, theme, is_markdown: true, is_streaming, thinking_open: false }
+}
+
+/// Updates the body until all its colours have arrived.
+fn finish(body: &mut Body, text: &str, look: &Look) {
+    body.update(text, look);
+    while body.blocks.iter().flat_map(|laid| &laid.colors).any(|colors| colors.awaited > 0) {
+        std::thread::yield_now();
+        body.update(text, look);
+    }
+}
+
+fn body(text: &str, look: &Look) -> Body {
+    let mut body = Body::default();
+    finish(&mut body, text, look);
+    body
+}
+
+fn text_of(body: &Body) -> String {
+    body.rows().iter().map(|row| row.to_string().trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
+fn shown(text: &str, width: usize) -> String {
+    text_of(&body(text, &look(&Theme::basic(), width, false)))
+}
+
+fn streaming(text: &str) -> String {
+    text_of(&body(text, &look(&Theme::basic(), 12, true)))
+}
+
+#[test]
+fn lists_and_quotes_hang_and_keep_the_models_numbers() {
+    assert_eq!(shown("- one two three\n  - in\n- [x] a\n- [ ] b", 10), "• one two\n  three\n  ◦ in\n☑ a\n☐ b");
+    assert_eq!(shown("1. a\n\n7. b\n7. c", 10), "1. a\n\n7. b\n7. c");
+    assert_eq!(shown("> a\n>\n> > b\n\n---\n# T", 8), "▎ a\n▎\n▎ ▎ b\n\n────────\n\nT");
+    assert_eq!(shown(&format!("{}deep", "> ".repeat(5000)), 12), "▎ ▎ ▎ deep");
+}
+
+#[test]
+fn what_other_readers_hide_is_shown() {
+    for text in ["<b>a</b> <!-- b -->", "<div>\nc\n</div>", "[1]: https://a.b\n[1]: c", "2*3*4 and x**2+y**2", "a\nb"] {
+        assert_eq!(shown(text, 40), text);
+    }
+    assert_eq!(shown("[a](b \"c\") <http://d> ![e](f)", 40), "a (b c) http://d image: e (f)");
+    assert!(shown("|a|\n|-|\n|b|c|", 40).contains("│ b | c │"));
+    assert_eq!(shown("&#27;[2J", 40), "␛[2J");
+}
+
+#[test]
+fn a_table_wraps_and_then_becomes_records() {
+    let table = "| n | words |\n|--:|---|\n| 10 | one two three |";
+    assert_eq!(
+        shown(table, 17),
+        "╭────┬──────────╮\n│  n │ words    │\n├────┼──────────┤\n│ 10 │ one two  │\n│    │ three    │\n╰────┴──────────╯"
+    );
+    assert_eq!(shown(table, 10), "──────────\nn: 10\nwords: one\ntwo three\n──────────");
+}
+
+#[test]
+fn half_written_marks_look_as_they_will() {
+    let cases = [
+        ("a **bo", "a bo"),
+        ("a **bo*", "a bo"),
+        ("a **", "a"),
+        ("***a* b", "a b"),
+        ("a `", "a"),
+        ("a `b*c", "a b*c"),
+        ("a [b", "a b"),
+        ("a [b]", "a b"),
+        ("a [b](c_", "a b (c)"),
+        ("a[0 * b_c", "a[0 * b_c"),
+        ("a\n-", "a"),
+        ("a\n- [", "a"),
+        ("```\na\n``", "────────────\n a"),
+        ("| a | b", "╭───┬───╮\n│ a │ b │\n╰───┴───╯"),
+        ("| a |\n|:-", "╭───╮\n│ a │\n╰───╯"),
+        ("<thi", ""),
+    ];
+    for (text, expected) in cases {
+        assert_eq!(streaming(text), expected, "{text:?}");
+    }
+    assert_eq!(shown("a **bo", 12), "a **bo");
+    let bold = body("**bo", &look(&Theme::basic(), 12, true));
+    assert!(bold.rows()[0].spans[0].style.add_modifier.contains(Modifier::BOLD));
+}
+
+#[test]
+fn code_is_coloured_and_found_by_its_rows() {
+    let (theme, text) = (Theme::basic(), "<think>```\nx\n```</think>```\na\n```\n\n- ```rust\n  fn b[]:\n  ```");
+    let body = body(text, &look(&theme, 40, false));
+    let code = |language: &str, code: &str| CodeBlock { language: language.into(), code: code.into() };
+    assert_eq!(code_blocks(text), [code("", "a"), code("rust", "fn b[]:")]);
+    let (first, second) = (Some(Part::Code(0)), Some(Part::Code(1)));
+    let parts: Vec<_> = (0..10).map(|row| body.part_at(row)).collect();
+    assert_eq!(parts, [Some(Part::Thinking), None, first, first, first, None, second, second, second, None]);
+    assert!(body.rows()[7].spans.iter().any(|span| span.content == "fn" && span.style == theme.syntax(Class::Keyword)));
+}
+
+#[test]
+fn a_token_leaves_the_earlier_rows_of_a_long_block_alone() {
+    let theme = Theme::basic();
+    for mut text in ["word ".repeat(500), format!("```c\n{}", "int a;\n".repeat(100)), "- item\n".repeat(100)] {
+        let mut body = body(&text, &look(&theme, 20, true));
+        body.rows[90] = "untouched".into();
+        text += "more";
+        finish(&mut body, &text, &look(&theme, 20, true));
+        assert!(text_of(&body).contains("untouched") && text_of(&body).ends_with("more"));
+    }
+    let text = "one\n\ntwo\n\nthree";
+    assert_eq!(body(text, &look(&theme, 20, true)).settled, (1, "one\n".len()));
+}
+
+const TOKEN: &str = "(\n|\n|\n\n|\r\n| |    |a|one two |漢|\u{301}|\\*|\\*\\*|_|~~|`|```|```c\n|/\\*|# |- |1\\. |> |---|=|\
+                     \\||\\|a\\|b\\|\n\\|-\\|-\\|\n|\\[|\\]|\\]\\(|\\)|\\]: |\\[x\\] |<b>|<think>|</think>|\\\\|\t){1,3}";
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn streaming_gives_the_rows_of_the_whole(
+        tokens in prop::collection::vec(TOKEN, 0..30),
+        (width, is_markdown, thinking_open) in (1..30_usize, prop::bool::weighted(0.9), any::<bool>()),
+    ) {
+        let (theme, mut streamed, mut text) = (Theme::basic(), Body::default(), String::new());
+        let look = |is_streaming| Look { width, theme: &theme, is_markdown, is_streaming, thinking_open };
+        for token in tokens {
+            text += &token;
+            streamed.update(&text, &look(true));
+        }
+        finish(&mut streamed, &text, &look(false));
+        prop_assert_eq!(streamed.rows, body(&text, &look(false)).rows, "{:?}", text);
+    }
+
+    #[test]
+    fn every_word_shows_within_the_width(tokens in prop::collection::vec(TOKEN, 0..20), width in 12..40_usize) {
+        let (theme, text) = (Theme::basic(), tokens.join("Z"));
+        let body = body(&text, &Look { thinking_open: true, ..look(&theme, width, false) });
+        prop_assert!(text_of(&body).matches('Z').count() >= text.matches('Z').count(), "{:?}", text);
+        prop_assert!(body.rows().iter().all(|row| row.width() <= width), "{:?}", text);
+    }
+}

@@ -1,0 +1,90 @@
+//! The end of a text that is still being written, completed as it most likely will be, so that it does not jump.
+
+use super::blocks::{self, Kind, Read};
+
+/// A longer line of nothing but marks is a drawing, and is shown as it grows.
+const MAX_HIDDEN_BYTES: usize = 200;
+
+pub fn read(text: &str) -> Read {
+    let text = without_bare_marks(text);
+    let mut read = blocks::read(text);
+    match read.blocks.last_mut().map(|block| &mut block.kind) {
+        Some(Kind::Code { is_growing, .. }) => *is_growing = true,
+        Some(kind) => {
+            let mut whole = with_marks_closed(text);
+            if *kind == Kind::Text {
+                whole += &missing_table_rule(&whole).unwrap_or_default();
+            }
+            if whole != text {
+                read.blocks = blocks::read(&whole).blocks;
+            }
+        }
+        None => {}
+    }
+    read
+}
+
+fn split_last_line(text: &str) -> (&str, &str) {
+    text.split_at(text.rfind('\n').map_or(0, |at| at + 1))
+}
+
+/// A line that has only marks so far could be a bullet, a rule, a fence, or the underline of a heading.
+fn without_bare_marks(text: &str) -> &str {
+    let (before, line) = split_last_line(text);
+    let rest = line.trim_start_matches(|c: char| c.is_whitespace() || "#*-+_=`~>|:".contains(c));
+    let is_bare = ["[ ] ", "[x] "].iter().any(|task| task.starts_with(rest));
+    if is_bare && line.len() <= MAX_HIDDEN_BYTES { before } else { text }
+}
+
+/// What makes the last line the head of a table, if it looks like one.
+fn missing_table_rule(text: &str) -> Option<String> {
+    let (before, line) = split_last_line(text.strip_suffix('\n').unwrap_or(text));
+    let cells = line.trim().strip_prefix('|')?;
+    if before.lines().next_back().is_some_and(|line| line.contains('|')) {
+        return None;
+    }
+    let columns = cells.strip_suffix('|').unwrap_or(cells).replace("\\|", "").split('|').count();
+    let line_break = if text.ends_with('\n') { "" } else { "\n" };
+    Some(format!("{line_break}{}{}|", &line[..line.len() - line.trim_start().len()], "|-".repeat(columns)))
+}
+
+/// Closes the emphasis, code and link that are open on the last line.
+fn with_marks_closed(text: &str) -> String {
+    let (before, line) = split_last_line(text);
+    // Marks at the very end open nothing yet, and what they close is closed below.
+    let mut line = line.trim_end_matches([' ', '*', '_', '~', '[', '\\']);
+    let mut closers: Vec<&str> = Vec::new();
+    let mut at = 0;
+    while let Some(found) = line[at..].find(['\\', '`', '*', '_', '~', '[', ']', ')']) {
+        let (done, rest) = line.split_at(at + found);
+        let mark = rest.as_bytes()[0];
+        let repeats = if b"`*_~".contains(&mark) { rest.bytes().take_while(|&byte| byte == mark).count() } else { 1 };
+        let (run, after) = rest.split_at(repeats);
+        at += found + repeats;
+        let open = closers.last().copied().unwrap_or_default();
+        let starts_word = !done.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_whitespace);
+        match mark {
+            b'`' | b')' if open == run => _ = closers.pop(),
+            _ if open.starts_with(['`', ')']) => {}
+            b'\\' => at += after.chars().next().map_or(0, char::len_utf8),
+            b'`' if after.is_empty() => (line, at) = (done.trim_end(), done.trim_end().len()),
+            b'`' => closers.push(run),
+            b'[' if starts_word => closers.push("]()"),
+            b']' if open == "]()" => {
+                closers.pop();
+                closers.extend(if after.is_empty() { Some("()") } else { after.starts_with('(').then_some(")") });
+            }
+            b'*' | b'_' | b'~' if open.starts_with(&run[..1]) && !done.ends_with(char::is_whitespace) => {
+                // One run may close several, as in `**a *b***`, or a part of one, as in `***a* b**`.
+                let mut left = repeats;
+                while let Some(closer) = closers.pop_if(|closer| left > 0 && closer.starts_with(&run[..1])) {
+                    closers.extend(closer.get(left..).filter(|rest| !rest.is_empty()));
+                    left = left.saturating_sub(closer.len());
+                }
+            }
+            b'*' | b'_' | b'~' if starts_word && run != "~" => closers.push(run),
+            _ => {}
+        }
+    }
+    [before, line].into_iter().chain(closers.into_iter().rev()).collect()
+}
