@@ -3,6 +3,7 @@
 pub mod context;
 mod conversation;
 mod id;
+pub mod markup;
 mod reply;
 pub mod thinking;
 pub mod transcript;

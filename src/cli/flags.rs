@@ -102,6 +102,7 @@ pub fn settings(model: ModelFlags, engine: EngineFlags, reply: ReplyFlags) -> Re
         system,
         stop,
         think,
+        ..Layer::default()
     };
     Settings::load(Flags { config, tokenizer, layer })
 }

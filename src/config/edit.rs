@@ -39,7 +39,7 @@ impl Settings {
         self.rewrite(|document, file| change.apply(document, file))
     }
 
-    fn rewrite(&self, edit: impl Fn(&mut DocumentMut, &ConfigFile)) -> Result<Self, ConfigError> {
+    pub(super) fn rewrite(&self, edit: impl Fn(&mut DocumentMut, &ConfigFile)) -> Result<Self, ConfigError> {
         let path = &self.folders.config_file;
         let unwritable = |cause| ConfigError::Unwritable { path: path.clone(), cause };
         let _turn = self.take_turn();
@@ -106,7 +106,7 @@ impl Change {
 }
 
 /// Keeps the comments above and beside a value that is replaced.
-fn set(table: &mut dyn TableLike, name: &str, mut value: Value) {
+pub(super) fn set(table: &mut dyn TableLike, name: &str, mut value: Value) {
     match table.get_mut(name).and_then(Item::as_value_mut) {
         Some(old) => {
             *value.decor_mut() = old.decor().clone();

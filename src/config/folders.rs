@@ -34,6 +34,11 @@ impl Folders {
         Self { config_file: home.join("config.toml"), data: home.join("data"), cache: home.join("cache") }
     }
 
+    /// The user's own themes.
+    pub fn themes(&self) -> PathBuf {
+        self.config_file.with_file_name("themes")
+    }
+
     /// Weights laid out for the kernels.
     pub fn packed(&self) -> PathBuf {
         self.cache.join("packed")

@@ -8,6 +8,8 @@ use crate::model::{Device, Quant};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Layer {
     pub model: Option<String>,
+    pub theme: Option<String>,
+    pub background: Option<super::Background>,
     pub template: Option<String>,
     pub quant: Option<Quant>,
     pub device: Option<Device>,
@@ -53,6 +55,8 @@ pub(super) static KEYS: &[Key] = {
     use Section::{Model, Preset, Top};
     &[
         key("model", Top, |to, text| put(&mut to.model, parse::not_empty(text))),
+        key("theme", Top, |to, text| put(&mut to.theme, parse::not_empty(text))),
+        key("background", Top, |to, text| put(&mut to.background, parse::choice(text))),
         key("template", Model, |to, text| put(&mut to.template, parse::not_empty(text))),
         key("quant", Model, |to, text| put(&mut to.quant, parse::choice(text))),
         key("device", Model, |to, text| put(&mut to.device, parse::choice(text))),

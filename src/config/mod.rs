@@ -1,6 +1,7 @@
 //! Settings. A flag beats a variable, which beats `config.toml` (its section for the model first), which beats what
 //! the model recommends, which beats the default. A preset ranks just below the source that names it.
 
+mod appearance;
 mod edit;
 mod file;
 mod folders;
@@ -13,6 +14,7 @@ mod tests;
 
 use std::path::PathBuf;
 
+pub use appearance::Background;
 pub use edit::{Change, Place};
 use file::ConfigFile;
 pub use folders::Folders;
@@ -112,7 +114,7 @@ impl Settings {
     }
 
     fn named_model(&self) -> Option<&str> {
-        [&self.flags.layer, &self.variables, &self.file.top].into_iter().find_map(|layer| layer.model.as_deref())
+        self.top_layers().find_map(|layer| layer.model.as_deref())
     }
 
     /// The model for commands: the one that the settings name, or else the quick start.

@@ -8,6 +8,8 @@ pub enum Input {
     Key(String),
     /// Typed or pasted. Its line breaks are `\n`, and never act as Enter.
     Text(String),
+    /// The terminal's answer about its background colour.
+    Background(super::theme::Rgb),
     Resize,
 }
 

@@ -7,6 +7,7 @@ use crossbeam_channel::Receiver;
 use crossterm::event;
 
 use super::keys::Input;
+use super::theme::background::Listener;
 
 /// Keys closer together than this come from no hand. The Windows console delivers a paste key by key, and slowly.
 const BURST_GAP: Duration = Duration::from_millis(if cfg!(windows) { 12 } else { 2 });
@@ -19,18 +20,24 @@ const PASTE_GAP: Duration = Duration::from_millis(25);
 pub fn spawn() -> io::Result<Receiver<Vec<Input>>> {
     let (sender, receiver) = crossbeam_channel::bounded(0);
     std::thread::Builder::new().name("input".into()).spawn(move || {
+        let mut listener = Listener::default();
         // The empty batch is taken only when the receiver has come back for more.
-        while read_batch().is_ok_and(|batch| sender.send(batch).and_then(|()| sender.send(Vec::new())).is_ok()) {}
+        while read_batch(&mut listener)
+            .is_ok_and(|batch| sender.send(batch).and_then(|()| sender.send(Vec::new())).is_ok())
+        {}
     })?;
     Ok(receiver)
 }
 
-fn read_batch() -> io::Result<Vec<Input>> {
+fn read_batch(listener: &mut Listener) -> io::Result<Vec<Input>> {
     let mut batch = Batch::default();
     loop {
         match event::read()? {
             event::Event::Paste(text) => batch.push_whole(Input::paste(&text)),
-            event => Input::from_event(event).into_iter().for_each(|input| batch.push(input)),
+            event => Input::from_event(event)
+                .into_iter()
+                .flat_map(|input| listener.hear(input))
+                .for_each(|input| batch.push(input)),
         }
         if !event::poll(batch.patience())? {
             return Ok(batch.finish());

@@ -1,6 +1,7 @@
 //! The loop: wait for anything, handle all that waits, draw once.
 
 mod chores;
+mod themes;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -11,8 +12,7 @@ use jiff::Timestamp;
 
 use super::state::{Effect, Message, State};
 use super::terminal::{self, Signal, Terminal};
-use super::theme::Theme;
-use super::{reader, view};
+use super::{markdown, reader, view};
 use crate::chat::transcript;
 use crate::config::Settings;
 use crate::generate::SamplingOverrides;
@@ -55,10 +55,11 @@ struct Runtime {
 impl Runtime {
     /// Returns the signal that ended the loop, if one did.
     fn turn_until_quit(&mut self, signals: &crossbeam_channel::Receiver<Signal>) -> io::Result<Option<i32>> {
-        let theme = Theme::from_environment();
+        self.dress()?;
         let (inputs, reports, muted) = (reader::spawn()?, self.worker.reports().clone(), never());
         let mut gather_until = None;
         while !self.has_quit {
+            let theme = self.state.theme();
             self.terminal.draw(|frame| view::draw(frame, &mut self.state, &theme))?;
             let wait = self.state.deadline().map(|when| when.duration_since(Timestamp::now()).try_into());
             let tick = wait.map_or_else(never, |wait| after(wait.unwrap_or_default()));
@@ -80,6 +81,7 @@ impl Runtime {
                     settings.into_iter().for_each(|settings| self.settings = settings);
                     self.dispatch(Message::Chore(done))?;
                 }
+                recv(markdown::colors_arriving()) -> _ => {}
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
             }
             // No more than wait now, or a fast model would keep the keys from being heard.
@@ -118,7 +120,7 @@ impl Runtime {
             Effect::Save { path, replace } => {
                 return Ok(Some(Message::Saved(transcript::save(&self.state.conversation, &path, replace))));
             }
-            Effect::Redraw => self.terminal.invalidate()?,
+            Effect::Redraw => self.terminal.invalidate().and_then(|()| self.ask_for_background())?,
             Effect::Suspend => self.terminal.lend(terminal::suspend)?,
             Effect::Quit => self.has_quit = true,
         }

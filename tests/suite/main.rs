@@ -14,6 +14,7 @@ mod run;
 mod sampling;
 #[cfg(unix)]
 mod screen;
+mod screen_markdown;
 #[cfg(unix)]
 mod screen_sampling;
 #[cfg(unix)]

@@ -5,36 +5,22 @@
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 
-use crate::chat::{Conversation, Ending, Reply};
+use super::{facts, speaker, title};
+use crate::chat::Conversation;
 use crate::text::{Role, printable};
 
 pub fn render(conversation: &Conversation) -> String {
-    let title = conversation.title().unwrap_or_else(|| "Conversation".into());
-    let mut blocks = vec![inert(&format!("# {title}"))];
+    let mut blocks = vec![inert(&format!("# {}", title(conversation)))];
     if !conversation.system.is_empty() {
         blocks.extend(["## System".into(), verbatim(&conversation.system)]);
     }
     for node in conversation.path() {
-        blocks.extend(match node.role {
-            Role::Assistant => ["## Assistant".into(), inert(&node.content)],
-            Role::User => ["## You".into(), verbatim(&node.content)],
-            Role::System => ["## System".into(), verbatim(&node.content)],
-        });
-        blocks.extend(node.reply.as_ref().map(byline));
+        blocks.push(format!("## {}", speaker(node.role)));
+        blocks.push(if node.role == Role::Assistant { inert(&node.content) } else { verbatim(&node.content) });
+        blocks.extend(node.reply.as_ref().map(|reply| inert(&format!("*{}*", facts(reply)))));
     }
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n") + "\n"
-}
-
-fn byline(reply: &Reply) -> String {
-    let name = reply.model.rsplit(['/', '\\']).next().unwrap_or_default();
-    let mut facts = vec![format!("{name} {}", reply.weights), format!("seed {}", reply.seed)];
-    facts.extend(reply.sampling.iter().map(|change| {
-        let from = if change.token > 0 { format!("from token {}: ", change.token) } else { String::new() };
-        format!("{from}temperature {}, top-p {}", change.sampling.temperature, change.sampling.top_p)
-    }));
-    facts.extend(reply.finish.and_then(Ending::remark).map(String::from));
-    inert(&format!("*{}*", facts.join(" · ")))
 }
 
 /// The text itself, inside a code block if it would otherwise hide words or swallow the next message.
@@ -108,8 +94,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::chat::Id;
     use crate::chat::conversation::tests::{conversation, token};
+    use crate::chat::{Ending, Id};
 
     #[test]
     fn a_transcript_reads_as_a_document() {

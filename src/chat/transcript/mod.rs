@@ -1,13 +1,16 @@
 //! A conversation as a file.
 
+mod html;
 mod json;
 mod markdown;
+mod text;
 
 use std::io;
 use std::path::{Path, PathBuf, is_separator};
 
-use super::Conversation;
+use super::{Conversation, Ending, Reply};
 use crate::files::write_atomically;
+use crate::text::Role;
 
 pub struct Format {
     pub extension: &'static str,
@@ -15,8 +18,12 @@ pub struct Format {
 }
 
 /// The first is the default.
-pub const FORMATS: &[Format] =
-    &[Format { extension: "md", render: markdown::render }, Format { extension: "json", render: json::render }];
+pub const FORMATS: &[Format] = &[
+    Format { extension: "md", render: markdown::render },
+    Format { extension: "json", render: json::render },
+    Format { extension: "html", render: html::render },
+    Format { extension: "txt", render: text::render },
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum SaveError {
@@ -55,6 +62,30 @@ pub fn save(conversation: &Conversation, path: &Path, replace: bool) -> Result<P
         Ok(()) => Ok(path),
         Err(error) => Err(SaveError::Write { path, cause: error.kind() }),
     }
+}
+
+fn title(conversation: &Conversation) -> String {
+    conversation.title().unwrap_or_else(|| "Conversation".into())
+}
+
+fn speaker(role: Role) -> &'static str {
+    match role {
+        Role::System => "System",
+        Role::User => "You",
+        Role::Assistant => "Assistant",
+    }
+}
+
+/// How a reply came about, on one line.
+fn facts(reply: &Reply) -> String {
+    let name = reply.model.rsplit(['/', '\\']).next().unwrap_or_default();
+    let mut facts = vec![format!("{name} {}", reply.weights), format!("seed {}", reply.seed)];
+    facts.extend(reply.sampling.iter().map(|change| {
+        let from = if change.token > 0 { format!("from token {}: ", change.token) } else { String::new() };
+        format!("{from}temperature {}, top-p {}", change.sampling.temperature, change.sampling.top_p)
+    }));
+    facts.extend(reply.finish.and_then(Ending::remark).map(String::from));
+    facts.join(" · ")
 }
 
 fn file_stem(conversation: &Conversation) -> String {

@@ -9,6 +9,7 @@ mod palette;
 mod presets;
 mod removal;
 mod system;
+mod themes;
 mod tokens;
 
 use ratatui::Frame;
@@ -24,11 +25,12 @@ pub use palette::Palette;
 pub use presets::PresetPicker;
 pub use removal::RemovalReview;
 pub use system::SystemEditor;
+pub use themes::ThemePicker;
 pub use tokens::TokenView;
 
 use super::keys::Input;
 use super::state::{Message, State};
-use super::theme::Theme;
+use super::theme::{Scheme, Theme};
 use super::view::parts;
 
 /// A dialog changes the rest of the state only through the message that it closes with.
@@ -43,6 +45,11 @@ pub trait Dialog {
 
     /// Called after every update, for a dialog that shows something live.
     fn observe(&mut self, _: &State) {}
+
+    /// A theme that the screen tries on while this is on top.
+    fn scheme(&self) -> Option<&Scheme> {
+        None
+    }
 
     /// What the user would lose if it were closed now.
     fn unsaved_text(&self) -> Option<String> {

@@ -162,7 +162,8 @@ impl Reader<'_> {
             }
             Tag::Paragraph | Tag::HtmlBlock => self.is_open = false,
             Tag::CodeBlock(kind) => {
-                let language = if let CodeBlockKind::Fenced(info) = kind { printable(&info).into() } else { String::new() };
+                let language =
+                    if let CodeBlockKind::Fenced(info) = kind { printable(&info).into() } else { String::new() };
                 self.begin(Kind::Code { language, is_growing: false }, at);
                 return Ink::default();
             }

@@ -70,6 +70,7 @@ impl Order {
                 removal.carry_out()?;
                 Done::Removed { model, bytes }
             }
+            Chore::Theme(name) => return Ok(super::themes::choose(name.as_deref(), &self.settings)),
             Chore::Configure(change) => {
                 let saved = self.settings.save(&change)?;
                 let settings = self.model.map(|model| saved.for_model(&model.id, &model.recommended));

@@ -14,6 +14,8 @@ pub enum Chore {
     /// Deletes nothing that the plan does not name.
     Remove(Plan),
     Configure(Change),
+    /// Choose the theme of this name, or list them all.
+    Theme(Option<String>),
 }
 
 /// How a chore went.
@@ -23,6 +25,7 @@ pub enum Done {
     Planned(Plan),
     Removed { model: String, bytes: u64 },
     Configured(Box<Configured>),
+    Themes(super::Themes),
     Failed(String),
 }
 
@@ -33,6 +36,7 @@ impl State {
             Done::Planned(plan) => return self.review_removal(plan),
             Done::Removed { model, bytes } => self.removed(&model, bytes),
             Done::Configured(configured) => return self.configured(*configured),
+            Done::Themes(themes) => return self.hear_themes(themes),
             Done::Failed(problem) => return Err(problem),
         }
         Ok(())

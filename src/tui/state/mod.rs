@@ -22,6 +22,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
+pub use appearance::Themes;
 pub use chore::{Chore, Done};
 pub use focus::Focus;
 pub use gauges::Gauges;
@@ -180,6 +181,7 @@ impl State {
 
     fn handle(&mut self, message: Message) -> Handled {
         match message {
+            Message::Input(Input::Background(color)) => self.appearance.background = Some(color),
             Message::Input(input) => return self.route(&input),
             Message::Worker(report) => return self.hear(report),
             Message::Tick => {}

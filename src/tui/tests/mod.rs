@@ -1,6 +1,7 @@
 //! The state machine and its frames, driven with no terminal and no model.
 
 mod actions;
+mod appearance;
 mod frames;
 mod manual;
 mod models;

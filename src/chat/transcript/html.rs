@@ -1,0 +1,162 @@
+//! The branch in view as one page that needs nothing else, runs nothing and fetches nothing.
+
+use pulldown_cmark::{CodeBlockKind, Event, LinkType, Tag, TagEnd};
+
+use super::{facts, speaker, title};
+use crate::chat::markup::Markup;
+use crate::chat::markup::highlight::Highlighter;
+use crate::chat::{Conversation, thinking};
+use crate::text::{Role, printable};
+
+const STYLE: &str = include_str!("../../../assets/transcript.css");
+
+pub fn render(conversation: &Conversation) -> String {
+    let (title, date) = (escape(&title(conversation)), conversation.created.strftime("%-d %B %Y, %H:%M UTC"));
+    let mut messages = String::new();
+    if !conversation.system.is_empty() {
+        messages += &message(Role::System, &conversation.system, "");
+    }
+    for node in conversation.path() {
+        let footer = node.reply.as_ref().map(|reply| format!("<footer>{}</footer>\n", escape(&facts(reply))));
+        messages += &message(node.role, &node.content, &footer.unwrap_or_default());
+    }
+    format!(
+        r#"<!doctype html>
+<html>
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="referrer" content="no-referrer">
+<title>{title}</title>
+<style>
+{STYLE}</style>
+</head>
+<body>
+<header><h1 dir="auto">{title}</h1><p><b>llamatty</b> · {date}</p></header>
+<main>
+{messages}</main>
+</body>
+</html>
+"#
+    )
+}
+
+fn message(role: Role, text: &str, footer: &str) -> String {
+    let body = match (role, thinking::split(text)) {
+        (Role::Assistant, (thought, answer)) => {
+            let thought = thought.filter(|thought| !thought.text.is_empty());
+            let details = thought.map(|t| format!("<details><summary>Thinking</summary>{}</details>\n", plain(t.text)));
+            format!("{}<div dir=\"auto\">\n{}</div>", details.unwrap_or_default(), markdown(answer))
+        }
+        _ => plain(text),
+    };
+    let name = speaker(role);
+    format!("<article class=\"{}\">\n<header>{name}</header>\n{body}\n{footer}</article>\n", name.to_lowercase())
+}
+
+fn plain(text: &str) -> String {
+    format!("<div class=\"plain\" dir=\"auto\">{}</div>", escape(text))
+}
+
+fn escape(text: &str) -> String {
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+fn markdown(text: &str) -> String {
+    let markup = Markup::new(text);
+    let (mut highlighter, mut link_ends) = (None, Vec::new());
+    let events = markup.events().map(|(event, _)| {
+        let html = match event {
+            Event::Start(Tag::CodeBlock(kind)) => {
+                let info = if let CodeBlockKind::Fenced(info) = &kind { &**info } else { "" };
+                highlighter = Some(Highlighter::new(info));
+                let caption =
+                    if info.is_empty() { "".into() } else { format!("<figcaption>{}</figcaption>", escape(info)) };
+                format!("<figure>{caption}<pre><code>")
+            }
+            Event::End(TagEnd::CodeBlock) => {
+                highlighter = None;
+                "</code></pre></figure>\n".into()
+            }
+            Event::Text(text) => highlighter.as_mut().map_or_else(|| escape(&text), |h| highlighted(&text, h)),
+            Event::Start(Tag::Link { link_type: LinkType::Email, dest_url, .. }) => {
+                link(&format!("mailto:{dest_url}"), "", &mut link_ends)
+            }
+            Event::Start(Tag::Link { dest_url, title, .. }) => link(&dest_url, &title, &mut link_ends),
+            Event::Start(Tag::Image { dest_url, title, .. }) => {
+                format!("<small>image: </small>{}", link(&dest_url, &title, &mut link_ends))
+            }
+            Event::End(TagEnd::Link | TagEnd::Image) => link_ends.pop().unwrap_or_default(),
+            event => return event,
+        };
+        Event::InlineHtml(html.into())
+    });
+    let mut html = String::new();
+    pulldown_cmark::html::push_html(&mut html, events);
+    printable(&html).into()
+}
+
+/// Returns what opens a link, and leaves what closes it in `ends`. Any but a web or mail address is only shown.
+fn link(address: &str, title: &str, ends: &mut Vec<String>) -> String {
+    let is_live = ["http://", "https://", "mailto:"].iter().any(|start| address.to_lowercase().starts_with(start));
+    let (address, title) = (escape(address), escape(title));
+    if is_live {
+        ends.push("</a>".into());
+        format!("<a href=\"{address}\" title=\"{}\">", format!("{address} {title}").trim())
+    } else {
+        ends.push(format!(" <small>({})</small>", format!("{address} {title}").trim()));
+        String::new()
+    }
+}
+
+fn highlighted(mut code: &str, highlighter: &mut Highlighter) -> String {
+    let pieces = highlighter.read(code).into_iter().map(|(length, class)| {
+        let piece;
+        (piece, code) = code.split_at(length);
+        match class {
+            Some(class) => format!("<span class=\"{}\">{}</span>", format!("{class:?}").to_lowercase(), escape(piece)),
+            None => escape(piece),
+        }
+    });
+    pieces.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::chat::conversation::tests::conversation;
+
+    #[test]
+    fn a_reply_is_a_document_and_a_users_message_is_not() {
+        let page = render(&conversation(&["*a* <b>", "<think>hm</think>*b* [c](https://d.e)\n```c\nreturn a<b;\n```"]));
+        for expected in [
+            ">*a* &lt;b&gt;</div>",
+            "<details><summary>Thinking</summary><div class=\"plain\" dir=\"auto\">hm</div></details>",
+            "<em>b</em> <a href=\"https://d.e\"",
+            "<figcaption>c</figcaption><pre><code><span class=\"keyword\">return</span> a&lt;b;",
+        ] {
+            assert!(page.contains(expected), "no {expected} in {page}");
+        }
+        assert_eq!(markdown("[a](javascript:b)"), "<p>a <small>(javascript:b)</small></p>\n");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_message_yields_live_markup(
+            text in "(```|`|\n|\n\n| |<script>|<img src=x>|</div>|<think>|!|\\[a\\]|\\[a\\]: js:x|\\(js:x\\)|<js:x>|\
+                     \\(http://a\"onload=b\\)|&lt;img&gt;|\\||\\\\){0,12}"
+        ) {
+            let page = render(&conversation(&[&text, &text]));
+            for tag in page.split_once("<body>").unwrap().1.split('<').map(|rest| rest.split('>').next().unwrap()) {
+                let is_odd_link = tag.starts_with("a ") && !(tag.starts_with("a href=\"http://") && tag.matches('"').count() == 4);
+                prop_assert!(!tag.starts_with("script") && !tag.starts_with("img") && !is_odd_link, "{}", tag);
+            }
+            prop_assert_eq!(page.matches("<div").count(), page.matches("</div>").count());
+        }
+    }
+}
