@@ -132,6 +132,8 @@ impl Conversation {
     pub fn set_finish(&mut self, id: Id, finish: Option<Ending>) {
         if let Some(Node { reply: Some(reply), .. }) = self.nodes.get_mut(&id) {
             reply.finish = finish;
+            // A pick that never became a token, such as the end of the turn, says nothing of what is drawn there next.
+            reply.picked.retain(|&index| finish.is_some() || index < reply.tokens.len());
         }
     }
 

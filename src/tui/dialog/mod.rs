@@ -51,6 +51,11 @@ pub trait Dialog {
         None
     }
 
+    /// The depth of the reply and the index of the token that it stands on, for the panel to follow.
+    fn token(&self) -> Option<(usize, usize)> {
+        None
+    }
+
     /// What the user would lose if it were closed now.
     fn unsaved_text(&self) -> Option<String> {
         None

@@ -37,12 +37,16 @@ impl Gauges {
             (elapsed > then).then(|| f64::from(index - start) / (elapsed - then).as_secs_f64())
         };
         self.tokens_per_second = speed((0, first)).or(self.tokens_per_second);
+        // The newest bar shows from its first token on, so that a short reply has one too.
         let (start, then) = self.span_start;
-        if (elapsed >= then + BAR_TIME || index >= start + BAR_TOKENS)
-            && let Some(speed) = speed(self.span_start)
-        {
+        if index == start + 1 {
             self.speeds.drain(..(self.speeds.len() + 1).saturating_sub(BARS));
-            self.speeds.push_back(speed);
+            self.speeds.push_back(0.0);
+        }
+        if let (Some(bar), Some(speed)) = (self.speeds.back_mut(), speed(self.span_start)) {
+            *bar = speed;
+        }
+        if elapsed >= then + BAR_TIME || index >= start + BAR_TOKENS {
             self.span_start = (index, elapsed);
         }
     }

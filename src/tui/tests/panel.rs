@@ -55,6 +55,14 @@ fn the_distribution_follows_the_sliders_between_replies_too() {
 }
 
 #[test]
+fn the_distribution_is_of_the_newest_token_then_the_last_open_one_or_the_cursor() {
+    let mut chat = mid_reply();
+    chat.draw_from(" waves", 0, &[(" waves", 0.99), (" rays", 0.01)]).sees("Air  shorter  ").sees("·rays");
+    chat.end(Outcome::Replied(Finish::Stop)).sees("·blue").misses("·rays");
+    assert_eq!(chat.press("Ctrl+T End").screen().matches("·rays").count(), 2);
+}
+
+#[test]
 fn the_arrows_reach_every_knob_and_a_running_reply_folded_or_not() {
     for width in [40, 80, 120] {
         let mut chat = Chat::new();

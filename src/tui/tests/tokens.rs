@@ -63,13 +63,12 @@ fn the_cursor_steps_by_token_and_to_the_doubtful_ones() {
 #[test]
 fn every_level_of_certainty_looks_different_in_every_theme() {
     for theme in [Theme::rich(), Theme::basic(), Theme::colorless()] {
-        let mut chat = written();
-        chat.theme = theme;
-        let frame = chat.say("next").reply("").press("Ctrl+R").draw_from("", 0, &[("", 1.0)]);
+        let mut chat = Chat::new();
+        chat.say("q").theme = theme;
         for (text, chance) in [("α", 0.95), ("β", 0.7), ("γ", 0.4), ("δ", 0.2), ("ε", 0.01), (" ", 1.0)] {
-            frame.draw_from(text, 0, &[(text, chance)]);
+            chat.draw_from(text, 0, &[(text, chance)]);
         }
-        let frame = frame.press("Ctrl+T End").frame();
+        let frame = chat.press("Ctrl+T End").frame();
         let cells = frame.content.iter().filter(|cell| "αβγδε".contains(cell.symbol()));
         assert_eq!(cells.map(|cell| cell.style()).collect::<std::collections::HashSet<_>>().len(), 5);
     }
@@ -98,6 +97,13 @@ fn the_end_of_the_turn_can_be_picked() {
     let mut chat = written();
     chat.press("Ctrl+T End Left").write("2").end(Outcome::Replied(Finish::Stop));
     assert_eq!((chat.said(), reply(&chat).finish), (vec!["Why?", "The sky is"], Some(Ending::Stop)));
+}
+
+#[test]
+fn a_token_drawn_in_the_place_of_a_picked_ending_does_not_count_as_picked() {
+    let mut chat = written();
+    chat.press("Ctrl+T End Left").write("2").end(Outcome::Replied(Finish::Stop)).say("/continue").reply(" grey");
+    assert_eq!((chat.said()[1], reply(&chat).picked.len()), ("The sky is grey", 0));
 }
 
 #[test]

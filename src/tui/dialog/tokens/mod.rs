@@ -159,7 +159,7 @@ impl Dialog for TokenView {
     fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
         frame.render_widget(Clear, area);
         let area = Rect { y: area.y + area.height.min(1), height: area.height.saturating_sub(1), ..area };
-        let block = parts::bordered(theme.accent).title(" Tokens ".bold()).title_bottom(legend(theme));
+        let block = parts::bordered(theme.accent).title(" Tokens ".bold()).title(legend(theme).right_aligned());
         let block = block.padding(Padding::new(1, 1, (area.height > 20).into(), 0));
         let inside = block.inner(area);
         frame.render_widget(block, area);
@@ -181,6 +181,10 @@ impl Dialog for TokenView {
         frame.render_widget(Text::from(self.side(side, theme)), side);
     }
 
+    fn token(&self) -> Option<(usize, usize)> {
+        Some((self.depth, self.cursor))
+    }
+
     fn hints(&self) -> Vec<(&'static str, &'static str)> {
         match self.choice {
             Some(_) => vec![("↑↓", "choose a rival"), ("Enter", "go on from it, as a new branch"), ("Esc", "back")],
@@ -199,7 +203,7 @@ impl Dialog for TokenView {
 
 fn legend(theme: &Theme) -> Line<'static> {
     let plain = |text| Span::styled(text, Style::reset());
-    let mut line = Line::from(plain(" sure "));
+    let mut line = Line::from(plain(" how sure: "));
     for (least, style) in LEVELS.into_iter().zip(theme.certainty) {
         let text = if least > 0.0 { rivals::percent(least) + "+" } else { "less".into() };
         line.extend([Span::styled(text, Style::reset().patch(style)), plain(" ")]);

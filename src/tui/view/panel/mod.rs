@@ -12,6 +12,7 @@ pub use status::status_line;
 
 use super::parts;
 use super::rivals::Chart;
+use crate::chat::ReplyToken;
 use crate::tui::state::{Focus, KNOBS, Knob, State};
 use crate::tui::theme::Theme;
 use crate::tui::wrap;
@@ -25,8 +26,10 @@ const UNKNOWN: &str = "–";
 /// The rows that a card's border takes.
 const BORDER: usize = 2;
 /// The rows of the chart of rivals: the fewest worth drawing, enough to see the cut, and all.
-const CHART: (usize, usize, usize) = (3, 6, 12);
-const TALLEST_SPARKLINE: usize = 6;
+const CHART: (usize, usize, usize) = (3, 7, 13);
+const TALLEST_SPARKLINE: usize = 4;
+/// A position is open if its likeliest token has less than this probability.
+const OPEN: f32 = 0.7;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
     if area.is_empty() {
@@ -103,15 +106,35 @@ fn choices(state: &State) -> Vec<(&'static str, String)> {
     state.fixed_seed().map(|seed| ("seed", seed.to_string())).into_iter().chain(preset).collect()
 }
 
-/// The latest position of the reply, as the present sampling would draw it.
+/// One position of the reply, as the present sampling would draw it, below the words that led up to it.
 fn next_token(state: &State, height: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let token = state.chosen().and_then(|node| node.reply.as_ref()?.tokens.last());
-    match token.filter(|token| !token.rivals.top.is_empty()) {
-        Some(token) => {
-            Chart { token, sampling: state.sampling(), is_tempered: true, choice: None }.lines(INSIDE, height, theme)
-        }
-        None => wrap::lines("What the model might say shows here as it writes.", INSIDE, theme.muted),
-    }
+    let (depth, index) = state.dialogs.last().and_then(|dialog| dialog.token()).unzip();
+    let node = depth.map_or_else(|| state.chosen(), |depth| state.conversation.at(depth));
+    let tokens = node.and_then(|node| node.reply.as_ref()).map_or(&[][..], |reply| &reply.tokens);
+    // A reply tends to end on a certainty, which no knob would change.
+    let is_open = |token: &ReplyToken| token.rivals.top.first().is_some_and(|best| best.log_probability.exp() < OPEN);
+    let index = index.or_else(|| state.turn.is_none().then(|| tokens.iter().rposition(is_open))?);
+    let index = index.unwrap_or(tokens.len().saturating_sub(1));
+    let Some(token) = tokens.get(index).filter(|token| !token.rivals.top.is_empty()) else {
+        return wrap::lines("What the model might say shows here as it writes.", INSIDE, theme.muted);
+    };
+    let mut lines = Vec::from_iter((height > CHART.0).then(|| lead_up(&tokens[..index], theme)));
+    let chart = Chart { token, sampling: state.sampling(), is_tempered: true, choice: None };
+    lines.extend(chart.lines(INSIDE, height - lines.len(), theme));
+    lines
+}
+
+/// The last of these tokens, as many as fit.
+fn lead_up(tokens: &[ReplyToken], theme: &Theme) -> Line<'static> {
+    let mut used = 0;
+    let texts = tokens.iter().rev().map(|token| wrap::visible(&token.text)).take_while(|text| {
+        used += wrap::width(text);
+        used < INSIDE
+    });
+    let texts: Vec<_> = texts.collect();
+    let text: String = texts.iter().rev().map(|text| &**text).collect();
+    let start = if tokens.is_empty() { "At the start" } else { ["", "…"][usize::from(texts.len() < tokens.len())] };
+    Line::styled(format!("{start}{}", text.trim_start()), theme.muted.italic())
 }
 
 /// The sparkline has `rows` of its own, or else stands beside the rate.

@@ -9,7 +9,7 @@ use crate::tui::theme::Theme;
 use crate::tui::view::parts;
 use crate::tui::wrap;
 
-const SLIDER: usize = 11;
+const SLIDER: usize = 7;
 
 pub fn status_line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     let now = state.sampling();
@@ -25,8 +25,12 @@ pub fn status_line(state: &State, width: usize, theme: &Theme) -> Line<'static> 
             true => chosen(knob, state, theme),
             false => fact(knob.label, &knob.text(&now)).into_iter().collect(),
         };
-        let all: Line = KNOBS.iter().enumerate().flat_map(knob).collect();
-        let left = if all.width() <= width + 2 { all } else { chosen(&KNOBS[state.knob], state, theme) };
+        let line = |is_shown: fn(&Knob) -> bool| -> Line {
+            KNOBS.iter().enumerate().filter(|&(index, it)| index == state.knob || is_shown(it)).flat_map(knob).collect()
+        };
+        let fits = |left: &Line| left.width() + gauges("context ").width() < width;
+        let fuller = [line(|_| true), line(|knob| knob.off.is_none())].into_iter().find(fits);
+        let left = fuller.unwrap_or_else(|| line(|_| false));
         return parts::spread(left, gauges("context "), width);
     }
 
@@ -56,5 +60,5 @@ fn chosen(knob: &Knob, state: &State, theme: &Theme) -> Line<'static> {
     let text = format!("{} {}", knob.label, knob.text(&now));
     let mut line = Line::from(vec![Span::styled(text, theme.selection).bold(), " ".into()]);
     line.extend(parts::slider((knob.position)((knob.value)(&now)), SLIDER, theme));
-    line + Span::from("  ")
+    line + Span::from(" ")
 }
