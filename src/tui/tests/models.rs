@@ -13,6 +13,17 @@ fn plan(model: &str) -> Plan {
 }
 
 #[test]
+fn the_dialogs_of_models() {
+    let screens = [(80, 24), (120, 40)].map(|size| {
+        let mut chat = Chat::new();
+        chat.size = size;
+        let picker = chat.press("F3").write("m2-1").screen();
+        picker + &chat.press("Esc").update(Message::Chore(Done::Planned(plan("owner/small")))).screen()
+    });
+    insta::assert_snapshot!(screens.join("\n"));
+}
+
+#[test]
 fn typing_filters_the_models_or_names_another() {
     let mut chat = Chat::without_model();
     chat.press("F3").write("135").sees("135M").misses("360M").sees("Open 135");
