@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Ending, Id, Reply};
 use crate::generate::Token;
@@ -11,7 +11,7 @@ use crate::text::{Message, Role};
 
 const TITLE_CHARS: usize = 60;
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub id: Id,
     /// `None` for a message that opens the conversation.
@@ -30,6 +30,8 @@ pub struct Conversation {
     pub created: Timestamp,
     /// Empty for none.
     pub system: String,
+    /// The title, if the user gave one.
+    pub name: Option<String>,
     nodes: HashMap<Id, Node>,
     /// Oldest first. The key `None` holds the opening messages.
     children: HashMap<Option<Id>, Vec<Id>>,
@@ -39,7 +41,7 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn new(id: Id, created: Timestamp, system: String) -> Self {
-        Self { id, created, system, nodes: HashMap::new(), children: HashMap::new(), path: Vec::new() }
+        Self { id, created, system, name: None, nodes: HashMap::new(), children: HashMap::new(), path: Vec::new() }
     }
 
     /// The messages of the branch in view.
@@ -73,13 +75,30 @@ impl Conversation {
         (siblings.iter().position(|&id| id == node.id).unwrap_or(0), siblings)
     }
 
-    /// The start of the first thing said, on one line.
+    pub fn has(&self, id: Id) -> bool {
+        self.nodes.contains_key(&id)
+    }
+
     pub fn title(&self) -> Option<String> {
-        let line = self.path().find_map(|node| node.content.trim_start().lines().next())?;
+        self.name.clone().or_else(|| self.opening())
+    }
+
+    /// The start of the first thing said, on one line.
+    pub(super) fn opening(&self) -> Option<String> {
+        self.path().find_map(|node| Self::title_from(&node.content))
+    }
+
+    pub(super) fn title_from(text: &str) -> Option<String> {
+        let line = text.trim_start().lines().next()?;
         Some(match line.char_indices().nth(TITLE_CHARS) {
             Some((end, _)) => format!("{}…", line[..end].trim_end()),
             None => line.trim_end().to_owned(),
         })
+    }
+
+    /// The model that wrote the last reply in view.
+    pub fn model(&self) -> Option<&str> {
+        self.path().rev().find_map(|node| Some(&*node.reply.as_ref()?.model))
     }
 
     /// What a model is shown: the system prompt, then the first `depth` messages of the branch in view.
@@ -98,6 +117,26 @@ impl Conversation {
         self.path.push(id);
     }
 
+    /// Puts back a message that was written out. After the last one, call [`Self::restore_view`].
+    pub(super) fn restore(&mut self, node: Node) -> Result<(), &'static str> {
+        if self.has(node.id) {
+            return Err("an earlier message has the same id");
+        }
+        if node.parent.is_some_and(|parent| !self.has(parent)) {
+            return Err("its parent is not among the messages before it");
+        }
+        self.children.entry(node.parent).or_default().push(node.id);
+        self.nodes.insert(node.id, node);
+        Ok(())
+    }
+
+    /// Shows the branch of `current`, or without it the newest.
+    pub(super) fn restore_view(&mut self, current: Option<Id>) {
+        if let Some(id) = current.filter(|&id| self.has(id)).or(self.children(None).last().copied()) {
+            self.select(id);
+        }
+    }
+
     /// Brings a message into view, and after it the newest of what followed.
     pub fn select(&mut self, id: Id) {
         let Some(node) = self.nodes.get(&id) else { return };
@@ -114,8 +153,9 @@ impl Conversation {
         let node = self.nodes.remove(&id)?;
         let siblings = self.children.entry(node.parent).or_default();
         siblings.retain(|&sibling| sibling != id);
-        if let Some(&newest) = siblings.last() {
-            self.select(newest);
+        match siblings.last() {
+            Some(&newest) => self.select(newest),
+            None => drop(self.children.remove(&node.parent)),
         }
         Some(node)
     }

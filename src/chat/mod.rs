@@ -1,13 +1,16 @@
-//! Conversations: their tree, what of it fits a context, and transcripts.
+//! Conversations: their tree, what of it fits a context, their history, and transcripts.
 
+mod age;
 pub mod context;
 mod conversation;
 mod id;
 pub mod markup;
 mod reply;
+pub mod store;
 pub mod thinking;
 pub mod transcript;
 
+pub use age::age;
 pub use conversation::{Conversation, Node};
 pub use id::Id;
 pub use reply::{Ending, Reply, ReplyToken, SamplingChange};

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::ask_history::Record;
 use super::fetch::Meter;
 use super::flags::{self, EngineFlags, ModelFlags, ReplyFlags};
 use super::{note, usage_error};
+use crate::chat::Id;
 use crate::chat::thinking::ThinkingFilter;
 use crate::config::ReplySettings;
 use crate::files::read_text_from;
@@ -34,6 +36,12 @@ pub struct Args {
     /// Write a line of JSON for each token, then one for the whole reply
     #[arg(long)]
     json: bool,
+    /// Keep the conversation in the history
+    #[arg(long)]
+    save: bool,
+    /// Go on with a stored conversation, by its id or the start of that [default: the latest]
+    #[arg(long, value_name = "ID")]
+    resume: Option<Option<String>>,
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
@@ -42,12 +50,22 @@ pub struct Args {
     reply: ReplyFlags,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    // In `ask --resume "And then?"`, the words are the prompt.
+    if let (None, Some(id)) = (&args.prompt, &mut args.resume) {
+        args.prompt = id.take_if(|id| !id.chars().all(|c| c.is_ascii_hexdigit()));
+    }
+    let has_own_system = args.reply.system.is_some();
     let settings = flags::settings(args.model, args.engine, args.reply)?;
     let prompt = whole_prompt(args.prompt, !args.no_stdin && !io::stdin().is_terminal())?;
-    let worker = Worker::spawn(Local::new(Hub::from_environment()));
-    let mut meter = Meter::new(settings.model());
-    let request = settings.load_request(settings.model());
+    let resume = args.resume.as_ref().map(Option::as_deref);
+    let mut record = (args.save || resume.is_some()).then(|| Record::open(&settings, resume)).transpose()?;
+    let hub = Hub::from_environment();
+    let resumed_model = record.as_ref().and_then(|record| record.model.as_deref()).filter(|model| hub.holds(model));
+    let name = settings.named_model().or(resumed_model).unwrap_or(settings.model());
+    let worker = Worker::spawn(Local::new(hub));
+    let mut meter = Meter::new(name);
+    let request = settings.load_request(name);
     let model = load(&worker, request.clone(), &mut meter)?;
     settings.remember_tokenizer(&request);
 
@@ -55,19 +73,31 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         settings.for_model(&model.id, &model.recommended);
     // Small enough to pass unrounded through any JSON reader.
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let system = system.map(|system| Message::new(Role::System, system));
-    let messages = system.into_iter().chain([Message::new(Role::User, prompt)]).collect();
+    let question = Message::new(Role::User, prompt);
+    let messages = match &mut record {
+        Some(record) => {
+            if resume.is_none() || has_own_system {
+                record.conversation.system = system.unwrap_or_default();
+            }
+            record.begin(question, &model, seed)?
+        }
+        None => system.map(|system| Message::new(Role::System, system)).into_iter().chain([question]).collect(),
+    };
     let request = ReplyRequest { messages, opening: Opening::Empty, sampling, seed, max_tokens, stop, think };
     worker.send(REPLY, Job::Reply(request));
 
     let mut output = Output::new(args.json);
-    let outcome = output.stream(&worker, &mut meter)?;
-    let finish = match outcome {
+    let outcome = output.stream(&worker, &mut meter, record.as_mut());
+    record.iter_mut().try_for_each(|record| record.end(outcome.as_ref().ok()))?;
+    let conversation = record.map(|record| record.conversation.id);
+    let finish = match outcome? {
         Outcome::Replied(finish) => finish,
         other => return Err(failure(other)),
     };
     if args.json {
-        output.summarize(finish, seed)?;
+        output.summarize(finish, seed, conversation)?;
+    } else if let Some(id) = conversation.filter(|_| io::stderr().is_terminal()) {
+        note(&format!("To go on with this conversation: llamatty ask --resume {id}"));
     }
     match finish {
         Finish::Stop => {}
@@ -131,7 +161,12 @@ impl Output {
         Self { json, to_terminal: io::stdout().is_terminal(), ..Self::default() }
     }
 
-    fn stream(&mut self, worker: &Worker, meter: &mut Meter) -> anyhow::Result<Outcome> {
+    fn stream(
+        &mut self,
+        worker: &Worker,
+        meter: &mut Meter,
+        mut record: Option<&mut Record>,
+    ) -> anyhow::Result<Outcome> {
         let mut filter = ThinkingFilter::default();
         let outcome = loop {
             match worker.reports().recv()?.event {
@@ -141,6 +176,7 @@ impl Output {
                     meter.clear();
                     self.times.push(elapsed);
                     self.write_tokens(filter.push(token.id, &token.text))?;
+                    record.as_mut().map_or(Ok(()), |record| record.extend(token))?;
                 }
                 Event::Ended(outcome) => break outcome,
                 _ => {}
@@ -161,13 +197,13 @@ impl Output {
         Ok(())
     }
 
-    fn summarize(&mut self, finish: Finish, seed: u64) -> io::Result<()> {
+    fn summarize(&mut self, finish: Finish, seed: u64, conversation: Option<Id>) -> io::Result<()> {
         // The wait for the first token is the prompt's, so the rate counts from there.
         let rate = match self.times[..] {
             [first, .., last] if last > first => (self.times.len() - 1) as f64 / (last - first).as_secs_f64(),
             _ => 0.0,
         };
-        let summary = json!({
+        let mut summary = json!({
             "finish": if finish == Finish::Stop { "stop" } else { "length" },
             "prompt_tokens": self.prompt_tokens,
             "tokens": self.times.len(),
@@ -176,6 +212,9 @@ impl Output {
             "drafted": 0,
             "accepted": 0,
         });
+        if let Some(id) = conversation {
+            summary["conversation"] = json!(id);
+        }
         self.write(&format!("{summary}\n"))
     }
 

@@ -5,10 +5,11 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, ensure};
 
 use super::flags::{self, EngineFlags, ModelFlags, ReplyFlags};
-use crate::config::parse;
+use crate::chat::store::Store;
+use crate::config::{Folders, parse};
 use crate::files::read_text_from;
 use crate::hub::{Hub, ModelName};
-use crate::tui;
+use crate::tui::{self, Recollection};
 
 /// Far more than any context holds.
 const MAX_PIPED_BYTES: u64 = 1 << 20;
@@ -18,6 +19,12 @@ pub struct Args {
     /// The model to chat with, named as for --model [default: the last chat's]
     #[arg(value_name = "MODEL", conflicts_with = "model", value_parser = parse::not_empty)]
     name: Option<String>,
+    /// Reopen a conversation, by its id or the start of that [default: the latest]
+    #[arg(long, value_name = "ID")]
+    resume: Option<Option<String>>,
+    /// Store nothing of this chat
+    #[arg(long)]
+    private: bool,
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
@@ -26,10 +33,17 @@ pub struct Args {
     reply: ReplyFlags,
 }
 
-pub fn run(Args { name, mut model, engine, reply }: Args) -> anyhow::Result<()> {
+pub fn run(Args { name, resume, private, mut model, engine, reply }: Args) -> anyhow::Result<()> {
     model.model = name.or(model.model);
     // A slip on the command line is better told there than on a screen that must first be left.
     model.model.as_deref().map(ModelName::parse).transpose()?;
+    let hub = Hub::from_environment();
+    let mut resumed = None;
+    if let Some(id) = resume {
+        let stored = resumed.insert(Store::open_existing(&Folders::find()?.history())?.open_by(id.as_deref())?);
+        model.model = model.model.or(stored.model.clone().filter(|model| hub.holds(model)));
+        stored.conversation.system = reply.system.clone().unwrap_or(stored.conversation.system.clone());
+    }
     let settings = flags::settings(model, engine, reply)?;
     ensure!(io::stdout().is_terminal(), "the chat needs a terminal; for a script or a pipe, use `llamatty ask`");
     let piped = if io::stdin().is_terminal() {
@@ -37,5 +51,5 @@ pub fn run(Args { name, mut model, engine, reply }: Args) -> anyhow::Result<()> 
     } else {
         read_text_from(io::stdin(), "the piped text", MAX_PIPED_BYTES)?
     };
-    tui::run(settings, Hub::from_environment(), &piped).context("cannot use the terminal")
+    tui::run(settings, hub, &piped, Recollection { private, resumed }).context("cannot use the terminal")
 }

@@ -1,10 +1,12 @@
 //! The command line. Each command is a file with its `Args` and its `run`, and all end at one exit point.
 
 mod ask;
+mod ask_history;
 mod bench;
 mod chat;
 pub mod fetch;
 pub mod flags;
+mod history;
 mod models;
 mod run;
 mod score;
@@ -38,6 +40,8 @@ enum Command {
     Run(run::Args),
     /// List, download and delete models
     Models(models::Args),
+    /// List, search, export, import and delete conversations
+    History(history::Args),
     /// Turn text on stdin into a JSON array of token ids
     Tokenize(tokenize::Args),
     /// Measure how well the model predicts a text, and what quantizing costs
@@ -51,6 +55,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Ask(args)) => ask::run(args),
         Some(Command::Run(args)) => run::run(args),
         Some(Command::Models(args)) => models::run(args),
+        Some(Command::History(args)) => history::run(args),
         Some(Command::Tokenize(args)) => tokenize::run(args),
         Some(Command::Score(args)) => score::run(args),
         Some(Command::Bench(args)) => bench::run(args),

@@ -39,6 +39,10 @@ impl Folders {
         self.config_file.with_file_name("themes")
     }
 
+    pub fn history(&self) -> PathBuf {
+        self.data.join("history.db")
+    }
+
     /// Weights laid out for the kernels.
     pub fn packed(&self) -> PathBuf {
         self.cache.join("packed")

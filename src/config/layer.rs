@@ -22,6 +22,7 @@ pub struct Layer {
     pub system: Option<String>,
     pub stop: Option<Vec<String>>,
     pub think: Option<bool>,
+    pub history: Option<bool>,
 }
 
 /// The kinds of section, each of which allows fewer settings than the one before.
@@ -57,6 +58,7 @@ pub(super) static KEYS: &[Key] = {
         key("model", Top, |to, text| put(&mut to.model, parse::not_empty(text))),
         key("theme", Top, |to, text| put(&mut to.theme, parse::not_empty(text))),
         key("background", Top, |to, text| put(&mut to.background, parse::choice(text))),
+        key("history", Top, |to, text| put(&mut to.history, parse::switch(text))),
         key("template", Model, |to, text| put(&mut to.template, parse::not_empty(text))),
         key("quant", Model, |to, text| put(&mut to.quant, parse::choice(text))),
         key("device", Model, |to, text| put(&mut to.device, parse::choice(text))),

@@ -113,7 +113,7 @@ impl Settings {
         Err(ConfigError::UnknownPreset { name, path: self.folders.config_file.clone(), known })
     }
 
-    fn named_model(&self) -> Option<&str> {
+    pub fn named_model(&self) -> Option<&str> {
         self.top_layers().find_map(|layer| layer.model.as_deref())
     }
 
@@ -125,6 +125,10 @@ impl Settings {
     /// The model for the chat: the one that the settings name, or else the last chat's.
     pub fn chat_model(&self) -> Option<String> {
         self.named_model().map(String::from).or_else(|| State::read(&self.folders).last_model)
+    }
+
+    pub fn keeps_history(&self) -> bool {
+        self.top_layers().find_map(|layer| layer.history).unwrap_or(true)
     }
 
     /// How to load `model`, by any of its names.

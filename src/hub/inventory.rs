@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::cache::{Store, children};
-use super::{Hub, Repository, catalog};
+use super::{Hub, ModelName, Repository, catalog};
 use crate::model::Source;
 
 #[derive(Debug, Clone, PartialEq, serde::Serialize)]
@@ -28,6 +28,14 @@ impl Hub {
         let runs = |model: &Listed| model.folder.clone().is_some_and(|folder| Source::Folder(folder).spec().is_ok());
         let others = others.filter(|model| catalog::find(&model.id).is_none() && runs(model));
         known.map(|repository| self.describe(&repository)).chain(others).collect()
+    }
+
+    /// Whether a model can be opened with no download.
+    pub fn holds(&self, model: &str) -> bool {
+        match ModelName::parse(model) {
+            Ok(ModelName::Repository(repository)) => self.describe(&repository).folder.is_some(),
+            name => name.is_ok(),
+        }
     }
 
     /// What is known of a repository without the network.

@@ -55,6 +55,15 @@ pub static GROUPS: &[Group] = &[
         ],
     },
     Group {
+        title: "History",
+        actions: &[
+            action("history [WORDS]", "Search past conversations", State::browse_history).keys(&[("F4", None)]),
+            action("resume [ID]", "Reopen a conversation", State::resume),
+            action("rename [TITLE]", "Give this conversation a title", State::rename),
+            action("private [off]", "Store nothing from here on", State::private),
+        ],
+    },
+    Group {
         title: "Model",
         actions: &[
             action("model [MODEL]", "Choose a model", State::choose_model).keys(&[("F3", None)]),

@@ -19,4 +19,4 @@ mod theme;
 mod view;
 mod wrap;
 
-pub use runtime::run;
+pub use runtime::{Recollection, run};

@@ -1,6 +1,7 @@
 //! The loop: wait for anything, handle all that waits, draw once.
 
 mod chores;
+mod history;
 mod themes;
 
 use std::io;
@@ -10,9 +11,12 @@ use chores::Chores;
 use crossbeam_channel::{after, at, never, select};
 use jiff::Timestamp;
 
+pub use history::Recollection;
+
 use super::state::{Effect, Message, State};
 use super::terminal::{self, Signal, Terminal};
 use super::{markdown, reader, view};
+use crate::chat::store::Keeper;
 use crate::chat::transcript;
 use crate::config::Settings;
 use crate::generate::SamplingOverrides;
@@ -24,7 +28,7 @@ use crate::worker::{Event, Job, Local, Worker};
 const FRAME: Duration = Duration::from_millis(33);
 
 /// Holds the chat until the user quits. `draft` is what the draft starts with.
-pub fn run(settings: Settings, hub: Hub, draft: &str) -> io::Result<()> {
+pub fn run(settings: Settings, hub: Hub, draft: &str, recollection: Recollection) -> io::Result<()> {
     let model = settings.chat_model();
     let before_loading =
         settings.for_model(model.as_deref().unwrap_or(settings.model()), &SamplingOverrides::default());
@@ -32,22 +36,30 @@ pub fn run(settings: Settings, hub: Hub, draft: &str) -> io::Result<()> {
     state.draft.set_text(draft);
     state.presets = settings.presets();
 
+    let missing = recollection.resumed.as_ref().and_then(|stored| stored.model.clone()).filter(|it| !hub.holds(it));
+    let keeper = history::begin(&mut state, &settings, recollection)?;
     let signals = terminal::signals()?;
     let worker = Worker::spawn(Local::new(hub.clone()));
-    let chores = Chores::spawn(hub)?;
-    let mut runtime = Runtime { state, settings, chores, worker, terminal: Terminal::open()?, has_quit: false };
+    let chores = Chores::spawn(hub.clone())?;
+    let mut runtime =
+        Runtime { state, settings, hub, chores, worker, keeper, terminal: Terminal::open()?, has_quit: false };
     runtime.dispatch(Message::Run("model", model))?;
-    let ended_by = runtime.turn_until_quit(&signals)?;
-    drop(runtime);
+    missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model)))?;
+    let ended_by = runtime.turn_until_quit(&signals);
+    let Runtime { state, worker, keeper, terminal, .. } = runtime;
+    drop((worker, terminal));
+    history::end(state, keeper);
     // The parent should see that the signal ended us.
-    ended_by.map_or(Ok(()), signal_hook::low_level::emulate_default_handler)
+    ended_by?.map_or(Ok(()), signal_hook::low_level::emulate_default_handler)
 }
 
 struct Runtime {
     state: State,
     settings: Settings,
+    hub: Hub,
     chores: Chores,
     worker: Worker,
+    keeper: Keeper,
     terminal: Terminal,
     has_quit: bool,
 }
@@ -57,6 +69,7 @@ impl Runtime {
     fn turn_until_quit(&mut self, signals: &crossbeam_channel::Receiver<Signal>) -> io::Result<Option<i32>> {
         self.dress()?;
         let (inputs, reports, muted) = (reader::spawn()?, self.worker.reports().clone(), never());
+        let answers = self.keeper.answers().clone();
         let mut gather_until = None;
         while !self.has_quit {
             let theme = self.state.theme();
@@ -82,6 +95,7 @@ impl Runtime {
                     self.dispatch(Message::Chore(done))?;
                 }
                 recv(markdown::colors_arriving()) -> _ => {}
+                recv(answers) -> answer => self.dispatch(Message::Store(answer.map_err(io::Error::other)?))?,
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
             }
             // No more than wait now, or a fast model would keep the keys from being heard.
@@ -121,6 +135,9 @@ impl Runtime {
                 return Ok(Some(Message::Saved(transcript::save(&self.state.conversation, &path, replace))));
             }
             Effect::Redraw => self.terminal.invalidate().and_then(|()| self.ask_for_background())?,
+            Effect::Store(request) => self.keeper.send(request),
+            Effect::Reopen(model) if self.hub.holds(&model) => return Ok(Some(Message::Run("model", Some(model)))),
+            Effect::Reopen(model) => return Ok(Some(Message::ModelMissing(model))),
             Effect::Suspend => self.terminal.lend(terminal::suspend)?,
             Effect::Quit => self.has_quit = true,
         }

@@ -6,6 +6,7 @@ mod ask;
 mod context;
 mod engine;
 mod generate;
+mod history;
 mod hub;
 mod language;
 mod measure;
@@ -14,6 +15,7 @@ mod run;
 mod sampling;
 #[cfg(unix)]
 mod screen;
+mod screen_history;
 mod screen_markdown;
 #[cfg(unix)]
 mod screen_sampling;

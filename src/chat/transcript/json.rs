@@ -1,33 +1,36 @@
 //! The whole tree of a conversation, for programs.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::chat::{Conversation, Id, Node};
+use crate::chat::{Conversation, Id};
 
+pub(super) const FORMAT: &str = "llamatty";
 /// Raised when a field changes its meaning or goes away.
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 1;
 
-#[derive(Serialize)]
-struct Document<'a> {
-    format: &'static str,
+/// Its messages are borrowed on the way out, and owned on the way in.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Document<Message> {
+    format: String,
     version: u32,
-    id: Id,
-    created: jiff::Timestamp,
-    title: Option<String>,
-    system: &'a str,
+    pub id: Id,
+    pub created: jiff::Timestamp,
+    pub title: Option<String>,
+    #[serde(default)]
+    pub system: String,
     /// The last message of the branch in view.
-    current: Option<Id>,
-    messages: Vec<&'a Node>,
+    pub current: Option<Id>,
+    pub messages: Vec<Message>,
 }
 
 pub fn render(conversation: &Conversation) -> String {
     let document = Document {
-        format: "llamatty",
+        format: FORMAT.into(),
         version: VERSION,
         id: conversation.id,
         created: conversation.created,
         title: conversation.title(),
-        system: &conversation.system,
+        system: conversation.system.clone(),
         current: conversation.last().map(|node| node.id),
         messages: conversation.tree(),
     };

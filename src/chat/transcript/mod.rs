@@ -1,12 +1,15 @@
 //! A conversation as a file.
 
 mod html;
+mod import;
 mod json;
 mod markdown;
 mod text;
 
 use std::io;
 use std::path::{Path, PathBuf, is_separator};
+
+pub use import::import;
 
 use super::{Conversation, Ending, Reply};
 use crate::files::write_atomically;
@@ -44,11 +47,7 @@ fn extensions() -> String {
 /// A folder gets a file named after the conversation, and a bare name gets the default extension. The file appears
 /// whole or not at all.
 pub fn save(conversation: &Conversation, path: &Path, replace: bool) -> Result<PathBuf, SaveError> {
-    let is_folder = path.as_os_str().is_empty() || path.is_dir() || path.to_string_lossy().ends_with(is_separator);
-    let mut path = if is_folder { path.join(file_stem(conversation)) } else { path.to_owned() };
-    if path.extension().is_none() {
-        path.set_extension(FORMATS[0].extension);
-    }
+    let path = destination(conversation, path, FORMATS[0].extension);
     let extension = path.extension().unwrap_or_default();
     let Some(format) = FORMATS.iter().find(|format| extension.eq_ignore_ascii_case(format.extension)) else {
         return Err(SaveError::UnknownFormat(path));
@@ -86,6 +85,13 @@ fn facts(reply: &Reply) -> String {
     }));
     facts.extend(reply.finish.and_then(Ending::remark).map(String::from));
     facts.join(" · ")
+}
+
+/// The file that `path` stands for, where a folder or a bare name gets this extension.
+pub fn destination(conversation: &Conversation, path: &Path, extension: &str) -> PathBuf {
+    let is_folder = path.as_os_str().is_empty() || path.is_dir() || path.to_string_lossy().ends_with(is_separator);
+    let path = if is_folder { path.join(file_stem(conversation)) } else { path.to_owned() };
+    if path.extension().is_none() { path.with_extension(extension) } else { path }
 }
 
 fn file_stem(conversation: &Conversation) -> String {

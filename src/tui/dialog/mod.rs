@@ -3,6 +3,7 @@
 mod confirm;
 mod defaults;
 mod help;
+mod history;
 mod list;
 mod models;
 mod palette;
@@ -20,6 +21,7 @@ use ratatui::widgets::{Clear, Padding};
 pub use confirm::Confirm;
 pub use defaults::DefaultsChoice;
 pub use help::Help;
+pub use history::HistoryScreen;
 pub use models::ModelPicker;
 pub use palette::Palette;
 pub use presets::PresetPicker;
@@ -32,6 +34,7 @@ use super::keys::Input;
 use super::state::{Message, State};
 use super::theme::{Scheme, Theme};
 use super::view::parts;
+use crate::chat::store::{Answer, Request};
 
 /// A dialog changes the rest of the state only through the message that it closes with.
 pub trait Dialog {
@@ -54,6 +57,16 @@ pub trait Dialog {
     /// The depth of the reply and the index of the token that it stands on, for the panel to follow.
     fn token(&self) -> Option<(usize, usize)> {
         None
+    }
+
+    /// What it wants of the history, since the last call.
+    fn take_requests(&mut self) -> Vec<Request> {
+        Vec::new()
+    }
+
+    /// Returns whether it shows the history.
+    fn hear_store(&mut self, _: &Answer) -> bool {
+        false
     }
 
     /// What the user would lose if it were closed now.

@@ -15,7 +15,7 @@ pub struct Recall {
 }
 
 impl Recall {
-    fn remember(&mut self, text: &str) {
+    pub(super) fn remember(&mut self, text: &str) {
         // The draft that was set aside for an earlier message is not lost by sending that message.
         let set_aside = self.browsing.take().filter(|(texts, at)| at + 1 < texts.len()).and_then(|(mut t, _)| t.pop());
         for text in set_aside.as_deref().into_iter().chain([text]) {
@@ -34,6 +34,11 @@ impl Recall {
             *at = next;
         }
     }
+}
+
+/// A message as a draft that would send it again, and not run as a command.
+pub(super) fn as_typed(text: String) -> String {
+    if text.starts_with('/') && !text.contains('\n') { format!("/{text}") } else { text }
 }
 
 impl State {
@@ -86,13 +91,10 @@ impl State {
     /// Returns words that did not reach the model to the draft, followed by all that waited behind them.
     pub(super) fn give_back_with_queue(&mut self, refused: Option<String>) {
         let waiting = std::mem::take(&mut self.queue);
-        // These were messages, and must not come back as commands.
-        let as_typed =
-            |text: String| if text.starts_with('/') && !text.contains('\n') { format!("/{text}") } else { text };
         self.give_back(refused.into_iter().chain(waiting).map(as_typed));
     }
 
-    fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {
+    pub(super) fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {
         let texts = texts.into_iter().chain([self.draft.text().to_owned()]);
         self.draft.set_text(&texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n"));
     }

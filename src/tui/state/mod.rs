@@ -8,6 +8,7 @@ mod conversation;
 mod draft;
 mod focus;
 mod gauges;
+mod history;
 mod inspect;
 mod model;
 mod notice;
@@ -26,6 +27,7 @@ pub use appearance::Themes;
 pub use chore::{Chore, Done};
 pub use focus::Focus;
 pub use gauges::Gauges;
+pub use history::Keeping;
 pub use inspect::Pick;
 pub use model::Loading;
 pub use notice::{Notice, Tone};
@@ -39,6 +41,7 @@ use super::dialog::{Dialog, Response};
 use super::editor::Editor;
 use super::keys::Input;
 use super::view::Transcript;
+use crate::chat::store::{Answer, Request};
 use crate::chat::transcript::SaveError;
 use crate::chat::{Conversation, Id};
 use crate::config::{Preset, ReplySettings};
@@ -63,6 +66,9 @@ pub enum Message {
     Picked(Pick),
     Adopted(ModelInfo, ReplySettings),
     Saved(Result<PathBuf, SaveError>),
+    Store(Answer),
+    /// The model of a reopened conversation would have to be downloaded.
+    ModelMissing(String),
 }
 
 /// What the runtime is to do.
@@ -82,6 +88,9 @@ pub enum Effect {
         path: PathBuf,
         replace: bool,
     },
+    Store(Request),
+    /// Load the model of a reopened conversation, or answer [`Message::ModelMissing`].
+    Reopen(String),
     Redraw,
     Suspend,
     Quit,
@@ -97,6 +106,7 @@ pub struct State {
     /// The reply that is being written. It is always the last message in view.
     pub turn: Option<Turn>,
     pub gauges: Gauges,
+    pub history: history::History,
     pub notice: Option<Notice>,
     /// Bottom first. The top one takes the input.
     pub dialogs: Vec<Box<dyn Dialog>>,
@@ -138,6 +148,7 @@ impl State {
             loading: None,
             turn: None,
             gauges: Gauges::default(),
+            history: history::History::default(),
             notice: None,
             dialogs: Vec::new(),
             focus: Focus::Draft,
@@ -164,6 +175,7 @@ impl State {
     pub fn update(&mut self, message: Message, now: Timestamp) -> Vec<Effect> {
         self.now = now;
         self.expire_notice();
+        let is_from_outside = !matches!(message, Message::Tick | Message::Store(Answer::Written(..)));
         if let Err(problem) = self.handle(message) {
             self.notify(Tone::Error, problem);
         }
@@ -171,12 +183,13 @@ impl State {
         let mut dialogs = std::mem::take(&mut self.dialogs);
         dialogs.iter_mut().for_each(|dialog| dialog.observe(self));
         self.dialogs = dialogs;
+        self.autosave(is_from_outside);
         std::mem::take(&mut self.effects)
     }
 
     /// When the screen next changes by itself. With none, an idle program sleeps.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.notice.as_ref().and_then(|notice| notice.until)
+        self.notice.as_ref().and_then(|notice| notice.until).into_iter().chain(self.history.due()).min()
     }
 
     fn handle(&mut self, message: Message) -> Handled {
@@ -192,6 +205,8 @@ impl State {
             Message::Picked(pick) => return self.fork(pick),
             Message::Adopted(model, settings) => self.adopt(model, settings),
             Message::Saved(result) => return self.saved(result),
+            Message::Store(answer) => return self.hear_store(answer),
+            Message::ModelMissing(model) => self.miss_model(&model),
         }
         Ok(())
     }

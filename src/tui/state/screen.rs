@@ -22,7 +22,7 @@ impl State {
             return self.quit(None);
         } else {
             self.notify(Tone::Plain, format!("Press {} again to quit.", shortcut("cancel")));
-            self.quit_armed_until = self.deadline();
+            self.quit_armed_until = self.notice.as_ref().and_then(|notice| notice.until);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod actions;
 mod appearance;
 mod frames;
+mod history;
 mod manual;
 mod models;
 mod panel;

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use super::parts;
 use crate::hub::si;
 use crate::task::{Progress, Stage};
-use crate::tui::state::{Loading, Notice, State, Tone};
+use crate::tui::state::{Keeping, Loading, Notice, State, Tone};
 use crate::tui::theme::Theme;
 use crate::tui::wrap;
 
@@ -21,8 +21,23 @@ pub fn lines(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     if state.queue.len() > QUEUE_ROWS {
         lines.push(Line::styled(format!("        and {} more", state.queue.len() - QUEUE_ROWS), theme.muted));
     }
+    lines.extend(keeping(state, width, theme));
     lines.extend(state.notice.iter().flat_map(|shown| notice(shown, width, theme)));
     lines
+}
+
+/// What is out of the ordinary about the history, for as long as it is.
+fn keeping(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let history = &state.history;
+    let (text, style) = match (history.keeping, &history.trouble, &history.new_file) {
+        (Keeping::Private, ..) => ("Private: nothing is being stored.".into(), theme.warning),
+        (_, Some(trouble), _) => (format!("Not saving: {trouble}."), theme.warning),
+        (.., Some(path)) if state.conversation.last().is_none() => {
+            (format!("History is kept in {}; /private stores nothing.", path.display()), theme.muted)
+        }
+        _ => return Vec::new(),
+    };
+    wrap::lines(&text, width, style)
 }
 
 fn loading(loading: &Loading, width: usize, theme: &Theme) -> [Line<'static>; 2] {

@@ -1,0 +1,156 @@
+//! The history: every conversation, in one SQLite database that several programs may use at once.
+//!
+//! A [`Tracker`] tells what has changed in a conversation, and [`Store::write`] adds just that. A [`Keeper`] runs a
+//! store on a thread of its own, for a front end that must not wait.
+
+mod changes;
+mod file;
+mod keeper;
+mod read;
+mod search;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod write;
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, ErrorCode, ToSql, Transaction, TransactionBehavior};
+
+pub use changes::{Tracker, Update};
+pub use keeper::{Answer, Keeper, Request};
+pub use search::{Snippet, Summary};
+
+use super::{Conversation, Id};
+
+/// A message's key holds its conversation's serial above these bits, so a search groups its hits without a join.
+const MESSAGE_BITS: u32 = 24;
+
+pub struct Store {
+    connection: Connection,
+    path: PathBuf,
+    /// By author and message: the copy that took the author's tokens, after another program had added to the original.
+    forks: HashMap<(Id, Id), Id>,
+}
+
+/// A conversation with all that is kept beside it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stored {
+    pub conversation: Conversation,
+    pub updated: Timestamp,
+    /// The id of the model that was last in use.
+    pub model: Option<String>,
+    /// By author.
+    pub drafts: Vec<(Id, Draft)>,
+}
+
+/// Words that have not reached the model.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Draft {
+    pub queue: Vec<String>,
+    pub text: String,
+}
+
+impl Draft {
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.text.trim().is_empty()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{} was written by a newer llamatty; upgrade to use it", .0.display())]
+    Newer(PathBuf),
+    #[error("{} is damaged or is no llamatty history; move it away to start a new one", .0.display())]
+    Damaged(PathBuf),
+    #[error("cannot use {}: {cause}; check its permissions and the free space", path.display())]
+    Unusable { path: PathBuf, cause: String },
+    #[error("another program keeps {} locked; close it and try again", .0.display())]
+    Locked(PathBuf),
+    #[error("the history has no conversations yet")]
+    Empty,
+    #[error("no conversation has the id {0:?}; `llamatty history list` shows them")]
+    Unknown(String),
+    #[error("several conversations have an id that starts {0:?}; give more of it")]
+    Ambiguous(String),
+}
+
+impl StoreError {
+    fn from_sqlite(path: &Path, error: &rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            // Without a code, it is a row that does not hold what it should.
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => Self::Damaged(path.into()),
+            Some(ErrorCode::DatabaseBusy) => Self::Locked(path.into()),
+            Some(_) => Self::Unusable { path: path.into(), cause: error.to_string() },
+        }
+    }
+}
+
+impl Store {
+    /// Runs `work` on one view of the database, which other programs' writes do not change.
+    fn reading<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        self.transact(TransactionBehavior::Deferred, |transaction| work(&transaction))
+    }
+
+    /// Does all of `work`, or none.
+    fn writing<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        self.transact(TransactionBehavior::Immediate, |transaction| {
+            work(&transaction).and_then(|done| transaction.commit().map(|()| done))
+        })
+    }
+
+    fn transact<T>(
+        &self,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(Transaction) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        let fail = |error| StoreError::from_sqlite(&self.path, &error);
+        let transaction = Transaction::new_unchecked(&self.connection, behavior).map_err(fail)?;
+        // A newer program may have migrated the file since it was opened.
+        if file::version(&transaction).map_err(fail)? > file::MIGRATIONS.len() {
+            return Err(StoreError::Newer(self.path.clone()));
+        }
+        work(transaction).map_err(fail)
+    }
+}
+
+/// The keys of a conversation in the search index: first its name's, then its messages'.
+fn keys(serial: i64) -> RangeInclusive<i64> {
+    serial << MESSAGE_BITS..=((serial + 1) << MESSAGE_BITS) - 1
+}
+
+impl ToSql for Id {
+    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
+        self.to_string().to_sql(slot)
+    }
+}
+
+impl FromSql for Id {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType)
+    }
+}
+
+/// A value in a text column, as transcripts spell it: a string bare, and an array as JSON.
+struct Spelt<T>(T);
+
+impl<T: serde::Serialize> ToSql for Spelt<T> {
+    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
+        let json =
+            serde_json::to_string(&self.0).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
+        json.trim_matches('"').to_sql(slot)
+    }
+}
+
+impl<T: serde::de::DeserializeOwned> FromSql for Spelt<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        let text = value.as_str()?;
+        let value =
+            if text.starts_with('[') { serde_json::from_str(text) } else { serde_json::from_value(text.into()) };
+        value.map(Self).map_err(|_| FromSqlError::InvalidType)
+    }
+}

@@ -1,0 +1,289 @@
+use std::fs;
+
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+use crate::chat::conversation::tests::{add, conversation, token};
+use crate::chat::transcript::{FORMATS, import};
+use crate::chat::{Ending, Reply};
+use crate::generate::{Rival, Rivals, Token};
+use crate::text::{Message, Role};
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn fresh() -> (TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&folder.path().join("history.db")).unwrap();
+    (folder, store)
+}
+
+fn in_memory() -> Store {
+    Store::open_existing(Path::new("")).unwrap()
+}
+
+fn put(store: &Store, texts: &[&str]) -> Id {
+    store.add(&Stored { conversation: conversation(texts), updated: NOW, model: None, drafts: Vec::new() }).unwrap()
+}
+
+/// One program's use of a conversation.
+struct Writer {
+    store: Store,
+    tracker: Tracker,
+    conversation: Conversation,
+}
+
+impl Writer {
+    fn resume(path: &Path, author: u64) -> Self {
+        let store = Store::open(path).unwrap();
+        let stored = store.open_by(None).unwrap();
+        Self { store, tracker: Tracker::resuming(Id(author), &stored), conversation: stored.conversation }
+    }
+
+    fn save(&mut self, draft: &str) -> bool {
+        let draft = Draft { queue: Vec::new(), text: draft.into() };
+        self.tracker.changes(&self.conversation, None, draft, NOW).is_none_or(|it| self.store.write(&it).unwrap())
+    }
+}
+
+fn texts(store: &Store) -> Vec<String> {
+    store.open_by(None).unwrap().conversation.tree().iter().map(|node| node.content.clone()).collect()
+}
+
+fn snippets(store: &Store, query: &str) -> Vec<String> {
+    let marked = |Snippet { mut text, matches, .. }| {
+        for found in matches.into_iter().rev() {
+            text.replace_range(found.clone(), &format!("[{}]", &text[found]));
+        }
+        text
+    };
+    store.search(query, 99).unwrap().into_iter().map(|summary| marked(summary.found.unwrap())).collect()
+}
+
+fn bytes_in(folder: &TempDir) -> String {
+    let files = fs::read_dir(folder).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
+    files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_tree_is_the_same_from_the_store_and_from_its_export(
+        steps in prop::collection::vec((0..10, any::<u32>(), "(?s).{0,8}", -40.0..0.0f32), 1..60),
+    ) {
+        let mut it = Writer { store: in_memory(), tracker: Tracker::new(Id(1)), conversation: conversation(&["q"]) };
+        for (id, (step, number, text, float)) in (2..).zip(steps) {
+            let (tree, pick) = (&mut it.conversation, number as usize);
+            let (last, depth) = (tree.last().unwrap().id, tree.path().len());
+            match step {
+                0 => add(tree, pick % (depth + 1), id, &text),
+                1 => add(tree, depth, id, &text),
+                2 => tree.select(tree.tree()[pick % tree.tree().len()].id),
+                3 => tree.set_finish(last, [None, Some(Ending::Stop), Some(Ending::ContextFull)][pick % 3]),
+                4 if depth > 1 => drop(tree.withdraw()),
+                5 if pick % 2 == 0 => tree.system = text,
+                5 => {
+                    let reply = Reply::new("owner/other", "f32", &text, u64::MAX - id).forked_at(0);
+                    tree.add(depth, Id(id), Timestamp::MAX, Message::new(Role::Assistant, text), Some(reply));
+                }
+                6 => prop_assert!(it.save(&text)),
+                _ => {
+                    let top = vec![Rival { id: number, text: text.clone(), log_probability: float }];
+                    let rivals = Rivals { top, rest: vec![(float / 3.0, number)] };
+                    tree.extend(last, Token { rivals, ..token(number, &text, -float.round() / 7.0) });
+                }
+            }
+        }
+        prop_assert!(it.save(""));
+        let loaded = it.store.open_by(None).unwrap().conversation;
+        prop_assert_eq!(&loaded, &it.conversation);
+        let json = (FORMATS.iter().find(|format| format.extension == "json").unwrap().render)(&loaded);
+        prop_assert_eq!(&import(&json, NOW).unwrap(), &it.conversation);
+
+        it.store.remove(&[Id(0)]).unwrap();
+        it.store.connection.execute_batch("CREATE VIRTUAL TABLE terms USING fts5vocab (words, instance)").unwrap();
+        prop_assert!(!it.store.connection.prepare("SELECT * FROM terms").unwrap().exists([]).unwrap());
+    }
+
+    #[test]
+    fn any_text_is_a_safe_query_and_finds_itself(query in r#"([-"*():^+{}\\\x00 é漢😀…a-c]|AND|NEAR|NOT|text:){0,9}"#) {
+        let store = in_memory();
+        put(&store, &[&format!("word {query}")]);
+        store.search(&query, 9).unwrap();
+        prop_assert_eq!(store.search(&format!("wor {query}"), 9).unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn search_takes_prefixes_and_ignores_case_and_accents() {
+    let store = in_memory();
+    put(&store, &["Un Café\n\ncrème", "我喜欢东京的天气"]);
+    put(&store, &[&format!("{} the cafeteria 🦙 closes", "word ".repeat(20))]);
+    assert_eq!(snippets(&store, "CREM caf"), ["Un [Café] [crème]"]);
+    assert_eq!(snippets(&store, "cafét"), ["…word word word the [cafeteria] 🦙 closes"]);
+    assert_eq!(snippets(&store, "东京"), ["我喜欢[东京]的天气"]);
+    assert_eq!([snippets(&store, "c").len(), snippets(&store, "🦙").len()], [2, 1]);
+    for absent in ["京东", "teria", "cafe 东京", "?"] {
+        assert_eq!(snippets(&store, absent), [""; 0], "{absent}");
+    }
+}
+
+#[test]
+fn a_name_is_searched_and_outlasts_another_programs_writes() {
+    let (_folder, store) = fresh();
+    let id = put(&store, &["q"]);
+    let mut chat = Writer::resume(&store.path, 1);
+    store.rename(id, Some("Tigers")).unwrap();
+    store.rename(id, Some("Lions")).unwrap();
+    add(&mut chat.conversation, 1, 2, "a");
+    assert!(chat.save(""));
+    assert_eq!((snippets(&store, "lio"), snippets(&store, "tig")), (vec!["[Lions]".to_owned()], vec![]));
+    store.rename(id, None).unwrap();
+    assert_eq!(store.search("", 9).unwrap()[0].title, "q");
+}
+
+#[test]
+fn two_programs_that_go_on_with_one_reply_both_keep_their_words() {
+    let (_folder, store) = fresh();
+    put(&store, &["q", "once"]);
+    let mut both = [(Writer::resume(&store.path, 1), " red"), (Writer::resume(&store.path, 2), " blue")];
+    for round in 0..2 {
+        for (id, (it, word)) in (7..).zip(&mut both) {
+            it.conversation.extend(Id(2), token(1, word, 0.5));
+            if round == 1 {
+                add(&mut it.conversation, 2, id, &format!("why{word}?"));
+            }
+            assert!(it.save(word));
+        }
+    }
+    assert_eq!(texts(&store), ["q", "once red red", "why red?", "once blue blue", "why blue?"]);
+    let drafts = store.open_by(None).unwrap().drafts;
+    assert_eq!(drafts.iter().map(|(_, draft)| &*draft.text).collect::<Vec<_>>(), [" red", " blue"]);
+}
+
+#[test]
+fn a_reply_grows_by_its_new_tokens_alone_and_is_searchable_after_a_crash() {
+    let (_folder, store) = fresh();
+    put(&store, &["q", ""]);
+    let mut it = Writer::resume(&store.path, 1);
+    (0..50_000).for_each(|_| it.conversation.extend(Id(2), token(1, "long ", 0.5)));
+    it.save("");
+    let log = || fs::metadata(store.path.with_extension("db-wal")).unwrap().len();
+    let before = log();
+    it.conversation.extend(Id(2), token(1, "tail", 0.5));
+    it.save("");
+    assert!(log() - before < 32 << 10, "{} bytes for one token", log() - before);
+    assert!(texts(&store)[1].ends_with("long tail"));
+    assert_eq!(snippets(&Store::open(&store.path).unwrap(), "tail").len(), 1);
+}
+
+#[test]
+fn a_conversation_that_was_removed_elsewhere_is_asked_for_whole() {
+    let (_folder, store) = fresh();
+    let id = put(&store, &["q"]);
+    let mut it = Writer::resume(&store.path, 1);
+    store.remove(&[id]).unwrap();
+    add(&mut it.conversation, 1, 2, "a");
+    assert!(!it.save(""));
+    it.tracker.start_again();
+    assert!(it.save(""));
+    assert_eq!(texts(&store), ["q", "a"]);
+}
+
+#[test]
+fn deleting_leaves_no_trace_in_any_file_while_another_program_has_it_open() {
+    let (folder, store) = fresh();
+    let kept: Vec<String> = (0..300).map(|number| format!("ordinary text {number}")).collect();
+    put(&store, &kept.iter().map(String::as_str).collect::<Vec<_>>());
+    let id = put(&store, &["zqxjkv asked", ""]);
+    store.rename(id, Some("zqxjkv name")).unwrap();
+    let mut it = Writer::resume(&store.path, 1);
+    for number in 0..40 {
+        it.conversation.extend(Id(2), token(1, &" zqxjkv".repeat(number * 9), 0.5));
+        it.conversation.set_finish(Id(2), (number % 7 == 0).then_some(Ending::Length));
+        it.conversation.system = format!("zqxjkv {number}");
+        it.save(&"zqxjkv draft ".repeat(number));
+    }
+    assert!(bytes_in(&folder).contains("zqxjkv"));
+    store.remove(&[id]).and_then(|()| store.scrub()).unwrap();
+    let bytes = bytes_in(&folder);
+    assert!(!bytes.contains("zqx") && !bytes.contains("xjkv") && bytes.contains("ordinary text 299"));
+}
+
+#[test]
+fn a_newer_a_foreign_and_a_damaged_file_are_left_untouched() {
+    let spoil: [(fn(&Path), &str); 4] = [
+        (|path| Connection::open(path).unwrap().pragma_update(None, "user_version", 99).unwrap(), "newer"),
+        (|path| Connection::open(path).unwrap().pragma_update(None, "application_id", 0).unwrap(), "no llamatty"),
+        (|path| fs::write(path, "my own notes").unwrap(), "damaged"),
+        (|path| fs::write(path, [&fs::read(path).unwrap()[..8192], &[7; 60_000]].concat()).unwrap(), "damaged"),
+    ];
+    for (spoil, cause) in spoil {
+        let (_folder, store) = fresh();
+        put(&store, &["q"]);
+        let path = store.path.clone();
+        drop(store);
+        spoil(&path);
+        let before = fs::read(&path).unwrap();
+        let error = Store::open(&path).err().unwrap().to_string();
+        assert!(error.contains(cause) && error.contains("history.db"), "{error}");
+        assert!(fs::read(&path).unwrap() == before);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn only_the_owner_can_read_it_and_its_side_files() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (folder, store) = fresh();
+    put(&store, &["q"]);
+    let modes =
+        || fs::read_dir(&folder).unwrap().map(|it| it.unwrap().metadata().unwrap().permissions().mode() & 0o777);
+    assert_eq!(modes().collect::<Vec<_>>(), [0o600; 3]);
+    fs::set_permissions(&store.path, fs::Permissions::from_mode(0o644)).unwrap();
+    Store::open(&store.path).unwrap();
+    assert_eq!(modes().collect::<Vec<_>>(), [0o600; 3]);
+}
+
+#[test]
+fn several_programs_can_make_the_file_and_write_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("history.db");
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(|| (0..4).map(|_| put(&Store::open(&path).unwrap(), &["q", "a"])).count());
+        }
+    });
+    assert_eq!(Store::open(&path).unwrap().search("q", 99).unwrap().len(), 24);
+}
+
+#[test]
+fn what_could_not_be_written_is_written_once_it_can_be() {
+    let folder = tempfile::tempdir().unwrap();
+    let (blocked, path) = (folder.path().join("data"), folder.path().join("data/history.db"));
+    fs::write(&blocked, "a file in place of the folder").unwrap();
+    let (keeper, mut tracker) = (Keeper::spawn(path.clone()).unwrap(), Tracker::new(Id(1)));
+    for said in [&["q"][..], &["q", "a"]] {
+        keeper.send(Request::Write(1, tracker.changes(&conversation(said), None, Draft::default(), NOW).map(Box::new)));
+        assert!(matches!(keeper.answers().recv(), Ok(Answer::Written(1, Err(StoreError::Unusable { .. })))));
+    }
+    fs::remove_file(blocked).unwrap();
+    keeper.finish().unwrap();
+    assert_eq!(texts(&Store::open(&path).unwrap()), ["q", "a"]);
+}
+
+#[test]
+fn an_id_is_found_by_a_start_that_no_other_has() {
+    let store = in_memory();
+    assert!(matches!(store.find(None), Err(StoreError::Empty)));
+    for id in [0xab1 << 52, 0xab2 << 52] {
+        let mut conversation = conversation(&["q"]);
+        conversation.id = Id(id);
+        store.add(&Stored { conversation, updated: NOW, model: None, drafts: Vec::new() }).unwrap();
+    }
+    assert_eq!([store.find(Some("AB1")).unwrap(), store.find(None).unwrap()], [Id(0xab1 << 52), Id(0xab2 << 52)]);
+    assert!(matches!(store.find(Some("ab")), Err(StoreError::Ambiguous(_))));
+    assert!(["", "%", "b"].iter().all(|start| matches!(store.find(Some(start)), Err(StoreError::Unknown(_)))));
+}

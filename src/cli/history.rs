@@ -1,0 +1,183 @@
+//! `llamatty history`: the stored conversations, for people and for scripts.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use clap::builder::PossibleValuesParser;
+use jiff::Timestamp;
+
+use super::note;
+use crate::chat::store::{Store, Stored, Summary};
+use crate::chat::transcript::{self, FORMATS, SaveError};
+use crate::chat::{Conversation, age};
+use crate::config::Folders;
+use crate::files::{expand_home, read_text, read_text_from};
+use crate::text::printable;
+
+/// Some 100,000 tokens with their rivals take a quarter of this.
+const MAX_IMPORT_BYTES: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the conversations, the latest first
+    #[command(alias = "ls")]
+    List(Listing),
+    /// List the conversations in which one message has all of these words, or words that start so
+    Search {
+        #[arg(required = true, value_name = "WORDS")]
+        query: Vec<String>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Print the branch in view
+    Show {
+        /// An id or its start [default: the latest conversation]
+        id: Option<String>,
+        /// Print the whole tree as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a transcript to stdout or to a file
+    Export(Export),
+    /// Add conversations from llamatty's JSON or from arrays of {"role", "content"}, and print their ids
+    Import {
+        /// - is stdin
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Delete conversations for good
+    #[command(aliases = ["rm", "delete"])]
+    Remove {
+        /// An id or its start
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+        /// For symmetry with `models remove`; nothing is asked either way
+        #[arg(short, long, hide = true)]
+        yes: bool,
+    },
+}
+
+#[derive(Default, clap::Args)]
+struct Listing {
+    /// Write an array of objects
+    #[arg(long)]
+    json: bool,
+    /// List no more than this many
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+struct Export {
+    /// An id or its start [default: the latest conversation]
+    id: Option<String>,
+    /// A file, whose extension chooses the format, or a folder [default: stdout]
+    path: Option<PathBuf>,
+    /// The same as PATH
+    #[arg(short, long, value_name = "PATH", conflicts_with = "path")]
+    output: Option<PathBuf>,
+    /// [default: json, which holds the whole tree and can be imported]
+    #[arg(short, long, value_parser = PossibleValuesParser::new(FORMATS.iter().map(|format| format.extension)))]
+    format: Option<String>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let path = Folders::find()?.history();
+    let store = || Store::open_existing(&path);
+    match args.command.unwrap_or(Command::List(Listing::default())) {
+        Command::List(listing) => list(&store()?, "", &listing),
+        Command::Search { query, listing } => list(&store()?, &query.join(" "), &listing),
+        Command::Show { id, json } => {
+            let format = if json { "json" } else { "md" };
+            print(&store()?.open_by(id.as_deref())?.conversation, format)
+        }
+        Command::Export(args) => export(&store()?.open_by(args.id.as_deref())?.conversation, args),
+        Command::Import { files } => import(&path, &files),
+        Command::Remove { ids, .. } => remove(&store()?, &ids),
+    }
+}
+
+fn list(store: &Store, query: &str, listing: &Listing) -> anyhow::Result<()> {
+    let found = store.search(query, listing.limit.unwrap_or(usize::MAX))?;
+    let (mut out, now) = (io::BufWriter::new(io::stdout().lock()), Timestamp::now());
+    if listing.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&found)?)?;
+    } else if found.is_empty() {
+        note(if query.is_empty() { "There are no conversations yet." } else { "Nothing matches." });
+    } else {
+        for Summary { id, title, updated, messages, found, .. } in &found {
+            let title = printable(title).replace('\n', " ");
+            writeln!(out, "{id}  {:>11}  {messages:>4} msg  {title}", age(*updated, now))?;
+            found.iter().try_for_each(|found| writeln!(out, "    {}", printable(&found.text)))?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn print(conversation: &Conversation, extension: &str) -> anyhow::Result<()> {
+    let format = FORMATS.iter().find(|format| format.extension == extension).context("no such format")?;
+    let text = (format.render)(conversation);
+    let text = if io::stdout().is_terminal() { printable(&text) } else { text.as_str().into() };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn export(conversation: &Conversation, Export { path, output, format, force, .. }: Export) -> anyhow::Result<()> {
+    let extension = format.as_deref().unwrap_or("json");
+    let Some(path) = path.or(output).filter(|path| path != Path::new("-")) else {
+        return print(conversation, extension);
+    };
+    let path = transcript::destination(conversation, &expand_home(path), extension);
+    if format.is_some() && path.extension().is_some_and(|given| !given.eq_ignore_ascii_case(extension)) {
+        return Err(super::usage_error(&format!("{} does not end in .{extension}, as --format asks", path.display())));
+    }
+    match transcript::save(conversation, &path, force) {
+        Ok(path) => note(&format!("Saved {}", path.display())),
+        Err(error @ SaveError::Exists(_)) => return Err(anyhow!("{error}; add --force to replace it")),
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+/// Nothing is added unless every file is sound.
+fn import(store: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
+    let now = Timestamp::now();
+    let read = |file: &PathBuf| {
+        let text = match file.to_str() {
+            Some("-") => read_text_from(io::stdin(), "stdin", MAX_IMPORT_BYTES)?,
+            _ => read_text(&expand_home(file), MAX_IMPORT_BYTES)?,
+        };
+        transcript::import(&text, now).map_err(|fault| anyhow!("cannot import {}: {fault}", file.display()))
+    };
+    let conversations = files.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
+    let store = Store::open(store)?;
+    let mut ids = String::new();
+    for conversation in conversations {
+        let own = conversation.id;
+        let id = store.add(&Stored { conversation, updated: now, model: None, drafts: Vec::new() })?;
+        if id != own {
+            note(&format!("The history has {own} already, so this is a copy."));
+        }
+        ids += &format!("{id}\n");
+    }
+    Ok(io::stdout().write_all(ids.as_bytes())?)
+}
+
+/// Nothing is deleted unless every id names one conversation.
+fn remove(store: &Store, starts: &[String]) -> anyhow::Result<()> {
+    let doomed = starts.iter().map(|start| store.glance(store.find(Some(start))?)).collect::<Result<Vec<_>, _>>()?;
+    store.remove(&doomed.iter().map(|stored| stored.conversation.id).collect::<Vec<_>>())?;
+    for Stored { conversation, .. } in doomed {
+        note(&format!("Removed {}  {}", conversation.id, conversation.title().unwrap_or_default()));
+    }
+    store.scrub().context("some of the text may still be in the file")
+}
