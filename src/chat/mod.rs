@@ -1,6 +1,7 @@
 //! Conversations: their tree, what of it fits a context, their history, and transcripts.
 
 mod age;
+pub mod attachment;
 pub mod context;
 mod conversation;
 mod id;

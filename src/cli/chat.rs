@@ -5,14 +5,12 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, ensure};
 
 use super::flags::{self, EngineFlags, ModelFlags, ReplyFlags};
+use crate::chat::attachment;
 use crate::chat::store::Store;
 use crate::config::{Folders, parse};
 use crate::files::read_text_from;
 use crate::hub::{Hub, ModelName};
 use crate::tui::{self, Recollection};
-
-/// Far more than any context holds.
-const MAX_PIPED_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,11 +43,12 @@ pub fn run(Args { name, resume, private, mut model, engine, reply }: Args) -> an
         stored.conversation.system = reply.system.clone().unwrap_or(stored.conversation.system.clone());
     }
     let settings = flags::settings(model, engine, reply)?;
+    tui::bind_keys(&settings)?;
     ensure!(io::stdout().is_terminal(), "the chat needs a terminal; for a script or a pipe, use `llamatty ask`");
     let piped = if io::stdin().is_terminal() {
         String::new()
     } else {
-        read_text_from(io::stdin(), "the piped text", MAX_PIPED_BYTES)?
+        read_text_from(io::stdin(), "the piped text", attachment::MAX_BYTES)?
     };
     tui::run(settings, hub, &piped, Recollection { private, resumed }).context("cannot use the terminal")
 }

@@ -15,6 +15,16 @@ pub(super) struct ConfigFile {
     pub top: Layer,
     pub models: BTreeMap<String, Layer>,
     pub presets: BTreeMap<String, Layer>,
+    pub keys: Vec<KeyLine>,
+}
+
+/// A line of `[keys]`, as written. Only the chat knows which keys and commands there are.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KeyLine {
+    pub key: String,
+    /// `None` unbinds the key.
+    pub command: Option<String>,
+    pub line: usize,
 }
 
 /// A problem, and the bytes of the file that it is about.
@@ -22,9 +32,10 @@ struct Mistake(Option<Range<usize>>, String);
 
 impl ConfigFile {
     pub fn parse(path: &Path, text: &str) -> Result<Self, ConfigError> {
-        Self::read(text).map_err(|Mistake(span, problem)| {
-            let before = text.bytes().take(span.map_or(0, |span| span.start));
-            ConfigError::File { path: path.into(), line: 1 + before.filter(|&byte| byte == b'\n').count(), problem }
+        Self::read(text).map_err(|Mistake(span, problem)| ConfigError::File {
+            path: path.into(),
+            line: line_of(text, span),
+            problem,
         })
     }
 
@@ -36,11 +47,36 @@ impl ConfigFile {
             match name {
                 "models" => file.models = sections(top, name, Section::Model)?,
                 "presets" => file.presets = sections(top, name, Section::Preset)?,
+                "keys" => file.keys = key_lines(top, text)?,
                 _ => set(&mut file.top, Section::Top, name, item).map_err(|problem| at(top, name, problem))?,
             }
         }
         Ok(file)
     }
+}
+
+fn line_of(text: &str, span: Option<Range<usize>>) -> usize {
+    1 + text.bytes().take(span.map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count()
+}
+
+fn key_lines(top: &dyn TableLike, text: &str) -> Result<Vec<KeyLine>, Mistake> {
+    let misplaced = || at(top, "keys", "keys is a section, headed [keys]".into());
+    let table = top.get("keys").and_then(Item::as_table_like).ok_or_else(misplaced)?;
+    let read = |(key, item): (&str, &Item)| {
+        let command = match (item.as_str().map(str::trim), item.as_bool()) {
+            (Some(""), _) | (_, Some(false)) => None,
+            (Some(command), _) => Some(command.into()),
+            _ => {
+                return Err(at(
+                    table,
+                    key,
+                    format!("{key} takes a command, such as \"/retry\", or false to unbind it"),
+                ));
+            }
+        };
+        Ok(KeyLine { key: key.into(), command, line: line_of(text, table.key(key).and_then(|key| key.span())) })
+    };
+    table.iter().map(read).collect()
 }
 
 fn at(table: &dyn TableLike, name: &str, problem: String) -> Mistake {
@@ -67,7 +103,7 @@ fn sections(top: &dyn TableLike, group: &str, kind: Section) -> Result<BTreeMap<
 
 fn set(layer: &mut Layer, section: Section, name: &str, item: &Item) -> Result<(), String> {
     let Some(key) = KEYS.iter().find(|key| key.name == name) else {
-        return Err(match nearest(name, KEYS.iter().map(|key| key.name).chain(["models", "presets"])) {
+        return Err(match nearest(name, KEYS.iter().map(|key| key.name).chain(["models", "presets", "keys"])) {
             Some(meant) => format!("no setting is named {name:?}; did you mean {meant}?"),
             None => format!("no setting is named {name:?}; config.example.toml shows them all"),
         });

@@ -43,6 +43,11 @@ impl Folders {
         self.data.join("history.db")
     }
 
+    /// The user's presets for the system prompt.
+    pub fn prompts(&self) -> PathBuf {
+        self.config_file.with_file_name("prompts")
+    }
+
     /// Weights laid out for the kernels.
     pub fn packed(&self) -> PathBuf {
         self.cache.join("packed")

@@ -8,6 +8,7 @@ mod folders;
 mod layer;
 pub mod parse;
 mod presets;
+pub mod prompts;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 pub use appearance::Background;
 pub use edit::{Change, Place};
 use file::ConfigFile;
+pub use file::KeyLine;
 pub use folders::Folders;
 pub use layer::Layer;
 pub use presets::Preset;
@@ -129,6 +131,10 @@ impl Settings {
 
     pub fn keeps_history(&self) -> bool {
         self.top_layers().find_map(|layer| layer.history).unwrap_or(true)
+    }
+
+    pub fn keys(&self) -> &[KeyLine] {
+        &self.file.keys
     }
 
     /// How to load `model`, by any of its names.

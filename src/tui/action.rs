@@ -2,6 +2,7 @@
 //!
 //! A key only stands for a command and its argument, so whatever a key does can also be typed.
 
+use super::keymap;
 use super::state::State;
 use crate::spelling::nearest;
 
@@ -17,6 +18,7 @@ pub struct Action {
     pub help: &'static str,
     pub bindings: &'static [Binding],
     pub reach: Reach,
+    pub choices: Choices,
     pub run: fn(&mut State, Option<&str>) -> Handled,
 }
 
@@ -32,6 +34,30 @@ pub enum Reach {
     Anywhere,
     /// Anywhere, but with text in the draft the key edits it.
     EmptyDraft,
+}
+
+/// What completes an action's argument.
+#[derive(Debug, Clone, Copy)]
+pub enum Choices {
+    /// The lowercase words in its usage, such as `up|down`.
+    Usage,
+    Paths,
+    Models,
+    Prompts,
+    Themes,
+    Of(fn(&State) -> Vec<Choice>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Choice {
+    pub text: String,
+    pub about: String,
+}
+
+impl Choice {
+    pub fn new(text: &str, about: &str) -> Self {
+        Self { text: text.into(), about: about.into() }
+    }
 }
 
 pub struct Group {
@@ -50,8 +76,25 @@ pub static GROUPS: &[Group] = &[
                 .keys(&[("Alt+P", Some("-")), ("Alt+N", Some("+"))]),
             action("continue", "Go on with the last reply", State::go_on),
             action("system [TEXT]", "Edit or set the system prompt", State::system).keys(&[("F2", None)]),
-            action("save [PATH]", "Write a .md, .html, .txt or .json", State::save).keys(&[("Ctrl+S", None)]),
+            action("save [PATH]", "Write a .md, .html, .txt or .json", State::save)
+                .keys(&[("Ctrl+S", None)])
+                .offers(Choices::Paths),
             action("new", "New conversation", State::start_over).keys(&[("Ctrl+N", None)]),
+        ],
+    },
+    Group {
+        title: "Writing",
+        actions: &[
+            action("attach PATH", "Attach a text file", State::attach).keys(&[("Alt+A", None)]).offers(Choices::Paths),
+            action("detach [NAME]", "Remove an attached file", State::detach)
+                .keys(&[("Alt+X", None)])
+                .offers(Choices::Of(State::attached_names)),
+            action("editor [system]", "Write in $VISUAL or $EDITOR", State::open_editor)
+                .keys(&[("Ctrl+G", None)])
+                .anywhere(),
+            action("prompt [NAME]", "Choose a preset system prompt", State::choose_prompt).offers(Choices::Prompts),
+            action("save-prompt NAME", "Keep the system prompt as a preset", State::save_prompt),
+            action("newline", "New line, for a key of your own", State::new_line),
         ],
     },
     Group {
@@ -66,9 +109,11 @@ pub static GROUPS: &[Group] = &[
     Group {
         title: "Model",
         actions: &[
-            action("model [MODEL]", "Choose a model", State::choose_model).keys(&[("F3", None)]),
+            action("model [MODEL]", "Choose a model", State::choose_model)
+                .offers(Choices::Models)
+                .keys(&[("F3", None)]),
             action("reload", "Read the model's files again", State::reload),
-            action("remove MODEL", "Delete a model's files, shown first", State::remove_model),
+            action("remove MODEL", "Delete a model's files, shown first", State::remove_model).offers(Choices::Models),
             action("inspect", "Token view: rivals, and branching", State::inspect).keys(&[("Ctrl+T", None)]),
             action("temperature X", "Temperature, down or up by 0.05", State::temperature)
                 .keys(&[("F5", Some("-")), ("F6", Some("+"))])
@@ -80,7 +125,9 @@ pub static GROUPS: &[Group] = &[
             action("min-p X", "Drop unlikely tokens; 0 is off", State::min_p),
             action("repeat-penalty X", "Discourage repeats; 1 is off", State::repeat_penalty),
             action("seed [N]", "Fix the seed; alone, free it", State::seed),
-            action("preset [NAME]", "Choose a sampling preset", State::choose_preset),
+            action("preset [NAME]", "Choose a sampling preset", State::choose_preset).offers(Choices::Of(|state| {
+                state.presets.iter().map(|preset| Choice::new(&preset.name, "")).collect()
+            })),
             action("save-preset NAME", "Keep the sampling under a name", State::save_preset),
             action("save-defaults [model|all]", "Keep what you changed as defaults", State::save_defaults),
         ],
@@ -96,7 +143,7 @@ pub static GROUPS: &[Group] = &[
             action("end", "Go to the end, and follow it", State::end).keys(&[("Ctrl+End", None)]),
             action("panel", "Fold or unfold the side panel", State::toggle_panel),
             action("thinking", "Open or fold the model's thinking", State::toggle_thinking).keys(&[("Ctrl+O", None)]),
-            action("theme [NAME]", "Choose the colours", State::choose_theme),
+            action("theme [NAME]", "Choose the colours", State::choose_theme).offers(Choices::Themes),
             action("redraw", "Draw the screen afresh", State::redraw).keys(&[("Ctrl+L", None)]).anywhere(),
             action("help", "This help", State::help).keys(&[("F1", None)]),
             action("palette", "Search these commands", State::palette).keys(&[("Ctrl+P", None)]),
@@ -113,12 +160,24 @@ const fn action(usage: &'static str, help: &'static str, run: fn(&mut State, Opt
         space += 1;
     }
     let (command, argument) = usage.split_at(space);
-    Action { command, argument: argument.trim_ascii(), help, bindings: &[], reach: Reach::Chat, run }
+    Action {
+        command,
+        argument: argument.trim_ascii(),
+        help,
+        bindings: &[],
+        reach: Reach::Chat,
+        choices: Choices::Usage,
+        run,
+    }
 }
 
 impl Action {
     const fn keys(self, bindings: &'static [Binding]) -> Self {
         Self { bindings, ..self }
+    }
+
+    const fn offers(self, choices: Choices) -> Self {
+        Self { choices, ..self }
     }
 
     const fn anywhere(self) -> Self {
@@ -134,9 +193,18 @@ impl Action {
         format!("/{} {}", self.command, self.argument).trim_end().into()
     }
 
+    pub fn needs_argument(&self) -> bool {
+        !self.argument.is_empty() && !self.argument.starts_with('[')
+    }
+
+    /// The words that its usage spells out.
+    pub fn words(&self) -> impl Iterator<Item = &'static str> {
+        self.argument.split(['[', '|', ']']).filter(|word| word.starts_with(char::is_lowercase))
+    }
+
     /// Such as `F5/F6`, or nothing.
     pub fn key_names(&self) -> String {
-        self.bindings.iter().map(|(key, _)| *key).collect::<Vec<_>>().join("/")
+        keymap::keys_of(self).join("/")
     }
 }
 
@@ -145,23 +213,27 @@ pub fn all() -> impl Iterator<Item = &'static Action> {
 }
 
 pub fn named(command: &str) -> Result<&'static Action, String> {
-    all().find(|action| action.command.eq_ignore_ascii_case(command)).ok_or_else(|| {
-        let advice = match nearest(command, all().map(|action| action.command)) {
-            Some(meant) => format!("did you mean /{meant}?"),
-            None => "/help lists them.".into(),
-        };
-        format!("There is no command /{command}; {advice} Start with // to send it as text.")
-    })
+    let action = all().find(|action| action.command.eq_ignore_ascii_case(command));
+    action.ok_or_else(|| format!("There is {} Start with // to send it as text.", unknown(command)))
 }
 
-pub fn bound_to(key: &str) -> Option<(&'static Action, Option<&'static str>)> {
-    all().find_map(|action| action.bindings.iter().find(|(name, _)| *name == key).map(|&(_, given)| (action, given)))
+/// Says that there is no such command, and names the nearest.
+pub fn unknown(command: &str) -> String {
+    match nearest(command, all().map(|action| action.command)) {
+        Some(meant) => format!("no command /{command}; did you mean /{meant}?"),
+        None => format!("no command /{command}; /help lists them."),
+    }
 }
 
 /// How a hint should name the way to a command: by its first key, or else by itself.
 pub fn shortcut(command: &str) -> String {
-    let binding = all().find(|action| action.command == command).and_then(|action| action.bindings.first());
-    binding.map_or_else(|| format!("/{command}"), |(key, _)| (*key).into())
+    let key = named(command).ok().and_then(|action| keymap::keys_of(action).first().copied());
+    key.map_or_else(|| format!("/{command}"), String::from)
+}
+
+/// As [`shortcut`], with all its keys.
+pub fn shortcuts(command: &str) -> String {
+    named(command).map(Action::key_names).ok().filter(|keys| !keys.is_empty()).unwrap_or_else(|| shortcut(command))
 }
 
 /// The name and argument of the command that a draft holds. Only a one-line draft can be a command.

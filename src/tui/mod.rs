@@ -7,6 +7,7 @@ mod action;
 mod dialog;
 mod editor;
 mod fuzzy;
+mod keymap;
 mod keys;
 mod markdown;
 mod reader;
@@ -19,4 +20,5 @@ mod theme;
 mod view;
 mod wrap;
 
+pub use keymap::bind_keys;
 pub use runtime::{Recollection, run};

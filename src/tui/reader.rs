@@ -81,16 +81,17 @@ impl Batch {
         }
     }
 
-    /// In a paste, every Enter is a line break. Otherwise a closing Enter is the key: that is how scripts type.
+    /// In a paste, every Enter is a line break. Otherwise a closing Enter or Tab is the key: that is how scripts type.
     fn end_burst(&mut self) {
         let burst = std::mem::take(&mut self.burst);
-        let text = if std::mem::take(&mut self.is_paste) { &burst } else { burst.trim_end_matches('\r') };
+        let text = if std::mem::take(&mut self.is_paste) { &burst } else { burst.trim_end_matches(['\r', '\t']) };
         match text {
             "" => {}
             "\n" => self.inputs.push(Input::Key("Ctrl+J".into())),
             text => self.inputs.push(Input::paste(text)),
         }
-        self.inputs.extend(std::iter::repeat_n(Input::Key("Enter".into()), burst.len() - text.len()));
+        self.inputs
+            .extend(burst[text.len()..].chars().map(|c| Input::Key(if c == '\t' { "Tab" } else { "Enter" }.into())));
     }
 
     fn finish(mut self) -> Vec<Input> {
@@ -130,6 +131,7 @@ mod tests {
     #[test]
     fn a_line_and_its_enter_are_typing() {
         assert_eq!(burst("hello\r"), "hello<Enter>");
+        assert_eq!(burst("/ne\t\r"), "/ne<Tab><Enter>");
         assert_eq!(burst("/new\r"), "/new<Enter>");
         assert_eq!(burst("one\ntwo\r"), "one\ntwo<Enter>");
         assert_eq!(burst("one\r\x13two\r"), "one<Enter><Ctrl+S>two<Enter>");

@@ -1,6 +1,8 @@
 //! The loop: wait for anything, handle all that waits, draw once.
 
 mod chores;
+mod errands;
+mod external;
 mod history;
 mod themes;
 
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use chores::Chores;
 use crossbeam_channel::{after, at, never, select};
+use errands::Errands;
 use jiff::Timestamp;
 
 pub use history::Recollection;
@@ -16,6 +19,7 @@ pub use history::Recollection;
 use super::state::{Effect, Message, State};
 use super::terminal::{self, Signal, Terminal};
 use super::{markdown, reader, view};
+use crate::chat::attachment::Attachment;
 use crate::chat::store::Keeper;
 use crate::chat::transcript;
 use crate::config::Settings;
@@ -27,22 +31,25 @@ use crate::worker::{Event, Job, Local, Worker};
 /// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
 const FRAME: Duration = Duration::from_millis(33);
 
-/// Holds the chat until the user quits. `draft` is what the draft starts with.
-pub fn run(settings: Settings, hub: Hub, draft: &str, recollection: Recollection) -> io::Result<()> {
+/// Holds the chat until the user quits. `piped` is attached to the first message.
+pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection) -> io::Result<()> {
     let model = settings.chat_model();
     let before_loading =
         settings.for_model(model.as_deref().unwrap_or(settings.model()), &SamplingOverrides::default());
     let mut state = State::new(before_loading, Timestamp::now(), fastrand::u64(..));
-    state.draft.set_text(draft);
     state.presets = settings.presets();
 
     let missing = recollection.resumed.as_ref().and_then(|stored| stored.model.clone()).filter(|it| !hub.holds(it));
     let keeper = history::begin(&mut state, &settings, recollection)?;
+    if !piped.trim().is_empty() {
+        state.attachments.add(Attachment::new("stdin", piped));
+    }
     let signals = terminal::signals()?;
     let worker = Worker::spawn(Local::new(hub.clone()));
+    let errands = Errands::new(hub.clone(), settings.folders.clone());
     let chores = Chores::spawn(hub.clone())?;
     let mut runtime =
-        Runtime { state, settings, hub, chores, worker, keeper, terminal: Terminal::open()?, has_quit: false };
+        Runtime { state, settings, hub, chores, errands, worker, keeper, terminal: Terminal::open()?, has_quit: false };
     runtime.dispatch(Message::Run("model", model))?;
     missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model)))?;
     let ended_by = runtime.turn_until_quit(&signals);
@@ -58,6 +65,7 @@ struct Runtime {
     settings: Settings,
     hub: Hub,
     chores: Chores,
+    errands: Errands,
     worker: Worker,
     keeper: Keeper,
     terminal: Terminal,
@@ -73,7 +81,13 @@ impl Runtime {
         let mut gather_until = None;
         while !self.has_quit {
             let theme = self.state.theme();
-            self.terminal.draw(|frame| view::draw(frame, &mut self.state, &theme))?;
+            // While the user's editor has the terminal, all else goes on unseen.
+            let (inputs, signals) = if self.errands.is_editing {
+                (&never(), &never())
+            } else {
+                self.terminal.draw(|frame| view::draw(frame, &mut self.state, &theme))?;
+                (&inputs, signals)
+            };
             let wait = self.state.deadline().map(|when| when.duration_since(Timestamp::now()).try_into());
             let tick = wait.map_or_else(never, |wait| after(wait.unwrap_or_default()));
             let mut first_report = None;
@@ -96,6 +110,11 @@ impl Runtime {
                 }
                 recv(markdown::colors_arriving()) -> _ => {}
                 recv(answers) -> answer => self.dispatch(Message::Store(answer.map_err(io::Error::other)?))?,
+                recv(self.errands.delivered) -> delivery => {
+                    let delivery = delivery.map_err(io::Error::other)?;
+                    self.errands.take_back(&delivery, &mut self.terminal)?;
+                    self.dispatch(Message::Delivery(delivery))?;
+                }
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
             }
             // No more than wait now, or a fast model would keep the keys from being heard.
@@ -134,6 +153,8 @@ impl Runtime {
             Effect::Save { path, replace } => {
                 return Ok(Some(Message::Saved(transcript::save(&self.state.conversation, &path, replace))));
             }
+            Effect::Errand(errand) => self.errands.send(errand)?,
+            Effect::Edit(text) => self.errands.edit(text)?,
             Effect::Redraw => self.terminal.invalidate().and_then(|()| self.ask_for_background())?,
             Effect::Store(request) => self.keeper.send(request),
             Effect::Reopen(model) if self.hub.holds(&model) => return Ok(Some(Message::Run("model", Some(model)))),

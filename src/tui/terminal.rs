@@ -71,7 +71,7 @@ fn take() -> io::Result<()> {
 }
 
 /// Each step is tried whatever became of the others, and a failure has nowhere to be shown.
-fn give_back() {
+pub fn give_back() {
     if TAKEN.swap(false, Ordering::SeqCst) {
         let mut out = io::stdout();
         let _ = queue!(out, PopKeyboardEnhancementFlags);

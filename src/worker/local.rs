@@ -36,6 +36,7 @@ impl Service for Local {
             Job::Load(request) => self.load(request, line),
             Job::Reply(request) => self.reply(request, line),
             Job::Measure(messages) => self.measure(&messages, line),
+            Job::Count(text) => self.count(&text, line),
         };
         result.unwrap_or_else(|error| match error.downcast_ref() {
             _ if line.cancel.check().is_err() => Outcome::Stopped,
@@ -87,6 +88,11 @@ impl Local {
 
     fn measure(&mut self, messages: &[Message], line: &Line) -> anyhow::Result<Outcome> {
         loaded(&mut self.model)?.prompt(messages, None, 0, line)?;
+        Ok(Outcome::Done)
+    }
+
+    fn count(&mut self, text: &str, line: &Line) -> anyhow::Result<Outcome> {
+        line.report(Event::Counted(loaded(&mut self.model)?.language.tokenizer().encode(text)?.len()));
         Ok(Outcome::Done)
     }
 

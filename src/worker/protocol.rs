@@ -23,6 +23,8 @@ pub enum Job {
     Reply(ReplyRequest),
     /// Reports [`Event::Fitted`] for these messages, without running the model.
     Measure(Vec<Message>),
+    /// Reports [`Event::Counted`] for this text.
+    Count(String),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -77,6 +79,8 @@ pub enum Event {
     Loaded(ModelInfo),
     /// Comes before a reply's first token.
     Fitted(Fit),
+    /// A text's length in the model's tokens.
+    Counted(usize),
     /// `elapsed` counts from the start of the job, on the worker's clock.
     Token {
         token: Token,

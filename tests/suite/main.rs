@@ -15,6 +15,8 @@ mod run;
 mod sampling;
 #[cfg(unix)]
 mod screen;
+#[cfg(unix)]
+mod screen_draft;
 mod screen_history;
 mod screen_markdown;
 #[cfg(unix)]

@@ -52,10 +52,10 @@ fn no_color_means_none() {
 }
 
 #[test]
-fn piped_text_opens_in_the_draft() {
+fn piped_text_is_attached() {
     let home = home_with(&["Read."]);
     let args = ["-c", r#"echo my notes | "$0" tiny"#, env!("CARGO_BIN_EXE_llamatty")];
-    Terminal::spawn(command(home.path(), "sh", &args)).sees("│ my notes").send("\r").sees("Read.");
+    Terminal::spawn(command(home.path(), "sh", &args)).sees("≡ stdin").send("\r").sees("Read.").sees("my notes");
 }
 
 #[test]

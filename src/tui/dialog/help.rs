@@ -7,16 +7,20 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 
 use super::{Dialog, Response};
-use crate::tui::action::GROUPS;
+use crate::tui::action::{GROUPS, shortcut};
 use crate::tui::editor::EDITS;
+use crate::tui::keymap::{self, Rebinding};
 use crate::tui::keys::Input;
+use crate::tui::state::Message;
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
 use crate::tui::wrap;
 
-const KEYS: usize = 17;
-const COMMANDS: usize = 19;
-const WIDTH: u16 = 70;
+const KEYS: usize = 15;
+const COMMANDS: usize = 20;
+/// The least room that makes a column of the help.
+const NARROWEST_HELP: usize = 24;
+const WIDTH: u16 = 82;
 
 #[derive(Default)]
 pub struct Help {
@@ -26,15 +30,17 @@ pub struct Help {
 
 impl Dialog for Help {
     fn input(&mut self, input: &Input) -> Response {
-        self.first_row = match input.key() {
-            "Up" => self.first_row.saturating_sub(1),
-            "Down" => self.first_row + 1,
+        let name = if let Input::Text(text) = input { text } else { input.key() };
+        self.first_row = match name {
+            "Up" | "k" => self.first_row.saturating_sub(1),
+            "Down" | "j" => self.first_row + 1,
             "PageUp" => self.first_row.saturating_sub(self.page),
-            "PageDown" => self.first_row + self.page,
+            "PageDown" | " " => self.first_row + self.page,
             "Home" => 0,
             "End" => u16::MAX.into(),
-            "Enter" | "F1" => return Response::Close(None),
-            _ if *input == Input::Text("q".into()) => return Response::Close(None),
+            "/" => return Response::Close(Some(Message::Run("palette", None))),
+            "Enter" | "q" => return Response::Close(None),
+            key if key == shortcut("help") => return Response::Close(None),
             _ => return Response::Pass,
         };
         Response::Taken
@@ -42,41 +48,53 @@ impl Dialog for Help {
 
     fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
         let width = super::inner_width(area, WIDTH);
-        let lines = lines(width, theme);
+        let lines = lines(width.into(), theme);
         let inside = super::open(frame, area, "Help", (width, lines.len()), theme);
         self.page = inside.height.into();
         self.first_row = self.first_row.min(lines.len().saturating_sub(self.page));
-        let border = Rect { x: inside.right() + super::PADDING.right, width: 1, ..inside };
-        parts::scrollbar(frame, border, self.first_row, lines.len(), theme);
+        parts::scrollbar(frame, super::right_border(inside), self.first_row, lines.len(), theme);
         frame.render_widget(Paragraph::new(lines).scroll((self.first_row as u16, 0)), inside);
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {
-        vec![("↑↓", "scroll"), ("PageDown", "more"), ("Esc", "close")]
+        vec![("↑↓", "scroll"), ("PageDown", "more"), ("/", "search"), ("Esc", "close")]
     }
 }
 
-fn lines(width: u16, theme: &Theme) -> Vec<Line<'static>> {
-    // Without room for the third column, it goes on rows of its own.
-    let entry = |keys: String, usage: String, help: &'static str| {
-        let keys = if usage.is_empty() { format!("{keys:0$}", KEYS + COMMANDS) } else { format!("{keys:KEYS$}") };
-        let usage = if usage.is_empty() { usage } else { format!("{usage:COMMANDS$}") };
-        let ways = Line::from(vec![Span::styled(keys, theme.accent), Span::styled(usage, theme.user)]);
-        if width >= WIDTH {
-            vec![ways + Span::from(help)]
-        } else {
-            [vec![ways], wrap::lines(help, width.into(), Style::new())].concat()
-        }
+fn lines(width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let entry = |keys: &str, usage: &str, help: &str| entry(keys, usage, help, width, theme);
+    let own = |Rebinding { key, command }: &Rebinding| {
+        let (action, argument) = (*command)?;
+        Some(entry(key, &format!("/{}", action.command), argument.unwrap_or(action.help)))
     };
+    let mut sections = vec![("Your keys", keymap::own().iter().filter_map(own).flatten().collect::<Vec<_>>())];
+    sections.extend(GROUPS.iter().map(|group| {
+        (group.title, group.actions.iter().flat_map(|a| entry(&a.key_names(), &a.usage(), a.help)).collect())
+    }));
+    let edits = EDITS.iter().flat_map(|edit| {
+        let keys: Vec<_> = edit.keys.iter().copied().filter(|key| !keymap::is_rebound(key)).collect();
+        if keys.is_empty() { Vec::new() } else { entry(&keys.join("/"), "", edit.help) }
+    });
+    sections.push(("Editing", edits.collect()));
+
     let mut lines = Vec::new();
-    for group in GROUPS {
-        lines.push(group.title.bold().into());
-        lines.extend(group.actions.iter().flat_map(|action| entry(action.key_names(), action.usage(), action.help)));
-        lines.push(Line::default());
+    for (title, entries) in sections.into_iter().filter(|(_, entries)| !entries.is_empty()) {
+        lines.extend([title.bold().into()].into_iter().chain(entries).chain([Line::default()]));
     }
-    lines.push("Editing".bold().into());
-    lines.extend(EDITS.iter().flat_map(|edit| entry(edit.keys.join("/"), String::new(), edit.help)));
-    lines.push(Line::default());
-    lines.extend(wrap::lines("Start a message with // to send a leading slash.", width.into(), theme.muted));
+    lines.extend(wrap::lines("Start a message with // to send a leading slash.", width, theme.muted));
     lines
+}
+
+/// The help wraps in its own column. It goes below the keys where they are too long, or the screen too narrow.
+fn entry(keys: &str, usage: &str, help: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let keys = Span::styled(format!("{keys:0$} ", KEYS - 1), theme.accent);
+    let mut ways = Line::from(vec![keys, Span::styled(usage.to_owned(), theme.user)]);
+    let indent = if width >= KEYS + COMMANDS + NARROWEST_HELP { KEYS + COMMANDS } else { 2 };
+    let mut help = wrap::lines(help, width.saturating_sub(indent), Style::new()).into_iter();
+    if let Some(gap @ 1..) = indent.checked_sub(ways.width()) {
+        ways.push_span(" ".repeat(gap));
+        ways.extend(help.next().into_iter().flatten());
+    }
+    let indented = |line: Line<'static>| Line::from_iter([Span::raw(" ".repeat(indent))].into_iter().chain(line));
+    [ways].into_iter().chain(help.map(indented)).collect()
 }

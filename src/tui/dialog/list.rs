@@ -5,6 +5,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 
+use super::Response;
 use crate::tui::editor::Editor;
 use crate::tui::fuzzy::{self, Found};
 use crate::tui::keys::Input;
@@ -80,6 +81,11 @@ impl<T> List<T> {
         true
     }
 
+    /// As [`List::input`], for a dialog that has no other use for the input.
+    pub fn respond(&mut self, input: &Input) -> Response {
+        if self.input(input) { Response::Taken } else { Response::Pass }
+    }
+
     fn edit_query(&mut self, input: &Input) -> bool {
         let before = self.query().to_owned();
         let has_acted = self.query.handle_line(input) == Some(true);
@@ -134,7 +140,7 @@ impl<T> List<T> {
             }
         }
         let height = body.height.min((self.page * ROWS) as u16);
-        let border = Rect { x: area.right() + super::PADDING.right, width: 1, height, ..body };
+        let border = super::right_border(Rect { height, ..body });
         parts::scrollbar(frame, border, self.first * ROWS, self.found.len() * ROWS, theme);
     }
 }

@@ -8,6 +8,7 @@ mod list;
 mod models;
 mod palette;
 mod presets;
+mod prompts;
 mod removal;
 mod system;
 mod themes;
@@ -25,18 +26,20 @@ pub use history::HistoryScreen;
 pub use models::ModelPicker;
 pub use palette::Palette;
 pub use presets::PresetPicker;
+pub use prompts::PromptPicker;
 pub use removal::RemovalReview;
 pub use system::SystemEditor;
 pub use themes::ThemePicker;
 pub use tokens::TokenView;
 
+use super::editor::Editor;
 use super::keys::Input;
 use super::state::{Message, State};
 use super::theme::{Scheme, Theme};
 use super::view::parts;
 use crate::chat::store::{Answer, Request};
 
-/// A dialog changes the rest of the state only through the message that it closes with.
+/// A dialog changes the rest of the state only through the messages that it responds with.
 pub trait Dialog {
     fn input(&mut self, input: &Input) -> Response;
 
@@ -69,6 +72,11 @@ pub trait Dialog {
         false
     }
 
+    /// Its long text, which the user's own editor may change.
+    fn editor(&mut self) -> Option<&mut Editor> {
+        None
+    }
+
     /// What the user would lose if it were closed now.
     fn unsaved_text(&self) -> Option<String> {
         None
@@ -80,12 +88,24 @@ pub enum Response {
     Taken,
     /// Leave it to the keys that work anywhere, of which Esc closes the dialog.
     Pass,
+    /// Stay open beneath whatever the message brings.
+    Send(Message),
     Close(Option<Message>),
 }
 
 const PADDING: Padding = Padding::symmetric(2, 1);
 /// What the border and the padding add to a dialog's width and height.
 const SURROUND: (u16, u16) = (2 + PADDING.left + PADDING.right, 2 + PADDING.top + PADDING.bottom);
+
+/// The column of a dialog's border that is beside these rows of its inside.
+fn right_border(inside: Rect) -> Rect {
+    Rect { x: inside.right() + PADDING.right, width: 1, ..inside }
+}
+
+/// The key of the user's own editor, if it has one.
+fn editor_hint() -> Option<(&'static str, &'static str)> {
+    Some((*super::keymap::keys_of(super::action::named("editor").ok()?).first()?, "editor"))
+}
 
 /// The width inside a dialog that would like `wanted` columns.
 fn inner_width(area: Rect, wanted: u16) -> u16 {

@@ -30,9 +30,9 @@ impl Default for Palette {
 impl Dialog for Palette {
     fn input(&mut self, input: &Input) -> Response {
         match (input.key(), self.0.selected().copied()) {
+            ("Enter", Some(action)) if action.needs_argument() => Response::Close(Some(Message::Begin(action.command))),
             ("Enter", Some(action)) => Response::Close(Some(Message::Run(action.command, None))),
-            _ if self.0.input(input) => Response::Taken,
-            _ => Response::Pass,
+            _ => self.0.respond(input),
         }
     }
 

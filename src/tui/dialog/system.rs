@@ -26,6 +26,7 @@ impl Dialog for SystemEditor {
     fn input(&mut self, input: &Input) -> Response {
         match input.key() {
             "Enter" | "Ctrl+S" => Response::Close(Some(Message::Run("system", Some(self.editor.text().into())))),
+            "Tab" | "F2" => Response::Send(Message::Run("prompt", None)),
             _ => self.editor.handle(input).map_or(Response::Pass, |_| Response::Taken),
         }
     }
@@ -34,10 +35,19 @@ impl Dialog for SystemEditor {
         let width = super::inner_width(area, 68);
         let inside = super::open(frame, area, "System prompt", (width, self.editor.height(width).max(MIN_ROWS)), theme);
         self.editor.draw(frame, inside, "Tell the model who it is and how to answer", true, theme);
+        self.editor.draw_scrollbar(frame, super::right_border(inside), theme);
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {
-        vec![("Enter", "apply"), ("Alt+Enter", "new line"), ("Ctrl+U", "clear the line"), ("Esc", "cancel")]
+        [("Enter", "apply"), ("Tab", "presets"), ("Alt+Enter", "new line")]
+            .into_iter()
+            .chain(super::editor_hint())
+            .chain([("Esc", "cancel")])
+            .collect()
+    }
+
+    fn editor(&mut self) -> Option<&mut Editor> {
+        Some(&mut self.editor)
     }
 
     fn unsaved_text(&self) -> Option<String> {

@@ -25,6 +25,8 @@ pub const EDITS: &[Edit] = &[
     edit(&["Alt+F", "Ctrl+Right", "Alt+Right"], "Word right", |e| e.move_to(e.word_end())),
     edit(&["Home", "Ctrl+A"], "Start of the line", |e| e.move_to(e.line_start())),
     edit(&["End", "Ctrl+E"], "End of the line", |e| e.move_to(e.line_end())),
+    edit(&["Alt+Home"], "Start of the text", |e| e.move_to(0)),
+    edit(&["Alt+End"], "End of the text", |e| e.move_to(e.text.len())),
     edit(&["Backspace", "Ctrl+H", "Shift+Backspace"], "Delete left", |e| e.delete_to(e.previous_grapheme())),
     edit(&["Delete", "Ctrl+D"], "Delete right", |e| e.delete_to(e.next_grapheme())),
     edit(&["Ctrl+W"], "Cut back to a space", |e| e.cut_to(e.word_start(|c| !c.is_whitespace()))),

@@ -1,6 +1,7 @@
 //! A multi-line text box that moves by graphemes. The draft and the dialogs share it.
 
 mod edits;
+mod layout;
 
 use std::ops::Range;
 
@@ -10,10 +11,12 @@ use ratatui::text::Line;
 use unicode_segmentation::{GraphemeCursor, UnicodeSegmentation};
 
 pub use edits::EDITS;
+use layout::Layout;
 
 use super::keys::Input;
 use super::theme::Theme;
-use super::wrap;
+use super::view::parts;
+use super::{keymap, wrap};
 
 #[derive(Debug, Default)]
 pub struct Editor {
@@ -22,14 +25,21 @@ pub struct Editor {
     cursor: usize,
     undo: Vec<Change>,
     redo: Vec<Change>,
-    /// What the last cutting key removed.
+    /// What the latest keys have been doing, if the next may go on with it.
+    streak: Option<Streak>,
+    /// What the last run of cutting keys removed.
     cut: String,
     /// The column that Up and Down aim for, kept across shorter rows.
     goal: Option<usize>,
-    /// The width at which the text was last laid out, and its rows then; emptied by every change.
-    columns: Option<usize>,
-    rows: Vec<Range<usize>>,
+    layout: Layout,
     first_visible_row: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Streak {
+    Typing,
+    Deleting,
+    Cutting,
 }
 
 #[derive(Debug)]
@@ -48,9 +58,13 @@ impl Editor {
         &self.text
     }
 
+    pub fn is_at_end(&self) -> bool {
+        self.cursor == self.text.len()
+    }
+
     /// Replaces all the text, as one step that can be undone.
     pub fn set_text(&mut self, text: &str) {
-        self.replace(0..self.text.len(), text);
+        self.replace(0..self.text.len(), text, None);
     }
 
     /// Returns `None` for input that is not an editor's, and false for one that had nothing to do, such as Up on the
@@ -58,6 +72,7 @@ impl Editor {
     pub fn handle(&mut self, input: &Input) -> Option<bool> {
         match input {
             Input::Text(text) => Some(self.insert(text)),
+            Input::Key(key) if keymap::is_rebound(key) => None,
             _ => EDITS.iter().find(|edit| edit.keys.contains(&input.key())).map(|edit| (edit.run)(self)),
         }
     }
@@ -74,12 +89,8 @@ impl Editor {
     /// The rows that the text takes in a box this wide.
     pub fn height(&mut self, width: u16) -> usize {
         // The last column is for the cursor.
-        let columns = Some(usize::from(width.saturating_sub(1)));
-        if std::mem::replace(&mut self.columns, columns) != columns {
-            self.rows.clear();
-        }
-        self.cursor_row();
-        self.rows.len()
+        self.layout.set_columns(width.saturating_sub(1).into());
+        self.layout.rows(&self.text).len()
     }
 
     pub fn draw(&mut self, frame: &mut Frame, area: Rect, placeholder: &str, focused: bool, theme: &Theme) {
@@ -91,47 +102,55 @@ impl Editor {
         let first =
             self.first_visible_row.clamp((row + 1).saturating_sub(height), row).min(rows.saturating_sub(height));
         self.first_visible_row = first;
-        for (range, area) in self.rows[first..].iter().zip(area.rows()) {
+        let ranges = self.layout.rows(&self.text);
+        for (range, area) in ranges[first..].iter().zip(area.rows()) {
             frame.render_widget(Line::raw(wrap::visible(&self.text[range.clone()])), area);
         }
         if self.text.is_empty() {
             frame.render_widget(Line::styled(wrap::clip(placeholder, area.width.into()), theme.muted), area);
         }
         if focused {
-            let column = wrap::width(&self.text[self.rows[row].start..self.cursor]).min(usize::from(area.width) - 1);
+            let column = wrap::width(&self.text[ranges[row].start..self.cursor]).min(usize::from(area.width) - 1);
             frame.set_cursor_position((area.x + column as u16, area.y + (row - first) as u16));
         }
     }
 
-    /// Lays the text out if it has changed.
+    /// Shows on a border which rows are in sight, if the box beside it does not hold them all.
+    pub fn draw_scrollbar(&mut self, frame: &mut Frame, border: Rect, theme: &Theme) {
+        parts::scrollbar(frame, border, self.first_visible_row, self.layout.rows(&self.text).len(), theme);
+    }
+
     fn cursor_row(&mut self) -> usize {
-        if self.rows.is_empty() {
-            self.rows = wrap::rows(&self.text, self.columns.unwrap_or(usize::from(u16::MAX)));
-        }
-        self.rows.partition_point(|row| row.start <= self.cursor) - 1
+        self.layout.row_of(&self.text, self.cursor)
     }
 
+    /// A paste is a step of its own.
     fn insert(&mut self, text: &str) -> bool {
-        self.replace(self.cursor..self.cursor, text)
+        let is_typing = text.graphemes(true).nth(1).is_none();
+        self.replace(self.cursor..self.cursor, text, is_typing.then_some(Streak::Typing))
     }
 
-    fn replace(&mut self, range: Range<usize>, text: &str) -> bool {
+    fn replace(&mut self, range: Range<usize>, text: &str, streak: Option<Streak>) -> bool {
         if self.text[range.clone()] == *text {
             return false;
         }
+        let goes_on = streak.is_some() && streak == self.streak;
         let change = self.apply(range, text);
         self.redo.clear();
-        match self.undo.last_mut() {
-            Some(last) if change.types_on_from(last) => last.inserted.push_str(text),
-            _ => self.undo.push(change),
+        if !(goes_on
+            && streak != Some(Streak::Cutting)
+            && self.undo.last_mut().is_some_and(|last| last.absorb(&change)))
+        {
+            self.undo.push(change);
         }
+        self.streak = streak;
         true
     }
 
     fn apply(&mut self, range: Range<usize>, text: &str) -> Change {
         let change = Change { at: range.start, removed: self.text[range.clone()].into(), inserted: text.into() };
-        self.text.replace_range(range, text);
-        self.rows.clear();
+        self.text.replace_range(range.clone(), text);
+        self.layout.follow(&self.text, range, text.len());
         self.move_to(change.at + text.len());
         // The change may have joined two graphemes into one.
         if GraphemeCursor::new(self.cursor, self.text.len(), true).is_boundary(&self.text, 0) == Ok(false) {
@@ -152,34 +171,42 @@ impl Editor {
         self.redo.pop().map(|change| self.revert(change)).map(|change| self.undo.push(change)).is_some()
     }
 
-    fn delete_to(&mut self, to: usize) -> bool {
-        self.replace(self.cursor.min(to)..self.cursor.max(to), "")
+    fn span_to(&self, to: usize) -> Range<usize> {
+        self.cursor.min(to)..self.cursor.max(to)
     }
 
+    fn delete_to(&mut self, to: usize) -> bool {
+        self.replace(self.span_to(to), "", Some(Streak::Deleting))
+    }
+
+    /// Cuts in a row are put back as one.
     fn cut_to(&mut self, to: usize) -> bool {
-        if to != self.cursor {
-            self.cut = self.text[self.cursor.min(to)..self.cursor.max(to)].into();
+        if to != self.cursor && self.streak != Some(Streak::Cutting) {
+            self.cut.clear();
         }
-        self.delete_to(to)
+        let span = self.span_to(to);
+        self.cut.insert_str(if to < self.cursor { 0 } else { self.cut.len() }, &self.text[span.clone()]);
+        self.replace(span, "", Some(Streak::Cutting))
     }
 
     fn move_to(&mut self, to: usize) -> bool {
-        self.goal = None;
+        (self.goal, self.streak) = (None, None);
         std::mem::replace(&mut self.cursor, to) != to
     }
 
     fn move_rows(&mut self, step: isize) -> bool {
-        let row = self.cursor_row();
-        let Some(target) = row.checked_add_signed(step).filter(|&target| target < self.rows.len()) else {
+        let (row, rows) = (self.cursor_row(), self.layout.rows(&self.text));
+        let Some(target) = row.checked_add_signed(step).filter(|&target| target < rows.len()) else {
             return false;
         };
-        let goal = *self.goal.get_or_insert_with(|| wrap::width(&self.text[self.rows[row].start..self.cursor]));
-        let range = self.rows[target].clone();
+        let goal = *self.goal.get_or_insert_with(|| wrap::width(&self.text[rows[row].start..self.cursor]));
+        let range = rows[target].clone();
         // The end of a wrapped row is the start of the next.
-        let is_wrapped = self.rows.get(target + 1).is_some_and(|next| next.start == range.end);
+        let is_wrapped = rows.get(target + 1).is_some_and(|next| next.start == range.end);
         let text = &self.text[range.clone()];
         let stops = text.grapheme_indices(true).map(|(at, _)| at).chain((!is_wrapped).then_some(text.len()));
         self.cursor = range.start + stops.take_while(|&at| wrap::width(&text[..at]) <= goal).last().unwrap_or(0);
+        self.streak = None;
         true
     }
 
@@ -222,10 +249,19 @@ fn word_length<'a>(graphemes: impl Iterator<Item = &'a str>, in_word: fn(char) -
 }
 
 impl Change {
-    /// Typing is undone a word at a time.
-    fn types_on_from(&self, last: &Self) -> bool {
-        let is_typing = self.removed.is_empty() && last.removed.is_empty() && self.inserted.chars().count() == 1;
-        is_typing && self.at == last.at + last.inserted.len() && !last.inserted.ends_with(char::is_whitespace)
+    /// Joins the next change to this one if they make one step: a typed word with its spaces, or a run of deleting.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let begins_word = self.inserted.ends_with(char::is_whitespace) && next.inserted != " ";
+        if next.at == self.at + self.inserted.len() && !begins_word {
+            self.inserted += &next.inserted;
+            self.removed += &next.removed;
+        } else if next.inserted.is_empty() && next.at + next.removed.len() == self.at {
+            self.at = next.at;
+            self.removed.insert_str(0, &next.removed);
+        } else {
+            return false;
+        }
+        true
     }
 }
 
@@ -279,6 +315,18 @@ mod tests {
         assert_eq!(after("one two", "Ctrl+_"), "one |");
         assert_eq!(after("one two", "Ctrl+U Ctrl+_"), "one two|");
         assert_eq!(after("one two", "Ctrl+_ Ctrl+_ Alt+Y"), "one |");
+        assert_eq!(after("one two", "Backspace Backspace Left Backspace Delete Ctrl+_"), "one t|");
+        assert_eq!(after("one two three", "Ctrl+W Ctrl+W Alt+Home Ctrl+Y"), "two three|one ");
+    }
+
+    #[test]
+    fn a_paste_is_undone_apart_from_the_typing_around_it() {
+        let mut editor = Editor::default();
+        for text in ["a", "pasted", "b", "c"] {
+            editor.handle(&Input::paste(text));
+        }
+        let steps = std::iter::from_fn(|| editor.undo().then(|| editor.text.clone()));
+        assert_eq!(steps.collect::<Vec<_>>(), ["apasted", "a", ""]);
     }
 
     fn any_input() -> impl Strategy<Value = Input> {
@@ -300,6 +348,7 @@ mod tests {
                 editor.handle(input);
                 let mut boundaries = editor.text.grapheme_indices(true).map(|(at, _)| at).chain([editor.text.len()]);
                 prop_assert!(boundaries.any(|at| at == editor.cursor));
+                prop_assert_eq!(editor.layout.rows(&editor.text), wrap::rows(&editor.text, width.saturating_sub(1).into()));
             }
             while editor.undo() {}
             prop_assert_eq!(editor.text(), "start");

@@ -19,7 +19,7 @@ pub use colors::arrivals as colors_arriving;
 use self::blocks::{Block, Kind};
 use self::layout::Laid;
 use super::theme::Theme;
-use crate::chat::thinking;
+use crate::chat::{attachment, thinking};
 
 /// All that the rows depend on, beside the text.
 #[derive(Clone, Copy)]
@@ -87,7 +87,8 @@ impl Body {
         if (progress, reading) != (self.progress, self.reading) {
             (self.progress, self.reading) = (progress, reading);
             let first = self.settled.0;
-            let tail = if look.is_markdown { self.read_tail(text, look) } else { blocks::plain(text) };
+            let tail =
+                if look.is_markdown { self.read_tail(text, look) } else { blocks::plain(&attachment::folded(text)) };
             self.replace_from(first, tail, look);
         }
         self.blocks.iter_mut().for_each(|block| block.take_colors(&mut self.rows, look));

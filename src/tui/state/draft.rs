@@ -1,6 +1,6 @@
 //! The draft: sending it, running it as a command, and getting earlier words back into it.
 
-use super::{State, Tone};
+use super::{Effect, Focus, State, Tone};
 use crate::tui::action::{self, Handled};
 use crate::tui::dialog::Palette;
 use crate::tui::editor::Editor;
@@ -46,12 +46,77 @@ impl State {
         match (self.draft.handle(input), input.key()) {
             (Some(false), "Up") => self.recall.step(-1, &mut self.draft),
             (Some(false), "Down") => self.recall.step(1, &mut self.draft),
+            (Some(true), _) => self.complete(),
             _ => {}
         }
     }
 
+    pub(super) fn draft_has_keys(&self) -> bool {
+        self.dialogs.is_empty() && self.focus == Focus::Draft
+    }
+
+    /// Keeps the draft's helpers in step with it, whatever has happened.
+    pub(super) fn tend_draft(&mut self) {
+        if let Some(text) = self.set_aside.take_if(|_| action::parse(self.draft.text()).is_none())
+            && text != self.draft.text()
+        {
+            self.give_back([text]);
+        }
+        self.close_stale_completion();
+        self.count_attachments();
+    }
+
+    /// Starts a command in the draft for the user to finish. What was there returns afterwards.
+    pub(super) fn begin_command(&mut self, command: &str) {
+        if self.set_aside.is_none() && !self.draft.text().is_empty() {
+            self.set_aside = Some(self.draft.text().into());
+        }
+        self.draft.set_text(&format!("/{command} "));
+        self.set_focus(Focus::Draft);
+        self.complete();
+    }
+
+    pub fn new_line(&mut self, _: Option<&str>) -> Handled {
+        self.edit_draft(&Input::Text("\n".into()));
+        Ok(())
+    }
+
+    pub(super) fn dialog_editor(&mut self) -> Option<&mut Editor> {
+        self.dialogs.iter_mut().rev().find_map(|dialog| dialog.editor())
+    }
+
+    /// The long text of a dialog, or else the draft.
+    pub(super) fn text_in_hand(&mut self) -> &mut Editor {
+        self.dialogs.iter_mut().rev().find_map(|dialog| dialog.editor()).unwrap_or(&mut self.draft)
+    }
+
+    pub fn open_editor(&mut self, what: Option<&str>) -> Handled {
+        match what {
+            None => {}
+            Some("system") if self.dialogs.is_empty() => self.system(None)?,
+            Some("system") => {}
+            Some(other) => return Err(format!("/editor {other}: expected system, or nothing for the draft")),
+        }
+        if self.dialogs.last_mut().is_none_or(|dialog| dialog.editor().is_some()) {
+            let text = self.text_in_hand().text().into();
+            self.effects.push(Effect::Edit(text));
+        }
+        Ok(())
+    }
+
+    pub(super) fn not_edited(&mut self, problem: String, saved: Option<String>) -> Handled {
+        let Some(text) = saved else { return Err(problem) };
+        self.recall.remember(&text);
+        Err(format!("{problem} Up, in the draft, recalls what it had saved."))
+    }
+
     /// Sends the given text, or else submits the draft.
     pub fn send(&mut self, text: Option<&str>) -> Handled {
+        if !self.attachments.reading.is_empty() && action::parse(self.draft.text()).is_none() {
+            self.give_back(text.map(|text| as_typed(text.into())));
+            self.attachments.held = Some(self.draft.text().into());
+            return Ok(());
+        }
         if let Some(text) = text {
             return self.enqueue(text);
         }
@@ -71,12 +136,14 @@ impl State {
         Ok(())
     }
 
-    fn enqueue(&mut self, text: &str) -> Handled {
+    fn enqueue(&mut self, words: &str) -> Handled {
+        let text = self.attachments.with(words);
         let continues_text = self.model.as_ref().is_some_and(|model| !model.chats) && self.loading.is_none();
         if text.trim().is_empty() && !continues_text {
             return self.end(None);
         }
-        self.queue.push_back(text.into());
+        self.attachments.chips.clear();
+        self.queue.push_back(text);
         if self.model.is_none() && self.loading.is_none() {
             self.choose_model(None)?;
         }
@@ -91,10 +158,24 @@ impl State {
     /// Returns words that did not reach the model to the draft, followed by all that waited behind them.
     pub(super) fn give_back_with_queue(&mut self, refused: Option<String>) {
         let waiting = std::mem::take(&mut self.queue);
-        self.give_back(refused.into_iter().chain(waiting).map(as_typed));
+        self.give_back_messages(refused.into_iter().chain(waiting), "");
     }
 
-    pub(super) fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {
+    /// Takes apart messages, and a draft that [`State::unsent`] gave, into words and attached files.
+    pub(super) fn give_back_messages(&mut self, messages: impl IntoIterator<Item = String>, unsent: &str) {
+        let mut words: Vec<_> = messages.into_iter().map(|text| as_typed(self.attachments.take_from(&text))).collect();
+        words.push(self.attachments.take_from(unsent));
+        self.give_back(words);
+    }
+
+    /// All that has been written and attached for the next message, as one text.
+    pub(super) fn unsent(&self) -> String {
+        // A command's name is not worth a place in the history.
+        let is_command = matches!(action::parse(self.draft.text()), Some((_, None)));
+        self.attachments.with(self.set_aside.as_deref().unwrap_or(if is_command { "" } else { self.draft.text() }))
+    }
+
+    fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {
         let texts = texts.into_iter().chain([self.draft.text().to_owned()]);
         self.draft.set_text(&texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n"));
     }

@@ -8,7 +8,7 @@ use super::{Effect, State, Tone};
 use crate::chat::store::{Answer, Draft, Request, Stored, Tracker};
 use crate::chat::{Conversation, Ending, Id};
 use crate::text::Role;
-use crate::tui::action::{self, Handled, shortcut};
+use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::HistoryScreen;
 use crate::worker::{Job, JobId, ReplyRequest};
 
@@ -156,9 +156,7 @@ impl State {
     }
 
     fn write_down(&mut self) {
-        // A command's name is not worth a place in the history.
-        let is_command = matches!(action::parse(self.draft.text()), Some((_, None)));
-        let text = if is_command { String::new() } else { self.draft.text().into() };
+        let text = self.unsent();
         self.write_down_with(Draft { queue: self.queue.iter().cloned().collect(), text });
     }
 
@@ -235,6 +233,7 @@ impl State {
             self.history.tracker = None;
             self.queue.clear();
             self.clear_draft();
+            self.attachments.chips.clear();
         }
         // Leaves the screen as for any new conversation.
         let _ = self.start_over(None);
@@ -253,7 +252,7 @@ impl State {
             self.recall.remember(&super::draft::as_typed(node.content.clone()));
         }
         for (_, Draft { queue, text }) in stored.drafts.into_iter().rev() {
-            self.give_back(queue.into_iter().map(super::draft::as_typed).chain([text]));
+            self.give_back_messages(queue, &text);
         }
         self.measure();
     }

@@ -3,15 +3,19 @@
 //! This file routes. Each feature is a file beside it that holds its own state and its actions.
 
 mod appearance;
+mod attachments;
 mod chore;
+mod completion;
 mod conversation;
 mod draft;
+mod errand;
 mod focus;
 mod gauges;
 mod history;
 mod inspect;
 mod model;
 mod notice;
+mod prompts;
 mod removal;
 mod sampling;
 mod screen;
@@ -24,7 +28,10 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 
 pub use appearance::Themes;
+pub use attachments::Chip;
 pub use chore::{Chore, Done};
+pub use completion::{Completion, Offer};
+pub use errand::{Delivery, Errand, Listing};
 pub use focus::Focus;
 pub use gauges::Gauges;
 pub use history::Keeping;
@@ -39,6 +46,7 @@ pub use turn::Turn;
 use super::action::{self, Action, Handled, Reach};
 use super::dialog::{Dialog, Response};
 use super::editor::Editor;
+use super::keymap;
 use super::keys::Input;
 use super::view::Transcript;
 use crate::chat::store::{Answer, Request};
@@ -58,6 +66,9 @@ pub enum Message {
     Tick,
     /// A command by name, as if typed.
     Run(&'static str, Option<String>),
+    /// A command that the user is to finish in the draft.
+    Begin(&'static str),
+    Delivery(Delivery),
     /// The user agreed to replace this file with the transcript.
     Replace(PathBuf),
     /// The user agreed to this chore.
@@ -91,6 +102,10 @@ pub enum Effect {
     Store(Request),
     /// Load the model of a reopened conversation, or answer [`Message::ModelMissing`].
     Reopen(String),
+    /// Answered by [`Message::Delivery`].
+    Errand(Errand),
+    /// Let the user change this text in their own editor. Answered by [`Message::Delivery`].
+    Edit(String),
     Redraw,
     Suspend,
     Quit,
@@ -99,6 +114,10 @@ pub enum Effect {
 pub struct State {
     pub conversation: Conversation,
     pub draft: Editor,
+    /// The draft that made way for a command, and returns after it.
+    pub set_aside: Option<String>,
+    pub attachments: attachments::Attachments,
+    pub completion: Completion,
     /// Messages that wait for the model, oldest first.
     pub queue: VecDeque<String>,
     pub model: Option<ModelInfo>,
@@ -143,6 +162,9 @@ impl State {
         Self {
             conversation: Conversation::new(Id(random.u64(..)), now, settings.system.clone().unwrap_or_default()),
             draft: Editor::default(),
+            set_aside: None,
+            attachments: Default::default(),
+            completion: Completion::default(),
             queue: VecDeque::new(),
             model: None,
             loading: None,
@@ -179,6 +201,7 @@ impl State {
         if let Err(problem) = self.handle(message) {
             self.notify(Tone::Error, problem);
         }
+        self.tend_draft();
         self.send_queued();
         let mut dialogs = std::mem::take(&mut self.dialogs);
         dialogs.iter_mut().for_each(|dialog| dialog.observe(self));
@@ -199,6 +222,8 @@ impl State {
             Message::Worker(report) => return self.hear(report),
             Message::Tick => {}
             Message::Run(command, argument) => return self.run(action::named(command)?, argument.as_deref()),
+            Message::Begin(command) => self.begin_command(command),
+            Message::Delivery(delivery) => return self.receive(delivery),
             Message::Replace(path) => self.effects.push(Effect::Save { path, replace: true }),
             Message::Agreed(chore) => self.effects.push(Effect::Chore(chore)),
             Message::Chore(done) => return self.hear_chore(done),
@@ -216,19 +241,24 @@ impl State {
         if *input == Input::Resize {
             return self.redraw(None);
         }
-        let binding = action::bound_to(input.key());
+        let binding = match input.key() {
+            // Every dialog says that Esc closes it, whatever the user has made of the key.
+            "Esc" if !self.dialogs.is_empty() => Some((action::named("stop")?, None)),
+            key => keymap::bound_to(key),
+        };
         if binding.is_none_or(|(action, _)| action.command != "cancel") {
             self.quit_armed_until = None;
         }
         match self.dialogs.last_mut().map_or(Response::Pass, |dialog| dialog.input(input)) {
             Response::Pass => {}
             Response::Taken => return Ok(()),
+            Response::Send(message) => return self.handle(message),
             Response::Close(message) => {
                 self.dialogs.pop();
                 return message.map_or(Ok(()), |message| self.handle(message));
             }
         }
-        if let Some(handled) = self.focused_input(input) {
+        if let Some(handled) = self.completion_input(input).or_else(|| self.focused_input(input)) {
             return handled;
         }
         let reaches = |action: &Action| match action.reach {
@@ -259,6 +289,7 @@ impl State {
     fn hear(&mut self, Report { job, event }: Report) -> Handled {
         match event {
             Event::Loaded(model) => self.effects.push(Effect::Adopt(model)),
+            Event::Counted(tokens) => self.attachments.counted(job, tokens),
             Event::Fitted(fit) if self.measuring == Some(job) => self.gauges.fit = fit,
             event if self.turn.as_ref().is_some_and(|turn| turn.job == job) => return self.hear_turn(event),
             event if self.loading.as_ref().is_some_and(|loading| loading.job == job) => return self.hear_load(event),

@@ -129,7 +129,7 @@ impl State {
                 self.fail_turn();
                 return Err(problem);
             }
-            Event::Loaded(_) => {}
+            Event::Loaded(_) | Event::Counted(_) => {}
         }
         Ok(())
     }

@@ -126,7 +126,6 @@ fn the_help_scrolls_to_its_end_while_the_knobs_still_turn() {
     chat.press("F1").sees("/retry").press("End F6").sees("Undo").sees("0.75").press("Esc").misses("Undo");
     chat.size.0 = 44;
     chat.press("F1").sees("Another answer, as a new branch").press("Esc");
-    chat.write("/re").sees("/retry  /resume").write("t").sees("Another answer");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod actions;
 mod appearance;
+mod draft;
 mod frames;
 mod history;
 mod manual;

@@ -23,6 +23,7 @@ pub fn lines(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     }
     lines.extend(keeping(state, width, theme));
     lines.extend(state.notice.iter().flat_map(|shown| notice(shown, width, theme)));
+    lines.extend(super::draft::notes(state, width, theme));
     lines
 }
 

@@ -3,7 +3,7 @@
 use ratatui::text::Line;
 
 use super::parts;
-use crate::tui::action::{self, Action, shortcut};
+use crate::tui::action::{self, shortcut, shortcuts};
 use crate::tui::state::{Focus, State};
 use crate::tui::theme::Theme;
 
@@ -15,17 +15,11 @@ pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
         let hints = vec![("↑↓", "choose"), ("←→", "adjust"), ("Backspace", "reset"), ("Tab", "next"), ("Esc", "back")];
         return parts::hints(hints, width, theme);
     }
-    let typed = action::parse(state.draft.text()).map(|(name, _)| name);
-    let matches: Vec<&Action> =
-        action::all().filter(|a| typed.is_some_and(|name| a.command.starts_with(name))).collect();
-    match matches[..] {
-        [] => {}
-        [only] => return parts::hints(vec![(only.usage(), only.help)], width, theme),
-        _ => return parts::hints(matches.iter().map(|a| (format!("/{}", a.command), "")).collect(), width, theme),
+    if let Some(hints) = command_hints(state) {
+        return parts::hints(hints, width, theme);
     }
 
-    let both_keys = |command| action::named(command).map(Action::key_names).unwrap_or_default();
-    let knobs = [(both_keys("temperature"), "temperature"), (both_keys("top-p"), "top-p")];
+    let knobs = [(shortcuts("temperature"), "temperature"), (shortcuts("top-p"), "top-p")];
     let is_busy = state.turn.is_some() || state.loading.is_some();
     let mut hints = vec![if is_busy { (shortcut("stop"), "stop") } else { (shortcut("system"), "system prompt") }];
     hints.extend(knobs);
@@ -38,4 +32,17 @@ pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     let mut line = parts::hints(hints, width.saturating_sub(help.width()), theme);
     line.spans.extend(help.spans);
     line
+}
+
+/// While a command is being typed.
+fn command_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
+    let (name, _) = action::parse(state.draft.text())?;
+    let mut hints = if state.completion.offers.is_empty() {
+        action::named(name).ok().map(|action| (action.usage(), action.help)).into_iter().collect()
+    } else {
+        let enter = if state.completion.enter_completes() { "complete" } else { "run" };
+        vec![("Tab".into(), "complete"), ("↑↓".into(), "choose"), (shortcut("send"), enter)]
+    };
+    hints.extend(state.set_aside.as_ref().map(|_| ("Esc".into(), "back to your draft")));
+    (!hints.is_empty()).then_some(hints)
 }

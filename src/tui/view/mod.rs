@@ -1,6 +1,7 @@
 //! The state as a frame. This file divides the screen, and each part is a file beside it.
 
 mod activity;
+mod draft;
 mod footer;
 mod message;
 mod panel;
@@ -103,4 +104,6 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
     };
     state.draft.draw(frame, border.inner(draft), placeholder, has_focus, theme);
     frame.render_widget(border, draft);
+    state.draft.draw_scrollbar(frame, draft::right_border(draft), theme);
+    draft::draw_completion(frame, Rect { height: draft.y - area.y, ..area }, &state.completion, theme);
 }
