@@ -38,6 +38,20 @@ fn a_rival_that_is_picked_begins_a_branch() {
 }
 
 #[test]
+fn a_reopened_conversation_has_its_rivals_and_remembers_its_picks() {
+    let home = home_with(&["One", " two", " three."]);
+    let mut first = Terminal::chat(home.path(), &["tiny"]);
+    first.send("count\r").sees("One two three.\n").send(CTRL_D).finish();
+
+    let mut second = Terminal::chat(home.path(), &["--resume"]);
+    second.sees("tiny q8").sees("One two three.").send(CTRL_T).sees("Token 1 of 3").send(RIGHT).sees("1 ▸ ·two");
+    second.send("5").sees("‹ 2/2 ›").sees("One two three.\n").send(CTRL_D).finish();
+
+    let mut third = Terminal::chat(home.path(), &["--resume"]);
+    third.sees("‹ 2/2 ›").send(CTRL_T).sees("Token 1 of 5").sees("1 ▸ One").send(RIGHT).sees("You picked");
+}
+
+#[test]
 fn defaults_and_presets_are_there_at_the_next_start() {
     let home = home_with(&["Yes."]);
     let config = home.path().join("config.toml");
