@@ -10,6 +10,7 @@ use super::blocks::{Block, Indent, Kind};
 use super::colors::Colors;
 use super::rich;
 use crate::tui::action::shortcut;
+use crate::tui::theme::Theme;
 use crate::tui::wrap;
 
 /// A block, and where its rows are among those of its message.
@@ -66,7 +67,7 @@ impl Laid {
             self.rows.start = rows.len();
             let head = match &self.block.kind {
                 Kind::Text => Vec::new(),
-                Kind::Code { language, .. } => code_head(language, width, look),
+                Kind::Code { language, .. } => code_edge(language, width, theme),
                 Kind::Table(table) => table.lines(width, theme),
                 Kind::Rule => vec![Span::styled("─".repeat(width), theme.faint).into()],
                 &Kind::Fold { words, is_open, is_growing } => vec![fold(words, is_open, is_growing, look)],
@@ -83,7 +84,7 @@ impl Laid {
             rows.extend((kept..self.text_rows.len()).map(|index| self.text_row(index, &margin)));
         }
         if let Kind::Code { is_growing: false, .. } = self.block.kind {
-            rows.push(margin.around(code_edge("▀", width, look), false));
+            rows.extend(code_edge("", width, theme).into_iter().map(|line| margin.around(line, false)));
         }
         self.rows.end = rows.len();
     }
@@ -114,22 +115,14 @@ impl Laid {
     }
 }
 
-fn code_head(language: &str, width: usize, look: &Look) -> Vec<Line<'static>> {
-    let theme = look.theme;
-    if language.is_empty() {
-        vec![code_edge("▄", width, look)]
-    } else if let (None, Some(rest)) = (theme.surface.bg, width.checked_sub(wrap::width(language) + 3)) {
-        let label = Span::styled(format!(" {} ", wrap::visible(language)), theme.muted);
-        vec![Line::from(vec![Span::styled("─", theme.faint), label, Span::styled("─".repeat(rest), theme.faint)])]
-    } else {
-        wrap::lines(&format!(" {language}"), width.saturating_sub(1), theme.surface.patch(theme.muted))
-    }
-}
-
-/// Half a row of the surface, or a rule where the theme has none.
-fn code_edge(half: &str, width: usize, look: &Look) -> Line<'static> {
-    let (mark, style) = look.theme.surface.bg.map_or(("─", look.theme.faint), |color| (half, Style::new().fg(color)));
-    Span::styled(mark.repeat(width), style).into()
+/// The row above or below code: an empty one of its surface, or a rule where the theme has none.
+fn code_edge(label: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    let label = if label.is_empty() { String::new() } else { format!(" {} ", wrap::visible(label)) };
+    let Some(rest) = width.checked_sub(wrap::width(&label)) else {
+        return wrap::lines(label.trim(), width.saturating_sub(1), theme.surface.patch(theme.muted));
+    };
+    let fill = if theme.surface.bg.is_some() { " " } else { "─" }.repeat(rest);
+    vec![Line::from(vec![Span::styled(fill, theme.faint), Span::styled(label, theme.muted)]).style(theme.surface)]
 }
 
 fn fold(words: usize, is_open: bool, is_growing: bool, look: &Look) -> Line<'static> {

@@ -39,7 +39,7 @@ impl Ink {
     fn style(self, theme: &Theme) -> Style {
         let style = match self.role {
             Role::Text => Style::new(),
-            Role::Heading => theme.accent,
+            Role::Heading => theme.syntax(Class::Type),
             Role::Aside => theme.muted,
             Role::Link => theme.link,
             Role::Code => theme.code,

@@ -134,6 +134,8 @@ proptest! {
             text += &token;
             streamed.update(&text, &look(true));
         }
+        finish(&mut streamed, &text, &look(true));
+        prop_assert_eq!(&streamed.rows, &body(&text, &look(true)).rows, "{:?}", text);
         finish(&mut streamed, &text, &look(false));
         prop_assert_eq!(streamed.rows, body(&text, &look(false)).rows, "{:?}", text);
     }
