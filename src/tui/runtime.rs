@@ -16,12 +16,11 @@ use jiff::Timestamp;
 
 pub use history::Recollection;
 
-use super::state::{Effect, Message, State};
+use super::state::{Chore, Effect, Message, State};
 use super::terminal::{self, Signal, Terminal};
 use super::{markdown, reader, view};
 use crate::chat::attachment::Attachment;
 use crate::chat::store::Keeper;
-use crate::chat::transcript;
 use crate::config::Settings;
 use crate::generate::SamplingOverrides;
 use crate::hub::Hub;
@@ -151,7 +150,8 @@ impl Runtime {
                 return Ok(Some(Message::Adopted(model, settings)));
             }
             Effect::Save { path, replace } => {
-                return Ok(Some(Message::Saved(transcript::save(&self.state.conversation, &path, replace))));
+                let conversation = Box::new(self.state.conversation.clone());
+                return self.perform(Effect::Chore(Chore::Save { conversation, path, replace }));
             }
             Effect::Errand(errand) => self.errands.send(errand)?,
             Effect::Edit(text) => self.errands.edit(text)?,

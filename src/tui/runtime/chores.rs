@@ -4,6 +4,7 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
+use crate::chat::transcript;
 use crate::config::Settings;
 use crate::hub::{Hub, ModelName};
 use crate::tui::state::{Chore, Configured, Done, Plan};
@@ -70,6 +71,7 @@ impl Order {
                 removal.carry_out()?;
                 Done::Removed { model, bytes }
             }
+            Chore::Save { conversation, path, replace } => Done::Saved(transcript::save(&conversation, &path, replace)),
             Chore::Theme(name) => return Ok(super::themes::choose(name.as_deref(), &self.settings)),
             Chore::Configure(change) => {
                 let saved = self.settings.save(&change)?;

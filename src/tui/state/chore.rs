@@ -1,8 +1,12 @@
-//! Work on the models' files and the config file. It waits for the disk, so it is done away from the screen.
+//! Work on models, settings, themes and transcripts. It waits for the disk, so it is done away from the screen.
+
+use std::path::PathBuf;
 
 use super::State;
 use super::removal::Plan;
 use super::settings::Configured;
+use crate::chat::Conversation;
+use crate::chat::transcript::SaveError;
 use crate::config::Change;
 use crate::hub::Listed;
 use crate::tui::action::Handled;
@@ -14,6 +18,11 @@ pub enum Chore {
     /// Deletes nothing that the plan does not name.
     Remove(Plan),
     Configure(Change),
+    Save {
+        conversation: Box<Conversation>,
+        path: PathBuf,
+        replace: bool,
+    },
     /// Choose the theme of this name, or list them all.
     Theme(Option<String>),
 }
@@ -26,6 +35,7 @@ pub enum Done {
     Removed { model: String, bytes: u64 },
     Configured(Box<Configured>),
     Themes(super::Themes),
+    Saved(Result<PathBuf, SaveError>),
     Failed(String),
 }
 
@@ -37,6 +47,7 @@ impl State {
             Done::Removed { model, bytes } => self.removed(&model, bytes),
             Done::Configured(configured) => return self.configured(*configured),
             Done::Themes(themes) => return self.hear_themes(themes),
+            Done::Saved(result) => return self.saved(result),
             Done::Failed(problem) => return Err(problem),
         }
         Ok(())

@@ -50,7 +50,6 @@ use super::keymap;
 use super::keys::Input;
 use super::view::Transcript;
 use crate::chat::store::{Answer, Request};
-use crate::chat::transcript::SaveError;
 use crate::chat::{Conversation, Id};
 use crate::config::{Preset, ReplySettings};
 use crate::generate::{Sampling, SamplingOverrides};
@@ -76,7 +75,6 @@ pub enum Message {
     Chore(Done),
     Picked(Pick),
     Adopted(ModelInfo, ReplySettings),
-    Saved(Result<PathBuf, SaveError>),
     Store(Answer),
     /// The model of a reopened conversation would have to be downloaded.
     ModelMissing(String),
@@ -94,7 +92,7 @@ pub enum Effect {
     Chore(Chore),
     /// Remember this model for the next start, and look up its settings. Answered by [`Message::Adopted`].
     Adopt(ModelInfo),
-    /// Write the conversation as it is now. Answered by [`Message::Saved`].
+    /// Write the conversation as it is now. Answered by [`Done::Saved`].
     Save {
         path: PathBuf,
         replace: bool,
@@ -229,7 +227,6 @@ impl State {
             Message::Chore(done) => return self.hear_chore(done),
             Message::Picked(pick) => return self.fork(pick),
             Message::Adopted(model, settings) => self.adopt(model, settings),
-            Message::Saved(result) => return self.saved(result),
             Message::Store(answer) => return self.hear_store(answer),
             Message::ModelMissing(model) => self.miss_model(&model),
         }

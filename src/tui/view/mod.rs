@@ -44,7 +44,9 @@ pub fn draw(frame: &mut Frame, state: &mut State, theme: &Theme) {
 
     // Dialogs leave the gauges in sight, because the knobs still turn.
     for dialog in &mut state.dialogs {
-        frame.buffer_mut().set_style(chat, theme.faint.not_bold());
+        if dialog.scheme().is_none() {
+            frame.buffer_mut().set_style(chat, theme.faint.not_bold());
+        }
         dialog.draw(frame, chat, theme);
     }
 }
