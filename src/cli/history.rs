@@ -15,7 +15,7 @@ use crate::config::Folders;
 use crate::files::{expand_home, read_text, read_text_from};
 use crate::text::printable;
 
-/// Some 100,000 tokens with their rivals take a quarter of this.
+/// Rivals make a transcript large: a token takes a few kilobytes.
 const MAX_IMPORT_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]

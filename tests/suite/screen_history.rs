@@ -33,6 +33,17 @@ fn quitting_prints_a_command_that_brings_back_the_model_and_the_draft() {
 }
 
 #[test]
+fn deleting_on_the_screen_takes_the_text_out_of_the_file() {
+    let home = home_with(&["Hush."]);
+    let is_on_disk = || fs::read(home.path().join("data/history.db")).unwrap().windows(6).any(|it| it == b"zqxjkv");
+    Terminal::chat(home.path(), &["tiny"]).send("zqxjkv\r").sees("Hush.").send(CTRL_D).finish();
+    assert!(is_on_disk());
+    let mut chat = Terminal::chat(home.path(), &[]);
+    chat.send(F4).sees("zqxjkv").send("\x18").sees("Deleted").signal(libc::SIGHUP).finish();
+    assert!(!is_on_disk() && !home.path().join("data/history.db-wal").exists());
+}
+
+#[test]
 fn a_private_chat_and_history_false_make_no_file() {
     for (args, config) in [(&["tiny", "--private"][..], ""), (&["tiny"], "history = false")] {
         let home = home_with(&["Hush."]);

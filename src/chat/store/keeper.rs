@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::{Store, StoreError, Stored, Summary, Update};
 use crate::chat::Id;
+
+const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
@@ -47,7 +50,15 @@ pub struct Keeper {
 impl Keeper {
     pub fn spawn(path: PathBuf) -> std::io::Result<Self> {
         let ((requests, inbox), (outbox, answers)) = (unbounded(), unbounded());
-        let desk = Desk { path, store: None, is_on_disk: false, unwritten: VecDeque::new(), removed: vec![], outbox };
+        let desk = Desk {
+            path,
+            store: None,
+            is_on_disk: false,
+            unwritten: VecDeque::new(),
+            removed: vec![],
+            has_traces: false,
+            outbox,
+        };
         let thread = thread::Builder::new().name("history".into()).spawn(move || desk.serve(&inbox))?;
         Ok(Self { requests, answers, thread })
     }
@@ -76,13 +87,15 @@ struct Desk {
     unwritten: VecDeque<Update>,
     /// Held in memory alone, for undoing.
     removed: Vec<Stored>,
+    /// Whether the file may still hold deleted text.
+    has_traces: bool,
     outbox: Sender<Answer>,
 }
 
 impl Desk {
     fn serve(mut self, inbox: &Receiver<Request>) -> Result<(), StoreError> {
         let mut waiting = VecDeque::new();
-        while let Some(request) = waiting.pop_front().or_else(|| inbox.recv().ok()) {
+        while let Some(request) = waiting.pop_front().or_else(|| self.next(inbox)) {
             waiting.extend(inbox.try_iter());
             match (request, waiting.front()) {
                 // A slow disk then costs one wait for them all.
@@ -91,7 +104,25 @@ impl Desk {
                 (request, _) => self.carry_out(request).unwrap_or_else(|error| self.answer(Answer::Failed(error))),
             }
         }
-        if self.unwritten.is_empty() { Ok(()) } else { self.write() }
+        if !self.unwritten.is_empty() {
+            self.write()?;
+        }
+        self.scrub()
+    }
+
+    /// Scrubbing a large file takes seconds, so it waits for a pause, and one serves several deletions.
+    fn next(&mut self, inbox: &Receiver<Request>) -> Option<Request> {
+        if self.has_traces {
+            match inbox.recv_timeout(PAUSE) {
+                Ok(request) => return Some(request),
+                Err(_) => self.scrub().unwrap_or_else(|error| self.answer(Answer::Failed(error))),
+            }
+        }
+        inbox.recv().ok()
+    }
+
+    fn scrub(&mut self) -> Result<(), StoreError> {
+        if std::mem::take(&mut self.has_traces) { self.store(false)?.scrub() } else { Ok(()) }
     }
 
     fn carry_out(&mut self, request: Request) -> Result<(), StoreError> {
@@ -115,8 +146,8 @@ impl Desk {
                 let stored = self.store(false)?.load(id)?;
                 self.store(false)?.remove(&[id])?;
                 self.removed.push(stored);
-                self.answer(Answer::Removed(id));
-                return self.store(false)?.scrub();
+                self.has_traces = true;
+                Answer::Removed(id)
             }
             Request::Restore => {
                 let Some(stored) = self.removed.pop() else { return Ok(()) };

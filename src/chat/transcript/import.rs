@@ -92,7 +92,7 @@ fn from_turns(json: &Value, now: Timestamp) -> Result<Conversation, String> {
 }
 
 fn message_of(turn: &Value) -> Result<Message, String> {
-    let role = match turn["role"].as_str() {
+    let role = match turn["role"].as_str().map(|role| role.trim().to_lowercase()).as_deref() {
         Some("system" | "developer") => Role::System,
         Some("user") => Role::User,
         Some("assistant") => Role::Assistant,

@@ -136,15 +136,16 @@ impl HistoryScreen {
             let words = if is_blank { "Your conversations will be listed here." } else { "Nothing matches." };
             return frame.render_widget(Line::styled(format!("  {words}"), theme.muted), area);
         };
-        let shown = (usize::from(area.height) / if first.found.is_some() { 2 } else { 1 }).max(1);
+        let rows = 1 + usize::from(first.found.is_some());
+        let shown = (usize::from(area.height) / rows).max(1);
         let top = self.first_shown.min(found.len().saturating_sub(shown));
         self.first_shown = top.clamp((self.selected + 1).saturating_sub(shown), self.selected);
         let entries = found.iter().enumerate().skip(self.first_shown).take(shown);
         let lines = entries.flat_map(|(index, summary)| self.entry(index, summary, area.width.into(), theme));
         frame.render_widget(Text::from_iter(lines), area);
-        let track =
-            Rect { x: area.right() + super::PADDING.right, width: 1, height: area.height.min(shown as u16), ..area };
-        parts::scrollbar(frame, track, self.first_shown, found.len(), theme);
+        let track = Rect { x: area.right() + super::PADDING.right, width: 1, ..area };
+        let track = track.intersection(Rect { height: (shown * rows) as u16, ..track });
+        parts::scrollbar(frame, track, self.first_shown * rows, found.len() * rows, theme);
     }
 
     /// The line between the list and the preview.
@@ -163,7 +164,7 @@ impl HistoryScreen {
         Line::from(vec![Span::styled("─", theme.faint), Span::styled(words, style), Span::styled(rest, theme.faint)])
     }
 
-    /// From the message that matched, or else from the start.
+    /// From the turn that matched, or else from the start.
     fn preview(&self, area: Rect, theme: &Theme) -> Vec<Line<'static>> {
         const LABEL: usize = 11;
         if let Some(Err(problem)) = &self.remark {
@@ -175,6 +176,7 @@ impl HistoryScreen {
         };
         let matched = self.chosen().and_then(|chosen| chosen.found.as_ref()?.message);
         let start = conversation.path().position(|node| Some(node.id) == matched).unwrap_or(0);
+        let start = conversation.path().take(start + 1).rposition(|node| node.role == Role::User).unwrap_or(0);
         let said =
             |node: &Node| if node.role == Role::User { ("You", theme.user) } else { ("Assistant", theme.assistant) };
         let messages = conversation.path().skip(start).map(|node| (said(node), &node.content));
@@ -283,8 +285,8 @@ impl Dialog for HistoryScreen {
     fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
         let width = super::inner_width(area, 110);
         let inside = super::open(frame, area, "History", (width, usize::MAX), theme);
-        let [field, _, list, rule, preview] =
-            inside.layout(&Layout::vertical([Length(1), Length(1), Fill(4), Length(1), Fill(3)]));
+        let [field, _, list, _, rule, preview] =
+            inside.layout(&Layout::vertical([Length(1), Length(1), Fill(3), Length(1), Length(1), Fill(2)]));
         let (prompt, editor, placeholder) = match &mut self.renaming {
             Some((_, title)) => ("Title › ", title, "Leave it empty to use the first message"),
             None => ("› ", &mut self.query, "Search every message"),
