@@ -7,10 +7,10 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span, Text};
 
+use super::preview::Preview;
 use super::{Dialog, Response};
-use crate::chat::store::{Answer, Request, Snippet, Stored, Summary};
-use crate::chat::{Id, Node, age};
-use crate::text::Role;
+use crate::chat::store::{Answer, Request, Snippet, Summary};
+use crate::chat::{Id, age};
 use crate::tui::editor::Editor;
 use crate::tui::keys::Input;
 use crate::tui::theme::Theme;
@@ -34,7 +34,7 @@ pub struct HistoryScreen {
     follow: Option<Id>,
     /// Enter came before the answer to what was typed.
     opens_when_found: bool,
-    preview: Option<Stored>,
+    preview: Preview,
     /// The conversation, and the title being written for it.
     renaming: Option<(Id, Editor)>,
     remark: Option<Result<String, String>>,
@@ -56,7 +56,7 @@ impl HistoryScreen {
             first_shown: 0,
             follow: None,
             opens_when_found: false,
-            preview: None,
+            preview: Preview::default(),
             renaming: None,
             remark: None,
             undoable,
@@ -163,40 +163,6 @@ impl HistoryScreen {
         let rest = "─".repeat(width.saturating_sub(1 + wrap::width(&words)));
         Line::from(vec![Span::styled("─", theme.faint), Span::styled(words, style), Span::styled(rest, theme.faint)])
     }
-
-    /// From the turn that matched, or else from the start.
-    fn preview(&self, area: Rect, theme: &Theme) -> Vec<Line<'static>> {
-        const LABEL: usize = 11;
-        if let Some(Err(problem)) = &self.remark {
-            return wrap::lines(problem, area.width.into(), theme.error);
-        }
-        let Some(Stored { conversation, drafts, .. }) = self.preview.as_ref().filter(|_| self.chosen().is_some())
-        else {
-            return Vec::new();
-        };
-        let matched = self.chosen().and_then(|chosen| chosen.found.as_ref()?.message);
-        let start = conversation.path().position(|node| Some(node.id) == matched).unwrap_or(0);
-        let start = conversation.path().take(start + 1).rposition(|node| node.role == Role::User).unwrap_or(0);
-        let said =
-            |node: &Node| if node.role == Role::User { ("You", theme.user) } else { ("Assistant", theme.assistant) };
-        let messages = conversation.path().skip(start).map(|node| (said(node), &node.content));
-        let unsent = drafts.iter().flat_map(|(_, draft)| draft.queue.iter().chain([&draft.text]));
-        let unsent = unsent.filter(|text| !text.is_empty()).map(|text| (("Draft", theme.warning), text));
-
-        let (width, height) = (usize::from(area.width).saturating_sub(LABEL), usize::from(area.height));
-        let most_rows = (height / 2).max(2);
-        let block = |((label, style), text): ((&'static str, Style), &String)| {
-            let start = &text[..text.floor_char_boundary(4 * width * (most_rows + 1))];
-            let text = start.split_whitespace().collect::<Vec<_>>().join(" ");
-            let rows = wrap::rows(&text, width).into_iter().take(most_rows).enumerate().map(|(at, row)| {
-                let label = Span::styled(format!("{:LABEL$}", if at == 0 { label } else { "" }), style.bold());
-                let row = if at + 1 == most_rows { &text[row.start..] } else { text[row].trim_end() };
-                Line::from(vec![label, wrap::clip(row, width).into()])
-            });
-            rows.chain((height >= 12).then(Line::default)).collect::<Vec<_>>()
-        };
-        messages.chain(unsent).flat_map(block).take(height).collect()
-    }
 }
 
 fn snippet(Snippet { text, matches, .. }: &Snippet, width: usize, theme: &Theme) -> Line<'static> {
@@ -257,17 +223,13 @@ impl Dialog for HistoryScreen {
             }
             Answer::Glanced(stored) => {
                 let matched = self.chosen().and_then(|chosen| chosen.found.as_ref()?.message);
-                let preview = self.preview.insert(Stored::clone(stored));
-                // The match may lie on a branch that is out of view.
-                if let Some(id) = matched.filter(|&id| preview.conversation.path().all(|node| node.id != id)) {
-                    preview.conversation.select(id);
-                }
+                self.preview = Preview::of(stored, matched);
             }
             Answer::Removed(id) => {
                 let gone = self.found.as_mut().and_then(|found| found.extract_if(.., |it| it.id == *id).next());
                 let title = wrap::clip(&gone.map(|gone| gone.title).unwrap_or_default(), 30);
                 self.remark = Some(Ok(format!("Deleted “{title}”. Ctrl+Z brings it back.")));
-                (self.undoable, self.preview) = (self.undoable + 1, None);
+                (self.undoable, self.preview) = (self.undoable + 1, Preview::default());
                 self.step(0);
                 self.search();
             }
@@ -296,7 +258,13 @@ impl Dialog for HistoryScreen {
         editor.draw(frame, field, placeholder, true, theme);
         self.draw_list(frame, list, theme);
         frame.render_widget(self.rule(rule.width.into(), theme), rule);
-        frame.render_widget(Text::from(self.preview(preview, theme)), preview);
+        match &self.remark {
+            Some(Err(problem)) => {
+                frame.render_widget(Text::from(wrap::lines(problem, preview.width.into(), theme.error)), preview)
+            }
+            _ if self.chosen().is_some() => self.preview.draw(frame, preview, theme),
+            _ => {}
+        }
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

@@ -8,6 +8,7 @@ mod list;
 mod models;
 mod palette;
 mod presets;
+mod preview;
 mod prompts;
 mod removal;
 mod system;

@@ -1,0 +1,90 @@
+//! A glimpse of a stored conversation: the first rows of a few of its messages.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span, Text};
+
+use crate::chat::store::Stored;
+use crate::chat::{Id, attachment, thinking};
+use crate::text::Role;
+use crate::tui::markdown::{Body, Look};
+use crate::tui::theme::Theme;
+
+const LABEL_WIDTH: usize = 11;
+/// These two fill any screen, and keep a long conversation as quick to show as a short one.
+const MOST_MESSAGES: usize = 40;
+const MOST_BYTES: usize = 4000;
+/// From this height, a blank row parts the messages.
+const ROOMY: usize = 10;
+
+#[derive(Default)]
+pub struct Preview(Vec<Excerpt>);
+
+struct Excerpt {
+    /// `None` for a draft.
+    role: Option<Role>,
+    text: String,
+    body: Body,
+}
+
+impl Preview {
+    /// From the turn of the message that matched, on whichever branch, or else from the start.
+    pub fn of(Stored { conversation, drafts, .. }: &Stored, matched: Option<Id>) -> Self {
+        let mut conversation = conversation.clone();
+        if let Some(id) = matched.filter(|&id| conversation.path().all(|node| node.id != id)) {
+            conversation.select(id);
+        }
+        let depth = conversation.path().position(|node| Some(node.id) == matched).unwrap_or(0);
+        let start = conversation.path().take(depth + 1).rposition(|node| node.role == Role::User).unwrap_or(0);
+        let said = conversation.path().skip(start).map(|node| (Some(node.role), &node.content));
+        let unsent = drafts.iter().flat_map(|(_, draft)| draft.queue.iter().chain([&draft.text]));
+        let excerpt = |(role, text): (Option<Role>, &String)| {
+            let text = if role == Some(Role::Assistant) {
+                thinking::split(text).1.to_string()
+            } else {
+                attachment::folded(text).to_string()
+            };
+            Excerpt { role, text: text[..text.floor_char_boundary(MOST_BYTES)].into(), body: Body::default() }
+        };
+        Self(said.chain(unsent.map(|text| (None, text))).take(MOST_MESSAGES).map(excerpt).collect())
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
+        let (width, height) = (usize::from(area.width).saturating_sub(LABEL_WIDTH), usize::from(area.height));
+        let rows = self.0.iter_mut().flat_map(|excerpt| {
+            let mut rows = excerpt.rows(width.max(1), (height / 2).max(2), theme);
+            rows.extend((height >= ROOMY && !rows.is_empty()).then(Line::default));
+            rows
+        });
+        frame.render_widget(Text::from_iter(rows.take(height)), area);
+    }
+}
+
+impl Excerpt {
+    fn rows(&mut self, width: usize, most: usize, theme: &Theme) -> Vec<Line<'static>> {
+        let is_markdown = self.role == Some(Role::Assistant);
+        self.body.update(&self.text, &Look { width, theme, is_markdown, is_streaming: false, thinking_open: false });
+        let (name, style) = match self.role {
+            Some(Role::Assistant) => ("Assistant", theme.assistant),
+            Some(_) => ("You", theme.user),
+            None => ("Draft", theme.warning),
+        };
+        let mut filled = self.body.rows().iter().filter(|row| row.width() > 0);
+        let shown: Vec<_> = filled.by_ref().take(most).collect();
+        let cut_at = filled.next().map(|_| most - 1);
+        let labelled = |(at, row): (usize, &Line<'static>)| {
+            let label = if at == 0 {
+                name
+            } else if Some(at) == cut_at {
+                "        …"
+            } else {
+                ""
+            };
+            let label = Span::styled(format!("{label:LABEL_WIDTH$}"), style.bold());
+            Line::from_iter(
+                [label].into_iter().chain(row.iter().map(|span| span.clone().style(row.style.patch(span.style)))),
+            )
+        };
+        shown.into_iter().enumerate().map(labelled).collect()
+    }
+}
