@@ -87,7 +87,7 @@ fn a_hundred_kills_damage_nothing_and_lose_no_sent_message() {
         let mut random = fastrand::Rng::with_seed(round);
         let mut chat = Terminal::spawn(chat_command(home.path(), &["tiny", "--threads", "1", "-n", "30"]));
         let message = format!("sent{round}x");
-        if round % 4 > 0 {
+        if !round.is_multiple_of(4) {
             chat.sees("tok/s").send(&format!("{message}\r"));
         }
         if round % 4 > 1 {

@@ -18,11 +18,12 @@ pub struct Tracker {
     inherited: Vec<Id>,
 }
 
-/// A message only grows, so this tells its versions apart.
+/// A message's text only grows, and only by tokens, so this tells its versions apart.
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Mark {
     tokens: usize,
     finish: Option<Ending>,
+    picks: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -123,7 +124,11 @@ impl Tracker {
 impl Mark {
     fn of(node: &Node) -> Self {
         let reply = node.reply.as_ref();
-        Self { tokens: reply.map_or(0, |reply| reply.tokens.len()), finish: reply.and_then(|reply| reply.finish) }
+        Self {
+            tokens: reply.map_or(0, |reply| reply.tokens.len()),
+            finish: reply.and_then(|reply| reply.finish),
+            picks: reply.map_or(0, |reply| reply.picked.len()),
+        }
     }
 }
 

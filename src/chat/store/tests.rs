@@ -213,7 +213,8 @@ fn deleting_leaves_no_trace_in_any_file_while_another_program_has_it_open() {
 
 #[test]
 fn a_newer_a_foreign_and_a_damaged_file_are_left_untouched() {
-    let spoil: [(fn(&Path), &str); 4] = [
+    type Spoil = fn(&Path);
+    let spoil: [(Spoil, &str); 4] = [
         (|path| Connection::open(path).unwrap().pragma_update(None, "user_version", 99).unwrap(), "newer"),
         (|path| Connection::open(path).unwrap().pragma_update(None, "application_id", 0).unwrap(), "no llamatty"),
         (|path| fs::write(path, "my own notes").unwrap(), "damaged"),
@@ -253,7 +254,7 @@ fn several_programs_can_make_the_file_and_write_at_once() {
     let path = folder.path().join("history.db");
     std::thread::scope(|scope| {
         for _ in 0..6 {
-            scope.spawn(|| (0..4).map(|_| put(&Store::open(&path).unwrap(), &["q", "a"])).count());
+            scope.spawn(|| [(); 4].map(|()| put(&Store::open(&path).unwrap(), &["q", "a"])));
         }
     });
     assert_eq!(Store::open(&path).unwrap().search("q", 99).unwrap().len(), 24);

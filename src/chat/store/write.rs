@@ -178,9 +178,9 @@ impl Tree<'_> {
         let count: u32 = self.db.prepare_cached(sql)?.query_row([key], |row| row.get(0)).optional()?.unwrap_or(0);
         if *known == Some(count as usize) {
             self.append(key, count, fresh)?;
-            let sql = "UPDATE messages SET finish = ?2, sampling = ?3
-                       WHERE key = ?1 AND (finish IS NOT ?2 OR sampling IS NOT ?3)";
-            run(self.db, sql, params![key, reply.finish.map(Spelt), Spelt(&reply.sampling)])?;
+            let sql = "UPDATE messages SET finish = ?2, sampling = ?3, picked = ?4
+                       WHERE key = ?1 AND (finish IS NOT ?2 OR sampling IS NOT ?3 OR picked IS NOT ?4)";
+            run(self.db, sql, params![key, reply.finish.map(Spelt), Spelt(&reply.sampling), Spelt(&reply.picked)])?;
             return if reply.finish.is_some() { settle(self.db, key) } else { Ok(()) };
         }
         // Another program has gone on with this reply. Unless it said the same, ours becomes a branch beside it.
