@@ -46,7 +46,7 @@ impl Input<'_> {
                     // Far enough below zero the sigmoid is nothing, and its exponential would overflow.
                     let exponent = s.mul(s.max(s.splat(-80.0), s.load(gate)), s.splat(-LOG2_E));
                     let product = s.mul(s.load(gate), s.load(up));
-                    *out = s.lanes(s.div(product, s.add(s.splat(1.0), s.exp2(exponent))));
+                    *out = s.lanes(s.div(product, s.add(s.splat(1.0), s.exp2::<false>(exponent))));
                 }
             }
         }

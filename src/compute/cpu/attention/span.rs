@@ -106,7 +106,7 @@ fn attend_tile<S: Simd, E: Entry, const T: usize>(
     for query in 0..T {
         let scores = &mut scores[query][..2 * strips];
         scores.as_flattened_mut()[visible(query)..].fill(f32::NEG_INFINITY);
-        let (greatest, sum, bound) = exponentiate(s, scores, scales[query], span.value_scales);
+        let (greatest, sum, bound) = exponentiate::<S, E>(s, scores, scales[query], span.value_scales);
         (results[query][0][0], results[query][0][1]) = (greatest, sum);
         scales[query] = E::scale(bound);
         E::encode(s, scores, scales[query], &mut weights[query]);
@@ -126,7 +126,12 @@ fn attend_tile<S: Simd, E: Entry, const T: usize>(
 /// Turns scores into weights times the values' scales. Returns the greatest score as a power of two, the sum of the
 /// weights, and the sum of what was written.
 #[inline(always)]
-fn exponentiate<S: Simd>(s: S, scores: &mut [Lanes<f32>], scale: f32, value_scales: &[Lanes<f32>]) -> (f32, f32, f32) {
+fn exponentiate<S: Simd, E: Entry>(
+    s: S,
+    scores: &mut [Lanes<f32>],
+    scale: f32,
+    value_scales: &[Lanes<f32>],
+) -> (f32, f32, f32) {
     let mut greatest = s.splat(f32::NEG_INFINITY);
     for scores in &*scores {
         greatest = s.max(greatest, s.load(scores));
@@ -134,7 +139,8 @@ fn exponentiate<S: Simd>(s: S, scores: &mut [Lanes<f32>], scale: f32, value_scal
     let greatest = s.greatest(greatest) * scale;
     let (mut sum, mut bound) = (s.splat(0.0), s.splat(0.0));
     for (scores, value_scales) in scores.iter_mut().zip(value_scales) {
-        let weights = s.exp2(s.fma(s.load(scores), s.splat(scale), s.splat(-greatest)));
+        let exponents = s.fma(s.load(scores), s.splat(scale), s.splat(-greatest));
+        let weights = if E::COUNT > 1 { s.exp2::<true>(exponents) } else { s.exp2::<false>(exponents) };
         let scaled = s.mul(weights, s.load(value_scales));
         (sum, bound) = (s.add(sum, weights), s.add(bound, scaled));
         *scores = s.lanes(scaled);

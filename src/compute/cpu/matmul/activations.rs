@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::integer::{Tile, runs};
+use super::integer::{Tile, is_bundled, runs};
 use crate::compute::cpu::input::{ELEMENT_COST, Input};
 use crate::compute::cpu::pool::Pool;
 use crate::compute::cpu::rounding::{ACTIVATION_BUNDLE, Limits, bundle_sums, scale_and_rotate, smallest_scale};
@@ -39,10 +39,15 @@ pub fn quantize<S: Simd, W: Tile>(
             || {
                 for token in 0..tokens {
                     input.evaluate_row(s, run * S::TOKENS + token, bytemuck::cast_slice_mut(&mut row));
+                    // A group's steps form one long chain. In separate loops, the processor overlaps many groups.
+                    for (values, smoothing) in row.iter_mut().zip(smoothing) {
+                        *values = cast(scale_and_rotate(s, values, smoothing));
+                    }
                     for (index, values) in row.iter().enumerate() {
-                        let values =
-                            if W::ROTATED { scale_and_rotate(s, values, &smoothing[index]) } else { cast(*values) };
-                        round::<S, W>(s, &values, &mut groups[index * tokens + token]);
+                        choose_scales::<S, W>(s, &cast(*values), &mut groups[index * tokens + token]);
+                    }
+                    for (index, values) in row.iter().enumerate() {
+                        round::<S, W>(s, &cast(*values), &mut groups[index * tokens + token]);
                     }
                 }
             },
@@ -51,18 +56,19 @@ pub fn quantize<S: Simd, W: Tile>(
 }
 
 #[inline(always)]
+fn choose_scales<S: Simd, W: Tile>(s: S, values: &[S::F; 4], group: &mut Group) {
+    let limits = Limits { pairs: S::NARROW, bundle: is_bundled::<S, W>().then_some(ACTIVATION_BUNDLE) };
+    for (scale, values) in group.scales.iter_mut().zip(values.chunks_exact(4 / W::SCALES)) {
+        *scale = smallest_scale(s, values, limits);
+    }
+}
+
+#[inline(always)]
 fn round<S: Simd, W: Tile>(s: S, values: &[S::F; 4], group: &mut Group) {
-    let bundled = S::NARROW && W::ROTATED;
-    let limits = Limits { pairs: S::NARROW, bundle: bundled.then_some(ACTIVATION_BUNDLE) };
-    let mut codes = [s.splat(0.0); 4];
-    for part in 0..W::SCALES {
-        let vectors = part * 4 / W::SCALES..(part + 1) * 4 / W::SCALES;
-        group.scales[part] = smallest_scale(s, &values[vectors.clone()], limits);
-        for vector in vectors {
-            let rounded = s.round(s.mul(values[vector], s.splat(1.0 / group.scales[part])));
-            group.quads.as_chunks_mut::<4>().0[vector] = cast(s.narrow_i8(rounded));
-            codes[vector] = s.float(rounded);
-        }
+    let (scales, mut codes) = (group.scales, *values);
+    for (vector, (codes, quads)) in codes.iter_mut().zip(group.quads.as_chunks_mut::<4>().0).enumerate() {
+        let rounded = s.round(s.mul(*codes, s.splat(1.0 / scales[vector * W::SCALES / 4])));
+        (*quads, *codes) = (cast(s.narrow_i8(rounded)), s.float(rounded));
     }
     for (start, run) in group.starts.iter_mut().zip(codes.chunks_exact(4 / runs::<S, W>())) {
         let mut total = run[0];
@@ -70,6 +76,10 @@ fn round<S: Simd, W: Tile>(s: S, values: &[S::F; 4], group: &mut Group) {
             total = s.add(total, codes);
         }
         let starts: Lanes<i32> = cast(s.round(s.mul(bundle_sums(s, total), s.splat(-ZERO_POINT as f32))));
-        *start = if bundled { cast([starts[0] as i16, starts[2] as i16]) } else { starts[0].wrapping_add(starts[2]) };
+        *start = if is_bundled::<S, W>() {
+            cast([starts[0] as i16, starts[2] as i16])
+        } else {
+            starts[0].wrapping_add(starts[2])
+        };
     }
 }

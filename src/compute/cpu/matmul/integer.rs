@@ -94,7 +94,7 @@ pub fn multiply<S: Simd, W: Tile, const T: usize>(
                     for token in 0..T {
                         for panel in 0..together {
                             let (total, sum) = (&mut totals[token][panel], sums[token][panel]);
-                            *total = if S::NARROW && W::ROTATED { s.dot_pairs(*total, sum, ones) } else { sum };
+                            *total = if is_bundled::<S, W>() { s.dot_pairs(*total, sum, ones) } else { sum };
                         }
                     }
                 }
@@ -112,9 +112,14 @@ pub fn multiply<S: Simd, W: Tile, const T: usize>(
     out
 }
 
+/// Whether whole bundles are summed in 16 bits.
+pub const fn is_bundled<S: Simd, W: Tile>() -> bool {
+    S::NARROW && W::ROTATED
+}
+
 /// How many sums, each from a start of its own, make up a group.
 pub const fn runs<S: Simd, W: Tile>() -> usize {
-    if S::NARROW && W::ROTATED { 4 / BUNDLE_VECTORS } else { W::SCALES }
+    if is_bundled::<S, W>() { 4 / BUNDLE_VECTORS } else { W::SCALES }
 }
 
 /// Asks for weights at an even pace while the kernel runs. Bursts would stall it.

@@ -121,16 +121,20 @@ pub trait Simd: Copy + Send + Sync {
         self.sum(squares)
     }
 
-    /// `2^a` to about a unit in the last place, for `a` up to 127. It is exactly 0 below -126.5.
+    /// `2^a` for `a` up to 127, and exactly 0 below -126.5. If `ROUGH`, it is good to 1e-4; else to the last place.
     #[inline(always)]
-    fn exp2(self, a: Self::F) -> Self::F {
-        /// `ln(2)^k / k!` for `k` from 5 down to 0.
-        const TERMS: [f32; 6] = [1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, std::f32::consts::LN_2, 1.0];
+    fn exp2<const ROUGH: bool>(self, a: Self::F) -> Self::F {
+        /// The cubic with the least relative error from -1/2 to 1/2, and Taylor's series.
+        const TERMS: [&[f32]; 2] = [
+            &[0.055_008_93, 0.242_210_98, 0.693_282_9, 1.0],
+            &[1.540_353e-4, 1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, std::f32::consts::LN_2, 1.0],
+        ];
         let a = self.max(self.splat(-127.0), a);
         let whole = self.round(a);
         let fraction = self.sub(a, self.float(whole));
-        let mut power = self.splat(1.540_353e-4);
-        for term in TERMS {
+        let terms = TERMS[usize::from(!ROUGH)];
+        let mut power = self.splat(terms[0]);
+        for &term in &terms[1..] {
             power = self.fma(power, fraction, self.splat(term));
         }
         self.mul(power, self.pow2(whole))
