@@ -26,6 +26,9 @@ pub struct Args {
     /// Write every position's logits, as f32 [positions, vocabulary]
     #[arg(long, value_name = "OUT.npy")]
     logits: Option<PathBuf>,
+    /// Leave out the KL divergence, which runs the stored weights too and takes most of the time
+    #[arg(long)]
+    no_kl: bool,
     /// Print one JSON object in place of the table
     #[arg(long)]
     json: bool,
@@ -61,7 +64,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut engine = fetch::engine(&source, &request)?;
     let quantized = source.quant_for(std::mem::replace(&mut request.engine.quant, Quant::Stored)) != Quant::Stored;
-    let mut stored = quantized.then(|| fetch::engine(&source, &request)).transpose()?;
+    let mut stored = (quantized && !args.no_kl).then(|| fetch::engine(&source, &request)).transpose()?;
     let (info, cancel, mut meter) = (engine.info().clone(), Cancel::default(), Meter::new(&request.model));
     let (mut loss, mut divergence, mut done) = (0.0, 0.0, 0);
     for window in windows(&tokens, info.context) {
@@ -82,12 +85,12 @@ pub fn run(args: Args) -> Result<()> {
     }
     meter.clear();
 
-    let (loss, divergence) = (loss / (done - 1).max(1) as f64, divergence / done as f64);
+    let (loss, divergence) = (loss / (done - 1).max(1) as f64, (!args.no_kl).then_some(divergence / done as f64));
     let report = if args.json {
         serde_json::json!({"tokens": done, "loss": loss, "perplexity": loss.exp(), "kl": divergence}).to_string()
     } else {
-        let kl = format!("{divergence:.6} ({} from the stored weights)", info.weights);
-        format!("tokens      {done}\nloss        {loss:.4}\nperplexity  {:.3}\nKL          {kl}", loss.exp())
+        let kl = divergence.map(|kl| format!("\nKL          {kl:.6} ({} from the stored weights)", info.weights));
+        format!("tokens      {done}\nloss        {loss:.4}\nperplexity  {:.3}{}", loss.exp(), kl.unwrap_or_default())
     };
     Ok(writeln!(io::stdout(), "{report}")?)
 }
