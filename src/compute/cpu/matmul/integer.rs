@@ -55,6 +55,7 @@ impl Tile for Int8Tile {
 
 /// A strip times `T` tokens, whose groups are interleaved.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the arrays are registers, and these loops unroll")]
 pub fn multiply<S: Simd, W: Tile, const T: usize>(
     s: S,
     strip: &[W],
