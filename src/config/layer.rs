@@ -23,6 +23,7 @@ pub struct Layer {
     pub stop: Option<Vec<String>>,
     pub think: Option<bool>,
     pub history: Option<bool>,
+    pub mouse: Option<bool>,
 }
 
 /// The kinds of section, each of which allows fewer settings than the one before.
@@ -59,6 +60,7 @@ pub(super) static KEYS: &[Key] = {
         key("theme", Top, |to, text| put(&mut to.theme, parse::not_empty(text))),
         key("background", Top, |to, text| put(&mut to.background, parse::choice(text))),
         key("history", Top, |to, text| put(&mut to.history, parse::switch(text))),
+        key("mouse", Top, |to, text| put(&mut to.mouse, parse::switch(text))),
         key("template", Model, |to, text| put(&mut to.template, parse::not_empty(text))),
         key("quant", Model, |to, text| put(&mut to.quant, parse::choice(text))),
         key("device", Model, |to, text| put(&mut to.device, parse::choice(text))),

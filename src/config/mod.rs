@@ -137,6 +137,11 @@ impl Settings {
         &self.file.keys
     }
 
+    /// Whether the chat takes the mouse from the terminal.
+    pub fn mouse(&self) -> bool {
+        self.top_layers().find_map(|layer| layer.mouse).unwrap_or(true)
+    }
+
     /// How to load `model`, by any of its names.
     pub fn load_request(&self, model: &str) -> LoadRequest {
         let layers = self.layers(model);

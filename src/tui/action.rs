@@ -72,9 +72,12 @@ pub static GROUPS: &[Group] = &[
             action("send [TEXT]", "Send; during a reply, queue", State::send).keys(&[("Enter", None)]),
             action("stop", "Close a dialog, or stop the reply", State::stop).keys(&[("Esc", None)]).anywhere(),
             action("retry", "Another answer, as a new branch", State::retry).keys(&[("Ctrl+R", None)]),
-            action("branch -|+", "The previous or next answer", State::branch)
+            action("branch -|+", "The previous or next version", State::branch)
                 .keys(&[("Alt+P", Some("-")), ("Alt+N", Some("+"))]),
-            action("continue", "Go on with the last reply", State::go_on),
+            action("continue", "Go on with the reply", State::go_on),
+            action("edit [reply]", "Edit a message, as a new branch", State::edit).keys(&[("Alt+E", None)]),
+            action("copy [code|N]", "Copy the reply, or a code block", State::copy).keys(&[("Alt+C", None)]),
+            action("find [TEXT]", "Find in the conversation", State::find).keys(&[("F9", None), ("Alt+S", None)]),
             action("system [TEXT]", "Edit or set the system prompt", State::system).keys(&[("F2", None)]),
             action("save [PATH]", "Write a .md, .html, .txt or .json", State::save)
                 .keys(&[("Ctrl+S", None)])
@@ -135,7 +138,7 @@ pub static GROUPS: &[Group] = &[
     Group {
         title: "Screen",
         actions: &[
-            action("focus [PART]", "Focus the draft, panel or conversation", State::move_focus)
+            action("focus [PART]", "Draft, panel or conversation", State::move_focus)
                 .keys(&[("Tab", Some("+")), ("Shift+Tab", Some("-"))]),
             action("scroll up|down", "Scroll by a page", State::scroll)
                 .keys(&[("PageUp", Some("up")), ("PageDown", Some("down"))]),
@@ -144,6 +147,7 @@ pub static GROUPS: &[Group] = &[
             action("panel", "Fold or unfold the side panel", State::toggle_panel),
             action("thinking", "Open or fold the model's thinking", State::toggle_thinking).keys(&[("Ctrl+O", None)]),
             action("theme [NAME]", "Choose the colours", State::choose_theme).offers(Choices::Themes),
+            action("mouse [on|off]", "Use the mouse, or leave it alone", State::toggle_mouse),
             action("redraw", "Draw the screen afresh", State::redraw).keys(&[("Ctrl+L", None)]).anywhere(),
             action("help", "This help", State::help).keys(&[("F1", None)]),
             action("palette", "Search these commands", State::palette).keys(&[("Ctrl+P", None)]),

@@ -1,6 +1,9 @@
 //! Terminal events in the terms that the rest of the screen uses.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use ratatui::layout::Position;
+
+use super::mouse::Gesture;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Input {
@@ -10,6 +13,7 @@ pub enum Input {
     Text(String),
     /// The terminal's answer about its background colour.
     Background(super::theme::Rgb),
+    Mouse(Gesture, Position),
     Resize,
 }
 
@@ -18,6 +22,7 @@ impl Input {
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => Some(Self::from_key(key)),
             Event::Paste(text) => Some(Self::paste(&text)),
+            Event::Mouse(mouse) => Some(Self::Mouse(Gesture::of(mouse)?, Position::new(mouse.column, mouse.row))),
             Event::Resize(..) => Some(Self::Resize),
             _ => None,
         }

@@ -6,10 +6,12 @@
 mod action;
 mod dialog;
 mod editor;
+mod find;
 mod fuzzy;
 mod keymap;
 mod keys;
 mod markdown;
+mod mouse;
 mod reader;
 mod runtime;
 mod state;

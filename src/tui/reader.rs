@@ -39,7 +39,8 @@ fn read_batch(listener: &mut Listener) -> io::Result<Vec<Input>> {
                 .flat_map(|input| listener.hear(input))
                 .for_each(|input| batch.push(input)),
         }
-        if !event::poll(batch.patience())? {
+        // Windows reports every move of the mouse, and none of them is worth a frame.
+        if !(batch.inputs.is_empty() && batch.burst.is_empty() || event::poll(batch.patience())?) {
             return Ok(batch.finish());
         }
     }

@@ -1,6 +1,7 @@
 //! The loop: wait for anything, handle all that waits, draw once.
 
 mod chores;
+mod clipboard;
 mod errands;
 mod external;
 mod history;
@@ -37,6 +38,7 @@ pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection
         settings.for_model(model.as_deref().unwrap_or(settings.model()), &SamplingOverrides::default());
     let mut state = State::new(before_loading, Timestamp::now(), fastrand::u64(..));
     state.presets = settings.presets();
+    state.mouse.is_off = !settings.mouse();
 
     let missing = recollection.resumed.as_ref().and_then(|stored| stored.model.clone()).filter(|it| !hub.holds(it));
     let keeper = history::begin(&mut state, &settings, recollection)?;
@@ -47,8 +49,9 @@ pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection
     let worker = Worker::spawn(Local::new(hub.clone()));
     let errands = Errands::new(hub.clone(), settings.folders.clone());
     let chores = Chores::spawn(hub.clone())?;
+    let (clipboard, terminal) = (clipboard::Clipboard::spawn()?, Terminal::open()?);
     let mut runtime =
-        Runtime { state, settings, hub, chores, errands, worker, keeper, terminal: Terminal::open()?, has_quit: false };
+        Runtime { state, settings, hub, chores, errands, worker, keeper, clipboard, terminal, has_quit: false };
     runtime.dispatch(Message::Run("model", model))?;
     missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model)))?;
     let ended_by = runtime.turn_until_quit(&signals);
@@ -67,6 +70,7 @@ struct Runtime {
     errands: Errands,
     worker: Worker,
     keeper: Keeper,
+    clipboard: clipboard::Clipboard,
     terminal: Terminal,
     has_quit: bool,
 }
@@ -84,6 +88,8 @@ impl Runtime {
             let (inputs, signals) = if self.errands.is_editing {
                 (&never(), &never())
             } else {
+                self.terminal.set_mouse(!self.state.mouse.is_off);
+                self.terminal.set_title(view::window_title(&self.state));
                 self.terminal.draw(|frame| view::draw(frame, &mut self.state, &theme))?;
                 (&inputs, signals)
             };
@@ -114,6 +120,7 @@ impl Runtime {
                     self.errands.take_back(&delivery, &mut self.terminal)?;
                     self.dispatch(Message::Delivery(delivery))?;
                 }
+                recv(self.clipboard.finished) -> copied => self.dispatch(copied.map_err(io::Error::other)?)?,
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
             }
             // No more than wait now, or a fast model would keep the keys from being heard.
@@ -159,6 +166,10 @@ impl Runtime {
             Effect::Store(request) => self.keeper.send(request),
             Effect::Reopen(model) if self.hub.holds(&model) => return Ok(Some(Message::Run("model", Some(model)))),
             Effect::Reopen(model) => return Ok(Some(Message::ModelMissing(model))),
+            Effect::Copy { text, what } => {
+                self.terminal.offer_copy(&text);
+                self.clipboard.copy(text, what);
+            }
             Effect::Suspend => self.terminal.lend(terminal::suspend)?,
             Effect::Quit => self.has_quit = true,
         }

@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{panic, thread};
 
 use crossbeam_channel::Receiver;
+use crossterm::clipboard::CopyToClipboard;
 use crossterm::event::{
     DisableBracketedPaste, EnableBracketedPaste, KeyboardEnhancementFlags, PopKeyboardEnhancementFlags,
     PushKeyboardEnhancementFlags,
 };
-use crossterm::terminal::{BeginSynchronizedUpdate, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::terminal::{
+    BeginSynchronizedUpdate, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen, SetTitle,
+};
 use crossterm::{cursor, execute, queue, style};
 use ratatui::Frame;
 use ratatui::backend::CrosstermBackend;
@@ -18,16 +21,26 @@ use ratatui::backend::CrosstermBackend;
 /// Whether the terminal is in our modes. Giving it back twice would pop the shell's own keyboard protocol.
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
+/// Whether the terminal reports the mouse to us.
+static HAS_MOUSE: AtomicBool = AtomicBool::new(false);
+
+const PUSH_TITLE: &str = "\x1b[22;0t";
+const POP_TITLE: &str = "\x1b[23;0t";
+
 /// The terminal in full-screen mode, for as long as this lives.
 pub struct Terminal {
     /// Its own `drop` prints, which panics once the terminal has hung up.
     screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
+    title: String,
 }
 
 impl Terminal {
     pub fn open() -> io::Result<Self> {
+        #[cfg(unix)]
+        reconnect_stdin();
         let output = BufWriter::with_capacity(1 << 16, io::stdout());
-        let terminal = Self { screen: ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(output))?) };
+        let screen = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(output))?);
+        let terminal = Self { screen, title: String::new() };
         give_back_on_panic();
         take()?;
         Ok(terminal)
@@ -37,6 +50,24 @@ impl Terminal {
         queue!(self.screen.backend_mut(), BeginSynchronizedUpdate)?;
         self.screen.draw(draw)?;
         execute!(self.screen.backend_mut(), EndSynchronizedUpdate)
+    }
+
+    /// Giving the terminal back undoes this and the title, so both are set before each frame.
+    pub fn set_mouse(&mut self, on: bool) {
+        report_mouse(on);
+    }
+
+    /// `title` must hold no control character.
+    pub fn set_title(&mut self, title: String) {
+        if self.title != title {
+            let _ = queue!(self.screen.backend_mut(), SetTitle(&title));
+            self.title = title;
+        }
+    }
+
+    /// With OSC 52, which reaches the user's own machine over SSH too.
+    pub fn offer_copy(&mut self, text: &str) {
+        let _ = execute!(self.screen.backend_mut(), CopyToClipboard::to_clipboard_from(text));
     }
 
     /// Forgets what is on the screen, so that the next frame is drawn in full.
@@ -49,6 +80,7 @@ impl Terminal {
     pub fn lend(&mut self, other: impl FnOnce()) -> io::Result<()> {
         give_back();
         other();
+        self.title.clear();
         take()?;
         self.invalidate()
     }
@@ -63,17 +95,50 @@ impl Drop for Terminal {
 fn take() -> io::Result<()> {
     crossterm::terminal::enable_raw_mode()?;
     TAKEN.store(true, Ordering::SeqCst);
-    execute!(io::stdout(), EnterAlternateScreen)?;
+    execute!(io::stdout(), EnterAlternateScreen, style::Print(PUSH_TITLE))?;
     // Terminals ignore the modes that they lack, so there is no need to ask and wait. Old Windows consoles refuse them.
     let _ = execute!(io::stdout(), EnableBracketedPaste);
     let _ = execute!(io::stdout(), PushKeyboardEnhancementFlags(KeyboardEnhancementFlags::DISAMBIGUATE_ESCAPE_CODES));
     Ok(())
 }
 
+fn report_mouse(on: bool) {
+    if HAS_MOUSE.swap(on, Ordering::SeqCst) == on {
+        return;
+    }
+    let _ = match (cfg!(windows), on) {
+        (true, true) => execute!(io::stdout(), crossterm::event::EnableMouseCapture),
+        // Buttons and drags, in SGR form. crossterm would also ask for every move, and each would wake us.
+        (false, true) => execute!(io::stdout(), style::Print("\x1b[?1000h\x1b[?1002h\x1b[?1006h")),
+        (_, false) => execute!(io::stdout(), crossterm::event::DisableMouseCapture),
+    };
+}
+
+/// After a pipe on stdin has been read, makes stdin the terminal again.
+///
+/// crossterm would open /dev/tty, which kqueue cannot watch on macOS. Its `use-dev-tty` feature can, but never reads
+/// in a poll of no duration, which the reader relies on. An external editor needs the terminal on stdin too.
+#[cfg(unix)]
+fn reconnect_stdin() {
+    use std::io::IsTerminal;
+
+    // SAFETY: neither call touches memory, and descriptor 0 stays open throughout.
+    unsafe {
+        if !io::stdin().is_terminal()
+            && libc::fcntl(libc::STDOUT_FILENO, libc::F_GETFL) & libc::O_ACCMODE == libc::O_RDWR
+        {
+            libc::dup2(libc::STDOUT_FILENO, libc::STDIN_FILENO);
+        }
+    }
+}
+
 /// Each step is tried whatever became of the others, and a failure has nowhere to be shown.
 pub fn give_back() {
     if TAKEN.swap(false, Ordering::SeqCst) {
         let mut out = io::stdout();
+        report_mouse(false);
+        // A terminal with no stack of titles goes back to its default on an empty one.
+        let _ = queue!(out, SetTitle(""), style::Print(POP_TITLE));
         let _ = queue!(out, PopKeyboardEnhancementFlags);
         let _ = queue!(out, DisableBracketedPaste);
         let _ = queue!(out, EndSynchronizedUpdate, style::ResetColor, LeaveAlternateScreen, cursor::Show);

@@ -19,6 +19,7 @@ mod screen;
 mod screen_draft;
 mod screen_history;
 mod screen_markdown;
+mod screen_navigation;
 #[cfg(unix)]
 mod screen_sampling;
 #[cfg(unix)]

@@ -2,21 +2,22 @@
 
 use crate::screen::home_with;
 use crate::support::program::{llamatty, stderr};
-use crate::support::terminal::{CTRL_C, CTRL_D, CTRL_Z, F2, Terminal, chat_command, command};
+use crate::support::reciter::{write_chanter, write_reciter};
+use crate::support::terminal::{CTRL_C, CTRL_D, CTRL_Z, ESC, F2, Terminal, chat_command, command};
 
 #[test]
 fn every_way_out_restores_the_terminal() {
     let home = home_with(&["Hi."]);
     for signal in [None, Some(libc::SIGTERM), Some(libc::SIGHUP), Some(libc::SIGINT)] {
         let mut terminal = Terminal::chat(home.path(), &["tiny"]);
-        assert_eq!(terminal.modes(), [true; 4]);
+        assert_eq!(terminal.modes(), [true; 6]);
         match signal {
             None => terminal.sees("is ready").send(CTRL_C).sees("again to quit").send(CTRL_C),
             // The cursor is hidden while the help is open.
             Some(signal) => terminal.send("/help\r").sees("/retry").signal(signal),
         };
         assert_eq!(terminal.finish().success(), signal.is_none());
-        assert_eq!((terminal.modes(), terminal.screen().hide_cursor()), ([false; 4], false), "{signal:?}");
+        assert_eq!((terminal.modes(), terminal.screen().hide_cursor()), ([false; 6], false), "{signal:?}");
     }
 }
 
@@ -26,9 +27,9 @@ fn ctrl_z_gives_the_shell_the_terminal_and_fg_takes_it_back() {
     let script = r#"set -m; "$0" tiny; echo in the shell; read line; fg"#;
     let mut terminal = Terminal::spawn(command(home.path(), "sh", &["-c", script, env!("CARGO_BIN_EXE_llamatty")]));
     terminal.sees("is ready").send("a draft").sees("│ a draft").send(CTRL_Z).sees("in the shell");
-    assert_eq!(terminal.modes(), [false; 4]);
+    assert_eq!(terminal.modes(), [false; 6]);
     terminal.send("\r").sees("│ a draft").send("\r").sees("Hi.");
-    assert_eq!(terminal.modes(), [true; 4]);
+    assert_eq!(terminal.modes(), [true; 6]);
     assert!(terminal.send(CTRL_D).finish().success());
 }
 
@@ -39,6 +40,27 @@ fn a_resize_reflows_everything_under_an_open_dialog() {
     terminal.send(&format!("{}\r", "word ".repeat(16))).sees("Hi.").send(F2).sees("System prompt");
     terminal.resize(130, 40).sees("Sampling").sees(&["word"; 16].join(" ")).sees("System prompt");
     terminal.resize(44, 40).sees(&format!("{0}\n{0}\n", ["word"; 8].join(" "))).sees("System prompt");
+}
+
+#[test]
+fn a_reply_and_a_dialog_outlive_the_tiniest_screen() {
+    let home = home_with(&[]);
+    write_chanter(&home.path().join("chanter"), &["la ", "di "]);
+    let mut terminal = Terminal::chat(home.path(), &["chanter"]);
+    terminal.send("sing\r").sees("la di").send(F2).sees("Tell the model").resize(2, 2);
+    terminal.until("a whole small frame", |terminal| terminal.text().starts_with("ll\n"));
+    terminal.resize(100, 30).sees("Tell the model").sees("Sampling").send(ESC).sees("la di la di");
+}
+
+#[test]
+fn neither_a_model_nor_its_name_drives_the_terminal() {
+    let home = home_with(&[]);
+    let name = "m\x07\x1b]0;evil\x07";
+    write_reciter(&home.path().join(name), &["\x1b", "[3J", "\r\x1b]0;evil\x07", "end"]);
+    let mut terminal = Terminal::chat(home.path(), &[&format!("./{name}")]);
+    let output = terminal.sees("is ready").send("go\r").sees("␛[3J").sees("␇end").output();
+    assert!(output.contains("\x1b]0;llamatty · m␇␛]0;evil␇\x07"));
+    assert!(!output.contains("\x1b]0;evil") && !output.contains("\x1b[3J"));
 }
 
 #[test]

@@ -8,6 +8,7 @@ use ratatui::text::{Line, Span, Text};
 use super::{Dialog, Response};
 use crate::config::Change;
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::state::{Message, State};
 use crate::tui::theme::Theme;
 use crate::tui::wrap;
@@ -19,12 +20,19 @@ pub struct DefaultsChoice {
     /// Each as an argument of the command, and in words.
     scopes: Vec<(&'static str, String)>,
     selected: usize,
+    /// The rows of the scopes.
+    drawn: Rect,
 }
 
 impl DefaultsChoice {
     pub fn new(change: Change, model: Option<String>) -> Self {
         let scopes = model.map(|name| ("model", format!("For {name}"))).into_iter();
-        Self { change, scopes: scopes.chain([("all", "For all models".into())]).collect(), selected: 0 }
+        Self {
+            change,
+            scopes: scopes.chain([("all", "For all models".into())]).collect(),
+            selected: 0,
+            drawn: Rect::ZERO,
+        }
     }
 }
 
@@ -53,6 +61,8 @@ impl Dialog for DefaultsChoice {
             Line::styled(wrap::clip(&format!("{mark} {words}"), width.into()), style)
         }));
         let inside = super::open(frame, area, "Save as defaults", (width, lines.len()), theme);
+        let y = inside.y + (lines.len() - self.scopes.len()) as u16;
+        self.drawn = Rect { y, ..inside }.intersection(inside);
         frame.render_widget(Text::from(lines), inside);
     }
 
@@ -61,6 +71,10 @@ impl Dialog for DefaultsChoice {
         if let Some(change) = state.unsaved(self.change.place.clone()) {
             self.change = change;
         }
+    }
+
+    fn regions(&self) -> Regions {
+        Regions::of_items(self.drawn.rows(), 0, self.selected)
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

@@ -13,6 +13,7 @@ use crate::chat::store::{Answer, Request, Snippet, Summary};
 use crate::chat::{Id, age};
 use crate::tui::editor::Editor;
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
 use crate::tui::wrap;
@@ -30,6 +31,8 @@ pub struct HistoryScreen {
     limit: usize,
     selected: usize,
     first_shown: usize,
+    /// Where each entry in sight was drawn.
+    drawn: Vec<Rect>,
     /// To be selected when the list next comes.
     follow: Option<Id>,
     /// Enter came before the answer to what was typed.
@@ -54,6 +57,7 @@ impl HistoryScreen {
             limit: FIRST_BATCH,
             selected: 0,
             first_shown: 0,
+            drawn: Vec::new(),
             follow: None,
             opens_when_found: false,
             preview: Preview::default(),
@@ -130,6 +134,7 @@ impl HistoryScreen {
     }
 
     fn draw_list(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
+        self.drawn.clear();
         let Some(found) = &self.found else { return };
         let Some(first) = found.first() else {
             let is_blank = self.answered.trim().is_empty();
@@ -138,6 +143,8 @@ impl HistoryScreen {
         };
         let rows = 1 + usize::from(first.found.is_some());
         let shown = (usize::from(area.height) / rows).max(1);
+        let entry_area = |row| Rect { height: rows as u16, ..row };
+        self.drawn = area.rows().step_by(rows).take(shown.min(found.len())).map(entry_area).collect();
         let top = self.first_shown.min(found.len().saturating_sub(shown));
         self.first_shown = top.clamp((self.selected + 1).saturating_sub(shown), self.selected);
         let entries = found.iter().enumerate().skip(self.first_shown).take(shown);
@@ -183,8 +190,8 @@ impl Dialog for HistoryScreen {
             return self.edit_title(input, id, title);
         }
         match input.key() {
-            "Up" | "Shift+Tab" | "Ctrl+P" => self.step(-1),
-            "Down" | "Tab" | "Ctrl+N" => self.step(1),
+            "Up" | "WheelUp" | "Shift+Tab" | "Ctrl+P" => self.step(-1),
+            "Down" | "WheelDown" | "Tab" | "Ctrl+N" => self.step(1),
             "PageUp" => self.step(-PAGE),
             "PageDown" => self.step(PAGE),
             "Enter" => self.open_chosen(),
@@ -265,6 +272,10 @@ impl Dialog for HistoryScreen {
             _ if self.chosen().is_some() => self.preview.draw(frame, preview, theme),
             _ => {}
         }
+    }
+
+    fn regions(&self) -> Regions {
+        Regions::of_items(self.drawn.iter().copied(), self.first_shown, self.selected)
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

@@ -9,6 +9,7 @@ use super::Response;
 use crate::tui::editor::Editor;
 use crate::tui::fuzzy::{self, Found};
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
 
@@ -26,6 +27,8 @@ pub struct List<T> {
     selected: usize,
     first: usize,
     page: usize,
+    /// Where each item in sight was drawn, from `first` on.
+    drawn: Vec<Rect>,
 }
 
 /// An item that is about to be drawn.
@@ -40,7 +43,16 @@ pub struct Row<'a, T> {
 impl<T> List<T> {
     pub fn new(items: Vec<T>, text_of: Option<fn(&T) -> String>) -> Self {
         let query = Editor::default();
-        let mut list = Self { items: Vec::new(), text_of, query, found: Vec::new(), selected: 0, first: 0, page: 1 };
+        let mut list = Self {
+            items: Vec::new(),
+            text_of,
+            query,
+            found: Vec::new(),
+            selected: 0,
+            first: 0,
+            page: 1,
+            drawn: Vec::new(),
+        };
         list.set_items(items);
         list
     }
@@ -72,6 +84,8 @@ impl<T> List<T> {
         self.selected = match input.key() {
             "Up" | "Ctrl+P" | "Shift+Tab" => self.selected.checked_sub(1).unwrap_or(last),
             "Down" | "Ctrl+N" | "Tab" => (self.selected + 1) % (last + 1),
+            "WheelUp" => self.selected.saturating_sub(1),
+            "WheelDown" => (self.selected + 1).min(last),
             "PageUp" => self.selected.saturating_sub(self.page),
             "PageDown" => (self.selected + self.page).min(last),
             "Home" if self.query().is_empty() => 0,
@@ -84,6 +98,10 @@ impl<T> List<T> {
     /// As [`List::input`], for a dialog that has no other use for the input.
     pub fn respond(&mut self, input: &Input) -> Response {
         if self.input(input) { Response::Taken } else { Response::Pass }
+    }
+
+    pub fn regions(&self) -> Regions {
+        Regions::of_items(self.drawn.iter().copied(), self.first, self.selected)
     }
 
     fn edit_query(&mut self, input: &Input) -> bool {
@@ -128,6 +146,8 @@ impl<T> List<T> {
         self.page = (usize::from(body.height) / ROWS).max(1);
         let in_sight = (self.selected + 1).saturating_sub(self.page);
         self.first = self.first.clamp(in_sight, self.selected).min(self.found.len().saturating_sub(self.page));
+        let item_area = |y| Rect { y, height: ROWS as u16, ..area };
+        self.drawn = (body.y..).step_by(ROWS).take(self.page.min(self.found.len())).map(item_area).collect();
         let mut rows = marks.rows().zip(body.rows());
         for (place, found) in self.found.iter().enumerate().skip(self.first).take(self.page) {
             let (item, is_selected) = (&self.items[found.index], place == self.selected);

@@ -2,6 +2,7 @@
 
 mod confirm;
 mod defaults;
+mod edit;
 mod help;
 mod history;
 mod list;
@@ -22,6 +23,7 @@ use ratatui::widgets::{Clear, Padding};
 
 pub use confirm::Confirm;
 pub use defaults::DefaultsChoice;
+pub use edit::MessageEditor;
 pub use help::Help;
 pub use history::HistoryScreen;
 pub use models::ModelPicker;
@@ -35,6 +37,7 @@ pub use tokens::TokenView;
 
 use super::editor::Editor;
 use super::keys::Input;
+use super::mouse::Regions;
 use super::state::{Message, State};
 use super::theme::{Scheme, Theme};
 use super::view::parts;
@@ -76,6 +79,11 @@ pub trait Dialog {
     /// Its long text, which the user's own editor may change.
     fn editor(&mut self) -> Option<&mut Editor> {
         None
+    }
+
+    /// What a click can fall on, as it was last drawn.
+    fn regions(&self) -> Regions {
+        Regions::default()
     }
 
     /// What the user would lose if it were closed now.

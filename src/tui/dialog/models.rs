@@ -10,6 +10,7 @@ use super::{Dialog, Response};
 use crate::hub::{Listed, catalog, si};
 use crate::task::{Progress, Stage};
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::state::{Message, State};
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
@@ -163,6 +164,10 @@ impl Dialog for ModelPicker {
         let inside = super::open(frame, area, "Choose a model", size, theme);
         let Self { list, marks, .. } = self;
         list.draw(frame, inside, "Filter, or type a path or an owner/repo", theme, |row| marks.entry(row, theme));
+    }
+
+    fn regions(&self) -> Regions {
+        self.list.regions()
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

@@ -10,6 +10,7 @@ use super::{Dialog, Response};
 use crate::tui::action::{self, Action};
 use crate::tui::fuzzy::highlight;
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::state::Message;
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
@@ -40,6 +41,10 @@ impl Dialog for Palette {
         let size = (super::inner_width(area, 72), list::HEAD_ROWS + ROWS);
         let inside = super::open(frame, area, "Commands", size, theme);
         self.0.draw(frame, inside, "What would you like to do?", theme, |row| [line(&row, theme)]);
+    }
+
+    fn regions(&self) -> Regions {
+        self.0.regions()
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

@@ -10,6 +10,7 @@ use super::{Dialog, Response};
 use crate::config::Preset;
 use crate::generate::Sampling;
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::state::{KNOBS, Message};
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
@@ -70,6 +71,10 @@ impl Dialog for PresetPicker {
                 Line::styled(wrap::clip(&facts.join(" · "), row.width), theme.muted),
             ]
         });
+    }
+
+    fn regions(&self) -> Regions {
+        self.list.regions()
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

@@ -11,6 +11,7 @@ use super::{Dialog, Response};
 use crate::config::prompts::Prompt;
 use crate::tui::fuzzy::highlight;
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::state::{Delivery, Message};
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
@@ -64,6 +65,10 @@ impl Dialog for PromptPicker {
             [parts::spread(name, Span::styled(if item.is_own { "yours" } else { "" }, theme.good), width)]
         };
         self.0.draw(frame, list, "Search, or type a name to save the present prompt under", theme, draw_row);
+    }
+
+    fn regions(&self) -> Regions {
+        self.0.regions()
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

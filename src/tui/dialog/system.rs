@@ -6,6 +6,7 @@ use ratatui::layout::Rect;
 use super::{Dialog, Response};
 use crate::tui::editor::Editor;
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::state::Message;
 use crate::tui::theme::Theme;
 
@@ -38,6 +39,10 @@ impl Dialog for SystemEditor {
         self.editor.draw_scrollbar(frame, super::right_border(inside), theme);
     }
 
+    fn regions(&self) -> Regions {
+        self.editor.regions()
+    }
+
     fn hints(&self) -> Vec<(&'static str, &'static str)> {
         [("Enter", "apply"), ("Tab", "presets"), ("Alt+Enter", "new line")]
             .into_iter()
@@ -51,6 +56,6 @@ impl Dialog for SystemEditor {
     }
 
     fn unsaved_text(&self) -> Option<String> {
-        Some(self.editor.text().to_owned()).filter(|text| *text != self.original && !text.trim().is_empty())
+        self.editor.changed_from(&self.original)
     }
 }

@@ -11,6 +11,7 @@ use super::{Dialog, Response};
 use crate::tui::fuzzy::highlight;
 use crate::tui::keys::Input;
 use crate::tui::markdown::{Body, Look};
+use crate::tui::mouse::Regions;
 use crate::tui::state::Message;
 use crate::tui::theme::{Scheme, Theme};
 use crate::tui::wrap;
@@ -54,6 +55,10 @@ impl Dialog for ThemePicker {
         self.sample
             .update(SAMPLE, &Look { width, theme, is_markdown: true, is_streaming: false, thinking_open: false });
         self.sample.rows().iter().zip(sample.rows()).for_each(|(line, row)| frame.render_widget(line, row));
+    }
+
+    fn regions(&self) -> Regions {
+        self.list.regions()
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

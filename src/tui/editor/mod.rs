@@ -14,6 +14,7 @@ pub use edits::EDITS;
 use layout::Layout;
 
 use super::keys::Input;
+use super::mouse::Regions;
 use super::theme::Theme;
 use super::view::parts;
 use super::{keymap, wrap};
@@ -33,6 +34,7 @@ pub struct Editor {
     goal: Option<usize>,
     layout: Layout,
     first_visible_row: usize,
+    drawn: Rect,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,6 +64,23 @@ impl Editor {
         self.cursor == self.text.len()
     }
 
+    /// The text, unless it is blank or still `original`.
+    pub fn changed_from(&self, original: &str) -> Option<String> {
+        (self.text != original && !self.text.trim().is_empty()).then(|| self.text.clone())
+    }
+
+    pub fn regions(&self) -> Regions {
+        Regions::of_text(self.drawn)
+    }
+
+    /// Puts the cursor at a cell of the box.
+    fn point_at(&mut self, row: usize, column: usize) -> bool {
+        let from = self.cursor_row();
+        let to = (self.first_visible_row + row).min(self.layout.rows(&self.text).len() - 1);
+        self.goal = Some(column);
+        self.move_rows(to.cast_signed() - from.cast_signed())
+    }
+
     /// Replaces all the text, as one step that can be undone.
     pub fn set_text(&mut self, text: &str) {
         self.replace(0..self.text.len(), text, None);
@@ -73,6 +92,7 @@ impl Editor {
         match input {
             Input::Text(text) => Some(self.insert(text)),
             Input::Key(key) if keymap::is_rebound(key) => None,
+            Input::Mouse(_, cell) => Some(self.point_at(cell.y.into(), cell.x.into())),
             _ => EDITS.iter().find(|edit| edit.keys.contains(&input.key())).map(|edit| (edit.run)(self)),
         }
     }
@@ -101,7 +121,7 @@ impl Editor {
         let row = self.cursor_row();
         let first =
             self.first_visible_row.clamp((row + 1).saturating_sub(height), row).min(rows.saturating_sub(height));
-        self.first_visible_row = first;
+        (self.first_visible_row, self.drawn) = (first, area);
         let ranges = self.layout.rows(&self.text);
         for (range, area) in ranges[first..].iter().zip(area.rows()) {
             frame.render_widget(Line::raw(wrap::visible(&self.text[range.clone()])), area);

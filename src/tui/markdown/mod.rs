@@ -58,6 +58,21 @@ pub fn code_blocks(text: &str) -> Vec<CodeBlock> {
     blocks::read(thinking::split(text).1).blocks.into_iter().filter_map(code).collect()
 }
 
+/// What a reply's rows say, without the markup.
+pub fn words(text: &str, thinking_open: bool) -> String {
+    let (thought, answer) = thinking::split(text);
+    let mut words = thought.filter(|_| thinking_open).map_or(String::new(), |thought| thought.text.into());
+    for block in blocks::read(answer).blocks {
+        match &block.kind {
+            Kind::Code { language, .. } => words.extend(["\n", language]),
+            Kind::Table(table) => words.extend(table.cells.iter().flat_map(|cell| ["\n", &cell.text])),
+            _ => {}
+        }
+        words.extend(["\n", &block.text.text]);
+    }
+    words
+}
+
 /// The rows of one message, whose text only grows. It notices a change of look by itself.
 #[derive(Default)]
 pub struct Body {

@@ -1,4 +1,4 @@
-//! The conversation as a whole: its system prompt, its branches, its transcript, and starting over.
+//! The conversation as a whole: its system prompt, its transcript, and starting over.
 
 use std::path::PathBuf;
 
@@ -26,22 +26,6 @@ impl State {
             _ => (Tone::Success, "The system prompt applies from the next reply."),
         };
         self.notify(tone, text);
-        Ok(())
-    }
-
-    /// Steps to another version of the latest message that has any.
-    pub fn branch(&mut self, direction: Option<&str>) -> Handled {
-        let conversation = &self.conversation;
-        let fork = conversation.path().rev().map(|node| conversation.branches(node)).find(|(_, ids)| ids.len() > 1);
-        let (at, ids) = fork.ok_or("There is only one answer; /retry makes another.")?;
-        let id = match direction {
-            Some("+") | None => ids[(at + 1) % ids.len()],
-            Some("-") => ids[(at + ids.len() - 1) % ids.len()],
-            Some(other) => return Err(format!("/branch {other}: expected - or +")),
-        };
-        self.interrupt();
-        self.conversation.select(id);
-        self.measure();
         Ok(())
     }
 

@@ -1,10 +1,15 @@
-//! Which part of the screen the arrow keys belong to.
+//! Which part of the screen the arrow keys belong to, and moving about the conversation with them.
 
-use super::State;
+use super::{State, Tone};
 use crate::chat::Node;
 use crate::text::Role;
-use crate::tui::action::Handled;
+use crate::tui::action::{self, Handled, shortcut};
 use crate::tui::keys::Input;
+use crate::tui::markdown::{CodeBlock, code_blocks};
+use crate::tui::view::{self, Selection};
+
+/// Keys that stand for a command while the conversation has the focus. None is a letter, so typing is always typing.
+const SELECTION_KEYS: [(&str, &str); 3] = [("Ctrl+Y", "copy"), ("Enter", "edit"), ("Ctrl+F", "continue")];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Focus {
@@ -12,6 +17,8 @@ pub enum Focus {
     Draft,
     Panel,
     Conversation,
+    /// The box of a search, which stands where the draft was.
+    Find,
 }
 
 impl State {
@@ -31,20 +38,169 @@ impl State {
     }
 
     pub(super) fn set_focus(&mut self, focus: Focus) {
-        self.focus = focus;
+        (self.focus, self.search) = (focus, None);
+        if focus == Focus::Conversation && self.transcript.selection().is_none() {
+            self.transcript.set_selection(self.depth_being_read().map(Selection::whole));
+        }
+    }
+
+    /// The last message in sight.
+    pub(super) fn depth_being_read(&self) -> Option<usize> {
+        let last = self.conversation.path().len().checked_sub(1)?;
+        Some(self.transcript.scrolled_to().map_or(last, |depth| depth.min(last)))
+    }
+
+    /// A selection outlasts its focus only while a command for it is typed or chosen.
+    pub(super) fn settle_selection(&mut self) {
+        let is_wanted =
+            self.focus == Focus::Conversation || !self.dialogs.is_empty() || action::parse(self.draft.text()).is_some();
+        if !is_wanted || self.selected().is_none() {
+            self.transcript.set_selection(None);
+            if self.focus == Focus::Conversation {
+                self.set_focus(Focus::Draft);
+            }
+        }
+    }
+
+    /// For when a new reply begins, which Esc should stop.
+    pub(super) fn return_to_end(&mut self) -> Handled {
+        self.transcript.set_selection(None);
+        self.end(None)
+    }
+
+    pub fn selected(&self) -> Option<&Node> {
+        self.conversation.at(self.transcript.selection()?.depth)
     }
 
     /// The message that a command is about: the selected one, else the last reply.
     pub fn chosen(&self) -> Option<&Node> {
-        self.conversation.path().rfind(|node| node.role == Role::Assistant)
+        self.selected().or_else(|| self.conversation.path().rfind(|node| node.role == Role::Assistant))
+    }
+
+    /// How many messages a command may look at: those up to the selected one, else all.
+    pub(super) fn depth_in_reach(&self) -> usize {
+        self.transcript.selection().map_or(self.conversation.path().len(), |selection| selection.depth + 1)
     }
 
     /// Offers input to the part that has the focus. `None` leaves it to the actions and the draft.
     pub(super) fn focused_input(&mut self, input: &Input) -> Option<Handled> {
         match self.focus {
             _ if !self.dialogs.is_empty() => None,
-            Focus::Draft | Focus::Conversation => None,
+            Focus::Draft => None,
             Focus::Panel => self.panel_input(input),
+            Focus::Conversation => self.conversation_input(input),
+            Focus::Find => self.search_input(input).then_some(Ok(())),
         }
+    }
+
+    fn conversation_input(&mut self, input: &Input) -> Option<Handled> {
+        let Selection { depth, .. } = self.transcript.selection()?;
+        let last = self.conversation.path().len().checked_sub(1)?;
+        match input.key() {
+            "Up" => self.step_selection(-1),
+            "Down" => self.step_selection(1),
+            "Shift+Up" => self.transcript.show(Selection::whole(depth.saturating_sub(1)), 1),
+            "Shift+Down" => self.transcript.show(Selection::whole(last.min(depth + 1)), 1),
+            "Home" => self.transcript.show(Selection::whole(0), 1),
+            "End" => self.transcript.show(Selection::whole(last), -1),
+            "Left" => self.step_branch(depth, -1),
+            "Right" => self.step_branch(depth, 1),
+            key => {
+                let (_, command) = SELECTION_KEYS.iter().find(|(name, _)| *name == key)?;
+                return Some(action::named(command).and_then(|action| self.run(action, None)));
+            }
+        }
+        Some(Ok(()))
+    }
+
+    /// The stops are each message and then its code blocks. What is out of sight of one is scrolled through first.
+    fn step_selection(&mut self, step: isize) {
+        let Some(Selection { depth, code }) = self.transcript.selection() else { return };
+        if self.transcript.read_on(step) {
+            return;
+        }
+        let blocks = |depth| self.conversation.at(depth).map(|node| self.code_of(node).len());
+        let next_code = code.map_or(0, |index| index + 1);
+        let next = match (step < 0, code) {
+            (true, Some(index)) => Some(Selection { depth, code: index.checked_sub(1) }),
+            (true, None) => depth
+                .checked_sub(1)
+                .map(|depth| Selection { depth, code: blocks(depth).and_then(|count| count.checked_sub(1)) }),
+            (false, _) if Some(next_code) < blocks(depth) => Some(Selection { depth, code: Some(next_code) }),
+            (false, _) => self.conversation.at(depth + 1).map(|_| Selection::whole(depth + 1)),
+        };
+        match next {
+            Some(next) => self.transcript.show(next, step),
+            // The system prompt lies above the first message.
+            None => self.transcript.scroll_rows(step),
+        }
+    }
+
+    /// For what is in sight already.
+    pub(super) fn select_in_place(&mut self, selection: Selection) {
+        self.transcript.set_selection(Some(selection));
+        self.set_focus(Focus::Conversation);
+    }
+
+    pub(super) fn is_markdown(&self, node: &Node) -> bool {
+        view::is_markdown(node, view::continuer(self.model.as_ref()))
+    }
+
+    pub(super) fn code_of(&self, node: &Node) -> Vec<CodeBlock> {
+        if self.is_markdown(node) { code_blocks(&node.content) } else { Vec::new() }
+    }
+
+    /// Steps to another version of the selected message, else of the latest that has any.
+    pub fn branch(&mut self, direction: Option<&str>) -> Handled {
+        let step = match direction {
+            Some("+") | None => 1,
+            Some("-") => -1,
+            Some(other) => return Err(format!("/branch {other}: expected - or +")),
+        };
+        let conversation = &self.conversation;
+        let fork = || conversation.path().rposition(|node| conversation.branches(node).1.len() > 1);
+        let depth = self.transcript.selection().map(|selection| selection.depth).or_else(fork);
+        self.step_branch(depth.ok_or("There is only one answer; /retry makes another.")?, step);
+        Ok(())
+    }
+
+    pub(super) fn step_branch(&mut self, depth: usize, step: isize) {
+        let Some((at, ids)) = self.conversation.at(depth).map(|node| self.conversation.branches(node)) else { return };
+        if ids.len() == 1 {
+            let text = format!("This message has no other version; /edit or {} makes one.", shortcut("retry"));
+            return self.notify(Tone::Plain, text);
+        }
+        let id = ids[(at + ids.len()).saturating_add_signed(step) % ids.len()];
+        self.interrupt();
+        self.conversation.select(id);
+        self.transcript.stay_at(depth);
+        self.measure();
+    }
+
+    /// The keys for the bottom line, where the focus has its own. The first matter most.
+    pub fn focus_hints(&self) -> Option<Vec<(String, &'static str)>> {
+        let hint = |key: &str, meaning| (key.to_owned(), meaning);
+        if self.focus == Focus::Panel {
+            let hints = [("↑↓", "choose"), ("←→", "adjust"), ("Backspace", "reset"), ("Tab", "next"), ("Esc", "back")];
+            return Some(hints.map(|(key, meaning)| hint(key, meaning)).into());
+        }
+        if self.focus == Focus::Find {
+            return Some(vec![
+                hint("Enter", "earlier"),
+                hint("↑↓", "step"),
+                hint("Tab", "select"),
+                hint("Esc", "close"),
+            ]);
+        }
+        let node = self.selected().filter(|_| self.focus == Focus::Conversation)?;
+        let [copy, edit, go_on] = SELECTION_KEYS.map(|(key, command)| hint(key, command));
+        let is_code = self.transcript.selection()?.code.is_some();
+        let has_branches = self.conversation.branches(node).1.len() > 1;
+        let mut hints = vec![if has_branches { hint("←→", "branch") } else { hint("↑↓", "select") }];
+        hints.extend([if is_code { (copy.0, "copy code") } else { copy }, edit, (shortcut("retry"), "retry")]);
+        hints.extend((node.role == Role::Assistant).then_some(go_on));
+        hints.extend(node.reply.as_ref().map(|_| (shortcut("inspect"), "inspect")));
+        hints.extend([hint("Esc", "back"), hint("Shift+↑↓", "by messages")]);
+        Some(hints)
     }
 }

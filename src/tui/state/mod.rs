@@ -7,18 +7,22 @@ mod attachments;
 mod chore;
 mod completion;
 mod conversation;
+mod copy;
 mod draft;
+mod edit;
 mod errand;
 mod focus;
 mod gauges;
 mod history;
 mod inspect;
 mod model;
+mod mouse;
 mod notice;
 mod prompts;
 mod removal;
 mod sampling;
 mod screen;
+mod search;
 mod settings;
 mod turn;
 
@@ -31,6 +35,7 @@ pub use appearance::Themes;
 pub use attachments::Chip;
 pub use chore::{Chore, Done};
 pub use completion::{Completion, Offer};
+pub use copy::Copied;
 pub use errand::{Delivery, Errand, Listing};
 pub use focus::Focus;
 pub use gauges::Gauges;
@@ -40,6 +45,7 @@ pub use model::Loading;
 pub use notice::{Notice, Tone};
 pub use removal::Plan;
 pub use sampling::{KNOBS, Knob};
+pub use search::Search;
 pub use settings::Configured;
 pub use turn::Turn;
 
@@ -74,6 +80,10 @@ pub enum Message {
     Agreed(Chore),
     Chore(Done),
     Picked(Pick),
+    /// New words for this message.
+    Edited(Id, String),
+    /// What was copied, and how.
+    Copied(String, Copied),
     Adopted(ModelInfo, ReplySettings),
     Store(Answer),
     /// The model of a reopened conversation would have to be downloaded.
@@ -104,6 +114,11 @@ pub enum Effect {
     Errand(Errand),
     /// Let the user change this text in their own editor. Answered by [`Message::Delivery`].
     Edit(String),
+    /// `what` names it for the user. Answered by [`Message::Copied`].
+    Copy {
+        text: String,
+        what: String,
+    },
     Redraw,
     Suspend,
     Quit,
@@ -128,6 +143,8 @@ pub struct State {
     /// Bottom first. The top one takes the input.
     pub dialogs: Vec<Box<dyn Dialog>>,
     pub focus: Focus,
+    pub search: Option<Search>,
+    pub mouse: mouse::Mouse,
     pub transcript: Transcript,
     pub appearance: appearance::Appearance,
     pub panel_folded: bool,
@@ -172,6 +189,8 @@ impl State {
             notice: None,
             dialogs: Vec::new(),
             focus: Focus::Draft,
+            search: None,
+            mouse: mouse::Mouse::default(),
             transcript: Transcript::default(),
             appearance: appearance::Appearance::default(),
             panel_folded: false,
@@ -201,6 +220,7 @@ impl State {
         }
         self.tend_draft();
         self.send_queued();
+        self.settle_selection();
         let mut dialogs = std::mem::take(&mut self.dialogs);
         dialogs.iter_mut().for_each(|dialog| dialog.observe(self));
         self.dialogs = dialogs;
@@ -216,6 +236,7 @@ impl State {
     fn handle(&mut self, message: Message) -> Handled {
         match message {
             Message::Input(Input::Background(color)) => self.appearance.background = Some(color),
+            Message::Input(Input::Mouse(gesture, at)) => return self.point(gesture, at),
             Message::Input(input) => return self.route(&input),
             Message::Worker(report) => return self.hear(report),
             Message::Tick => {}
@@ -226,6 +247,8 @@ impl State {
             Message::Agreed(chore) => self.effects.push(Effect::Chore(chore)),
             Message::Chore(done) => return self.hear_chore(done),
             Message::Picked(pick) => return self.fork(pick),
+            Message::Edited(id, text) => return self.edited(id, text),
+            Message::Copied(what, how) => self.copied(&what, how),
             Message::Adopted(model, settings) => self.adopt(model, settings),
             Message::Store(answer) => return self.hear_store(answer),
             Message::ModelMissing(model) => self.miss_model(&model),

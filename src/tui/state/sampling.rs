@@ -137,6 +137,19 @@ impl State {
         Some(Ok(()))
     }
 
+    /// Sets a knob to the step that stands nearest to `position` on its slider.
+    pub(super) fn slide(&mut self, index: usize, position: f32) -> Handled {
+        let knob = &KNOBS[index];
+        let steps: Vec<f32> = match knob.decimals {
+            0 => TOP_K_STEPS.map(|step| step as f32).into(),
+            _ => (0..=40_u8).map(|step| f32::from(step) / STEP.recip()).collect(),
+        };
+        let distance = |value: &f32| ((knob.position)(*value) - position.min(1.0)).abs();
+        let nearest = steps.into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
+        self.knob = index;
+        (knob.set)(self, nearest.map(|value| value.to_string()).as_deref())
+    }
+
     pub(super) fn steer(&mut self) -> Handled {
         self.effects.extend(self.turn.as_ref().map(|turn| Effect::SetSampling(turn.job, self.sampling())));
         Ok(())

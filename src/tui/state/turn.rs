@@ -35,14 +35,20 @@ impl State {
             && self.turn.is_none()
             && let Some(text) = self.queue.pop_front()
         {
-            let (id, depth) = (self.next_id(), self.conversation.path().len());
-            self.conversation.add(depth, id, self.now, Message::new(Role::User, text), None);
-            self.begin_reply(depth + 1, String::new(), Origin::Sent);
+            let depth = self.conversation.path().len();
+            self.ask(depth, text);
         }
     }
 
+    /// Adds a message of the user's after the first `depth`, and begins its reply.
+    pub(super) fn ask(&mut self, depth: usize, text: String) {
+        let id = self.next_id();
+        self.conversation.add(depth, id, self.now, Message::new(Role::User, text), None);
+        self.begin_reply(depth + 1, String::new(), Origin::Sent);
+    }
+
     pub fn retry(&mut self, _: Option<&str>) -> Handled {
-        let asked = self.conversation.path().rposition(|node| node.role == Role::User);
+        let asked = self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.role == Role::User);
         let depth = asked.ok_or("There is no reply to retry yet.")? + 1;
         self.ready_model()?;
         self.interrupt();
@@ -50,29 +56,30 @@ impl State {
         if let Some(seed) = self.fixed_seed() {
             self.notify(Tone::Plain, format!("The seed is fixed at {seed}; /seed alone lets the answer vary."));
         }
-        self.end(None)
+        self.return_to_end()
     }
 
     pub fn go_on(&mut self, _: Option<&str>) -> Handled {
         if self.turn.is_some() {
             return Err("The reply is still being written.".into());
         }
-        let last = self.conversation.last().filter(|node| node.role == Role::Assistant);
-        let last = last.ok_or("There is no reply to continue yet.")?;
-        let (model, depth) = (self.ready_model()?, self.conversation.path().len() - 1);
+        let depth = self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.role == Role::Assistant);
+        let found = depth.and_then(|depth| Some((depth, self.conversation.at(depth)?)));
+        let (depth, last) = found.ok_or("There is no reply to continue yet.")?;
+        let (model, ends_branch) = (self.ready_model()?, depth + 1 == self.conversation.path().len());
         let spells_it =
             |reply: &Reply| reply.tokens.iter().map(|token| token.text.len()).sum::<usize>() == last.content.len();
         match &last.reply {
-            Some(reply) if reply.model == model.id && spells_it(reply) => {
+            Some(reply) if ends_branch && reply.model == model.id && spells_it(reply) => {
                 let (id, seed, origin) = (last.id, reply.seed, Origin::Reopened(reply.finish));
                 let opening = Opening::Tokens(reply.tokens.iter().map(|token| token.id).collect());
                 self.conversation.set_finish(id, None);
                 self.request(id, opening, seed, origin);
             }
-            // Another model's ids mean nothing to this one.
+            // Another model's ids mean nothing to this one, and a reply that was answered must stay as it was.
             _ => self.begin_reply(depth, last.content.clone(), Origin::Branched),
         }
-        self.end(None)
+        self.return_to_end()
     }
 
     /// Adds a reply after the first `depth` messages, and asks the model to write it from `opening` on.

@@ -7,6 +7,8 @@ mod frames;
 mod history;
 mod manual;
 mod models;
+mod mouse;
+mod navigation;
 mod panel;
 mod presets;
 mod properties;

@@ -10,6 +10,7 @@ use super::parts;
 use crate::hub::si;
 use crate::tui::action::shortcut;
 use crate::tui::fuzzy::highlight;
+use crate::tui::mouse::Regions;
 use crate::tui::state::{Chip, Completion, Offer, State};
 use crate::tui::theme::Theme;
 use crate::tui::wrap;
@@ -51,7 +52,7 @@ pub fn notes(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
 }
 
 /// Draws the popup at the bottom of `area`, if it is open.
-pub fn draw_completion(frame: &mut Frame, area: Rect, completion: &Completion, theme: &Theme) {
+pub fn draw_completion(frame: &mut Frame, area: Rect, completion: &Completion, theme: &Theme, regions: &mut Regions) {
     let Completion { offers, selected, .. } = completion;
     let rows = offers.len().min(POPUP_ROWS).min(area.height.saturating_sub(2).into());
     if rows == 0 {
@@ -77,6 +78,7 @@ pub fn draw_completion(frame: &mut Frame, area: Rect, completion: &Completion, t
         line.push_span(Span::styled(wrap::clip(&offer.about, room), about));
         parts::spread(line, Span::styled(offer.keys.clone(), theme.muted), width)
     };
+    regions.cover(Regions::of_items(inside.rows(), first, *selected));
     frame.render_widget(Clear, popup);
     frame.render_widget(border, popup);
     frame.render_widget(Text::from_iter(offers.iter().enumerate().skip(first).take(rows).map(line)), inside);

@@ -4,15 +4,14 @@ use ratatui::text::Line;
 
 use super::parts;
 use crate::tui::action::{self, shortcut, shortcuts};
-use crate::tui::state::{Focus, State};
+use crate::tui::state::State;
 use crate::tui::theme::Theme;
 
 pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     if let Some(dialog) = state.dialogs.last() {
         return parts::hints(dialog.hints(), width, theme);
     }
-    if state.focus == Focus::Panel {
-        let hints = vec![("↑↓", "choose"), ("←→", "adjust"), ("Backspace", "reset"), ("Tab", "next"), ("Esc", "back")];
+    if let Some(hints) = state.focus_hints() {
         return parts::hints(hints, width, theme);
     }
     if let Some(hints) = command_hints(state) {

@@ -1,5 +1,6 @@
 //! One message as rows: a head and a foot that are cheap to make for each frame, and a body that is kept.
 
+use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::parts;
@@ -8,9 +9,11 @@ use crate::task::{Progress, Stage};
 use crate::text::Role;
 use crate::tui::action::shortcut;
 use crate::tui::markdown::Look;
-use crate::tui::state::Turn;
+use crate::tui::mouse::{Regions, Target};
+use crate::tui::state::{Search, Turn};
 use crate::tui::theme::Theme;
 use crate::tui::wrap;
+use crate::worker::ModelInfo;
 
 const SYSTEM_ROWS: usize = 3;
 
@@ -23,16 +26,25 @@ pub struct Source<'a> {
     /// The id of the model in use, if it only continues text.
     pub continuer: Option<&'a str>,
     pub thinking_open: bool,
+    pub search: Option<&'a Search>,
     pub theme: &'a Theme,
+}
+
+pub fn continuer(model: Option<&ModelInfo>) -> Option<&str> {
+    model.filter(|model| !model.chats).map(|model| &*model.id)
+}
+
+/// A model that only continues text writes no Markdown.
+pub fn is_markdown(node: &Node, continuer: Option<&str>) -> bool {
+    node.role == Role::Assistant && node.reply.as_ref().is_none_or(|reply| Some(&*reply.model) != continuer)
 }
 
 impl Source<'_> {
     pub fn look(&self, node: &Node, width: usize) -> Look<'_> {
-        let continues = node.reply.as_ref().is_some_and(|reply| Some(&*reply.model) == self.continuer);
         Look {
             width,
             theme: self.theme,
-            is_markdown: node.role == Role::Assistant && !continues,
+            is_markdown: is_markdown(node, self.continuer),
             is_streaming: self.writing(node).is_some(),
             thinking_open: self.thinking_open,
         }
@@ -66,12 +78,23 @@ impl Source<'_> {
             Role::System => ("System", theme.system),
         };
         let style = if depth < self.dropped { theme.muted } else { style };
-        let (index, branches) = self.conversation.branches(node);
-        let place =
-            if branches.len() > 1 { format!("‹ {}/{} ›", index + 1, branches.len()) } else { String::new() };
+        let place = self.place(node);
         let mut lines = if depth > 0 && depth == self.dropped { self.context_marker(width) } else { Vec::new() };
         lines.push(parts::spread(Span::styled(name, style.bold()), Span::styled(place, theme.muted), width));
         lines
+    }
+
+    fn place(&self, node: &Node) -> String {
+        let (index, branches) = self.conversation.branches(node);
+        if branches.len() > 1 { format!("‹ {}/{} ›", index + 1, branches.len()) } else { String::new() }
+    }
+
+    /// Each half of the `‹ 2/3 ›` that ends this row steps its way.
+    pub fn add_arrows(&self, depth: usize, row: Rect, regions: &mut Regions) {
+        let width = self.conversation.at(depth).map_or(0, |node| wrap::width(&self.place(node))) as u16;
+        for (step, width) in [(-1, width), (1, width / 2)] {
+            regions.add(Rect { x: row.right().saturating_sub(width), width, ..row }, Target::Branch { depth, step });
+        }
     }
 
     fn context_marker(&self, width: usize) -> Vec<Line<'static>> {

@@ -7,6 +7,7 @@ mod message;
 mod panel;
 pub mod parts;
 pub mod rivals;
+mod search;
 mod transcript;
 mod welcome;
 
@@ -16,9 +17,11 @@ use ratatui::layout::{Layout, Margin, Rect};
 use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::Padding;
 
-pub use transcript::Transcript;
+pub use message::{continuer, is_markdown};
+pub use transcript::{Selection, Transcript};
 
 use super::action::shortcut;
+use super::mouse::{Regions, Target};
 use super::state::{Focus, State};
 use super::theme::Theme;
 use super::wrap;
@@ -36,11 +39,11 @@ pub fn draw(frame: &mut Frame, state: &mut State, theme: &Theme) {
         screen.layout(&Layout::vertical([Length(1), Fill(1), Length((!has_panel).into()), Length(1)]));
     let [chat, side] = body.layout(&Layout::horizontal([Fill(1), Length(if has_panel { panel::WIDTH } else { 0 })]));
 
+    state.refresh_search();
+    state.mouse.regions = Regions::default();
     draw_header(frame, inset(header, 1), state, theme);
     draw_chat(frame, chat, state, theme);
-    panel::draw(frame, side, state, theme);
     frame.render_widget(panel::status_line(state, inset(status, 1).width.into(), theme), inset(status, 1));
-    frame.render_widget(footer::line(state, inset(footer, 1).width.into(), theme), inset(footer, 1));
 
     // Dialogs leave the gauges in sight, because the knobs still turn.
     for dialog in &mut state.dialogs {
@@ -48,7 +51,19 @@ pub fn draw(frame: &mut Frame, state: &mut State, theme: &Theme) {
             frame.buffer_mut().set_style(chat, theme.faint.not_bold());
         }
         dialog.draw(frame, chat, theme);
+        state.mouse.regions = dialog.regions();
     }
+    let mut regions = std::mem::take(&mut state.mouse.regions);
+    panel::draw(frame, side, state, theme, &mut regions);
+    let hints = footer::line(state, inset(footer, 1).width.into(), theme);
+    regions.add_hints(&hints, inset(footer, 1));
+    state.mouse.regions = regions;
+    frame.render_widget(hints, inset(footer, 1));
+}
+
+/// For the terminal's tab. Window managers and tmux keep titles, so it holds nothing that was said.
+pub fn window_title(state: &State) -> String {
+    state.model.as_ref().map_or("llamatty".into(), |model| format!("llamatty · {}", wrap::clip(&model.name, 60)))
 }
 
 fn inset(area: Rect, columns: u16) -> Rect {
@@ -73,7 +88,7 @@ fn draw_header(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
 fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
     let has_focus = state.dialogs.is_empty() && state.focus == Focus::Draft;
     let border = parts::bordered(if has_focus { theme.accent } else { theme.faint }).padding(Padding::horizontal(1));
-    let most = usize::from(area.height / 3).max(1);
+    let most = if state.search.is_some() { 1 } else { usize::from(area.height / 3).max(1) };
     let draft_rows = state.draft.height(border.inner(area).width).min(most) as u16;
     let activity = activity::lines(state, inset(area, 2).width.into(), theme);
     let activity_rows = activity.len().min(usize::from(area.height / 2)) as u16;
@@ -89,16 +104,22 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
         conversation,
         turn: turn.as_ref(),
         dropped: gauges.fit.dropped,
-        continuer: state.model.as_ref().filter(|model| !model.chats).map(|model| &*model.id),
+        continuer: continuer(state.model.as_ref()),
+        search: state.search.as_ref(),
         thinking_open: state.appearance.thinking_open,
         theme,
     };
-    if !state.transcript.draw(frame, text, &source) {
+    if !state.transcript.draw(frame, text, &source, &mut state.mouse.regions) {
         let more = format!("↓ more below · {} returns", shortcut("end"));
         frame.render_widget(Line::styled(more, theme.accent).centered(), gap);
+        state.mouse.regions.add(gap, Target::Hint("/end".into()));
     }
     frame.render_widget(Text::from(activity), inset(notes, 2));
 
+    if let Some(search) = &mut state.search {
+        return search::draw(frame, draft, search, state.dialogs.is_empty(), theme);
+    }
+    state.mouse.regions.add(draft, Target::Text(border.inner(draft).as_position()));
     let placeholder = match &state.model {
         _ if state.turn.is_some() || state.loading.is_some() => "Type ahead; your message will wait its turn",
         Some(model) if !model.chats => "Begin a text for the model to continue, or just press Enter",
@@ -107,5 +128,11 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
     state.draft.draw(frame, border.inner(draft), placeholder, has_focus, theme);
     frame.render_widget(border, draft);
     state.draft.draw_scrollbar(frame, draft::right_border(draft), theme);
-    draft::draw_completion(frame, Rect { height: draft.y - area.y, ..area }, &state.completion, theme);
+    draft::draw_completion(
+        frame,
+        Rect { height: draft.y - area.y, ..area },
+        &state.completion,
+        theme,
+        &mut state.mouse.regions,
+    );
 }

@@ -41,6 +41,9 @@ pub fn command(home: &Path, program: &str, args: &[&str]) -> CommandBuilder {
     command.cwd(home);
     command.env("TERM", "xterm-256color");
     command.env_remove("NO_COLOR");
+    // As if over SSH, so that no test reaches the clipboard or the tmux of whoever runs it.
+    command.env("SSH_CONNECTION", "test");
+    command.env_remove("TMUX");
     for (name, value) in llamatty(home).get_envs() {
         match value {
             Some(value) => command.env(name, value),
@@ -142,12 +145,24 @@ impl Terminal {
         self.child.wait().unwrap()
     }
 
-    /// Whether the alternate screen, bracketed paste, the keyboard protocol and raw mode are on.
-    pub fn modes(&self) -> [bool; 4] {
+    pub fn has_mouse(&self) -> bool {
+        self.screen().mouse_protocol_mode() != vt100::MouseProtocolMode::None
+    }
+
+    /// Whether the alternate screen, bracketed paste, the keyboard protocol, raw mode, the mouse and our title are on.
+    pub fn modes(&self) -> [bool; 6] {
         let output = self.output();
         let has_protocol = output.matches("\x1b[>1u").count() != output.matches("\x1b[<1u").count();
+        let has_title = output.matches("\x1b[22;0t").count() != output.matches("\x1b[23;0t").count();
         let is_raw = self.pty.get_termios().unwrap().local_flags.bits() & libc::ICANON == 0;
-        [self.screen().alternate_screen(), self.screen().bracketed_paste(), has_protocol, is_raw]
+        [
+            self.screen().alternate_screen(),
+            self.screen().bracketed_paste(),
+            has_protocol,
+            is_raw,
+            self.has_mouse(),
+            has_title,
+        ]
     }
 
     fn read(&mut self, deadline: Instant) -> Result<(), RecvTimeoutError> {

@@ -14,6 +14,7 @@ use super::{Dialog, Response};
 use crate::chat::{Id, ReplyToken};
 use crate::generate::Sampling;
 use crate::tui::keys::Input;
+use crate::tui::mouse::Regions;
 use crate::tui::state::{Message, Pick, State};
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
@@ -37,6 +38,8 @@ pub struct TokenView {
     stranger: Option<String>,
     first_row: usize,
     height: usize,
+    /// Where the text was drawn.
+    text: Rect,
 }
 
 struct Detail {
@@ -49,7 +52,18 @@ struct Detail {
 impl TokenView {
     pub fn new(message: Id, depth: usize) -> Self {
         let page = Page::default();
-        Self { message, depth, page, cursor: 0, detail: None, choice: None, stranger: None, first_row: 0, height: 1 }
+        Self {
+            message,
+            depth,
+            page,
+            cursor: 0,
+            detail: None,
+            choice: None,
+            stranger: None,
+            first_row: 0,
+            height: 1,
+            text: Rect::ZERO,
+        }
     }
 
     fn pick(&self, rank: usize) -> Response {
@@ -147,6 +161,11 @@ impl Dialog for TokenView {
     fn input(&mut self, input: &Input) -> Response {
         let key = match input {
             Input::Text(text) if text.len() == 1 => text,
+            Input::Mouse(_, cell) => {
+                let token = self.page.token_at(self.first_row + usize::from(cell.y), cell.x.into());
+                (self.cursor, self.choice) = (token.unwrap_or(self.cursor), None);
+                return Response::Taken;
+            }
             _ => input.key(),
         };
         match ((0..10).find(|&rank| rivals::digit(rank).is_some_and(|digit| key.starts_with(digit))), self.choice) {
@@ -170,7 +189,7 @@ impl Dialog for TokenView {
 
         // One column is for the space that may hang past the end of a row.
         self.page.lay_out(usize::from(text.width).saturating_sub(1).max(1));
-        self.height = usize::from(text.height).max(1);
+        (self.text, self.height) = (text, usize::from(text.height).max(1));
         let row = self.page.row_of(self.cursor);
         self.first_row = self.first_row.clamp((row + 1).saturating_sub(self.height), row);
         self.first_row = self.first_row.min(self.page.rows().saturating_sub(self.height));
@@ -183,6 +202,10 @@ impl Dialog for TokenView {
 
     fn token(&self) -> Option<(usize, usize)> {
         Some((self.depth, self.cursor))
+    }
+
+    fn regions(&self) -> Regions {
+        Regions::of_text(self.text)
     }
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {

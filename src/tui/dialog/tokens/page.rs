@@ -82,21 +82,27 @@ impl Page {
     /// The token that is `step` rows from this one, in about the same column.
     pub fn step_rows(&self, index: usize, step: isize) -> usize {
         let (row, last) = (self.row_of(index), self.tokens.len().saturating_sub(1));
-        let Some(target) = row.checked_add_signed(step).and_then(|row| self.rows.get(row)) else {
+        let column = wrap::width(&self.text[self.rows.get(row).map_or(0..0, |row| row.start..self.anchor(index))]);
+        let Some(found) = row.checked_add_signed(step).and_then(|row| self.token_at(row, column)) else {
             return if step < 0 { 0 } else { last };
         };
-        let mut column = wrap::width(&self.text[self.rows[row].start..self.anchor(index)]);
-        let mut at = target.start;
-        for (offset, grapheme) in self.text[target.clone()].trim_end().grapheme_indices(true) {
-            at = target.start + offset;
-            let Some(left) = column.checked_sub(wrap::width(grapheme)) else { break };
-            column = left;
-        }
-        match self.tokens.partition_point(|token| token.bytes.end <= at).min(last) {
+        match found {
             // A token of several rows must not trap the cursor.
             same if same == index => index.saturating_add_signed(step.signum()).min(last),
             other => other,
         }
+    }
+
+    /// The token in a cell, or the last of its row.
+    pub fn token_at(&self, row: usize, mut column: usize) -> Option<usize> {
+        let bytes = self.rows.get(row)?;
+        let mut at = bytes.start;
+        for (offset, grapheme) in self.text[bytes.clone()].trim_end().grapheme_indices(true) {
+            at = bytes.start + offset;
+            let Some(left) = column.checked_sub(wrap::width(grapheme)) else { break };
+            column = left;
+        }
+        Some(self.tokens.partition_point(|token| token.bytes.end <= at).min(self.tokens.len().saturating_sub(1)))
     }
 
     /// The tokens that have a share in these bytes, which include those that began their first character.

@@ -4,7 +4,7 @@ mod status;
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
+use ratatui::layout::{Layout, Margin, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Padding, Paragraph};
@@ -13,6 +13,7 @@ pub use status::status_line;
 use super::parts;
 use super::rivals::Chart;
 use crate::chat::ReplyToken;
+use crate::tui::mouse::{Regions, Target};
 use crate::tui::state::{Focus, KNOBS, Knob, State};
 use crate::tui::theme::Theme;
 use crate::tui::wrap;
@@ -22,6 +23,8 @@ pub const WIDTH: u16 = 35;
 pub const HEIGHT: u16 = 15;
 const INSIDE: usize = WIDTH as usize - 4;
 const LABEL: usize = 12;
+/// A slider's usual value, with the space before it.
+const VALUE: usize = 6;
 const UNKNOWN: &str = "–";
 /// The rows that a card's border takes.
 const BORDER: usize = 2;
@@ -31,7 +34,7 @@ const TALLEST_SPARKLINE: usize = 4;
 /// A position is open if its likeliest token has less than this probability.
 const OPEN: f32 = 0.7;
 
-pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
+pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme, regions: &mut Regions) {
     if area.is_empty() {
         return;
     }
@@ -48,7 +51,8 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
         rows
     };
     let mut chart = grant(CHART.0 + BORDER, CHART.1 + BORDER);
-    if grant(all_knobs.len() - knobs.len(), all_knobs.len() - knobs.len()) > 0 {
+    let shows_all = grant(all_knobs.len() - knobs.len(), all_knobs.len() - knobs.len()) > 0 || is_focused(state);
+    if shows_all {
         knobs = all_knobs;
     }
     chart += grant(0, if chart > 0 { CHART.2 - CHART.1 } else { 0 });
@@ -59,6 +63,10 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
 
     let fitting = |lines: &[Line]| Length(if lines.is_empty() { 0 } else { (lines.len() + BORDER) as u16 });
     let areas: [Rect; 4] = area.layout(&Layout::vertical([fitting(&knobs), Fill(1), fitting(&speed), fitting(&model)]));
+    for ((knob, _), row) in shown_knobs(state, shows_all).zip(areas[0].inner(Margin::new(2, 1)).rows()) {
+        let track = Rect { x: row.x + LABEL as u16, width: (INSIDE - LABEL - VALUE) as u16, ..row };
+        regions.add(row, Target::Slider { knob, track });
+    }
     let rivals = next_token(state, usize::from(areas[1].height).saturating_sub(BORDER), theme);
     let cards = [("Sampling", knobs), ("Next token", rivals), ("Speed", speed), ("Model", model)];
     for ((title, lines), card) in cards.into_iter().zip(areas) {
@@ -80,6 +88,11 @@ fn row(label: &str, value: String, theme: &Theme) -> Line<'static> {
     parts::spread(Span::styled(label.to_owned(), theme.muted), value, INSIDE)
 }
 
+fn shown_knobs(state: &State, shows_all: bool) -> impl Iterator<Item = (usize, &'static Knob)> {
+    let now = state.sampling();
+    KNOBS.iter().enumerate().filter(move |(_, knob)| shows_all || !knob.is_off(&now))
+}
+
 fn sampling(state: &State, shows_all: bool, theme: &Theme) -> Vec<Line<'static>> {
     let now = state.sampling();
     let slider = |(index, knob): (usize, &Knob)| {
@@ -95,7 +108,7 @@ fn sampling(state: &State, shows_all: bool, theme: &Theme) -> Vec<Line<'static>>
         });
         line
     };
-    let knobs = KNOBS.iter().enumerate().filter(|(_, knob)| shows_all || !knob.is_off(&now));
+    let knobs = shown_knobs(state, shows_all);
     knobs.map(slider).chain(choices(state).into_iter().map(|(label, value)| row(label, value, theme))).collect()
 }
 
