@@ -30,9 +30,9 @@ fn the_editor_has_the_terminal_and_a_private_file_while_the_chat_goes_on() {
         until read line; do :; done; echo "$line" > "$2""#;
     let mut terminal = with_editor(&home, script);
     terminal.send(&format!("first\r{CTRL_U}one{CTRL_G}")).sees("drwx------").sees("got one");
-    assert_eq!(terminal.modes(), [false; 4]);
+    assert_eq!(terminal.modes(), [false; 6]);
     terminal.send(CTRL_C).sees("^C").send("two\r").sees("│ two").sees("Read.");
-    assert_eq!(terminal.modes(), [true; 4]);
+    assert_eq!(terminal.modes(), [true; 6]);
     assert!(!fs::exists(fs::read_to_string(home.path().join("path")).unwrap().trim()).unwrap());
 }
 
