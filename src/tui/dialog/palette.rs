@@ -57,7 +57,8 @@ fn line(&Row { item: action, is_selected, width, matched }: &Row<&Action>, theme
         if is_selected { (theme.accent.bold(), Style::new().bold()) } else { (theme.user, Style::new()) };
     let keys = action.key_names();
     let mut line = Line::from(Span::styled("/", name));
-    line.extend(highlight(&format!("{:COMMANDS$}", action.command), 0, matched, width, name));
+    line.extend(highlight(action.command, 0, matched, width, name));
+    line.push_span(" ".repeat(COMMANDS.saturating_sub(action.command.len())));
     let room = width.saturating_sub(line.width() + wrap::width(&keys) + 1);
     line.extend(highlight(action.help, action.command.len() + 1, matched, room, help));
     parts::spread(line, Span::styled(keys, theme.muted), width)

@@ -54,7 +54,7 @@ impl Dialog for PromptPicker {
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
-        let width = super::inner_width(area, 68);
+        let width = super::inner_width(area, 72);
         let size = (width, list::HEAD_ROWS + LIST_ROWS + PREVIEW_ROWS + 1);
         let inside = super::open(frame, area, "System prompt presets", size, theme);
         let [list, preview] = inside.layout(&Layout::vertical([Fill(1), Length(PREVIEW_ROWS as u16 + 1)]));

@@ -36,11 +36,11 @@ pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
 /// While a command is being typed.
 fn command_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
     let (name, _) = action::parse(state.draft.text())?;
-    let mut hints = if state.completion.offers.is_empty() {
+    let mut hints: Vec<_> = if state.completion.offers.is_empty() {
         action::named(name).ok().map(|action| (action.usage(), action.help)).into_iter().collect()
     } else {
-        let enter = if state.completion.enter_completes() { "complete" } else { "run" };
-        vec![("Tab".into(), "complete"), ("↑↓".into(), "choose"), (shortcut("send"), enter)]
+        let run = (!state.completion.enter_completes()).then(|| (shortcut("send"), "run"));
+        [("Tab".into(), "complete"), ("↑↓".into(), "choose")].into_iter().chain(run).collect()
     };
     hints.extend(state.set_aside.as_ref().map(|_| ("Esc".into(), "back to your draft")));
     (!hints.is_empty()).then_some(hints)

@@ -96,7 +96,7 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
         area.layout(&Layout::vertical([Fill(1), Length(1), Length(activity_rows), Length(draft_rows + 2)]));
 
     let text = Rect { y: transcript.y + 1, height: transcript.height.saturating_sub(1), ..inset(transcript, 2) };
-    if state.conversation.last().is_none() && state.dialogs.is_empty() {
+    if state.conversation.last().is_none() && state.dialogs.is_empty() && state.completion.offers.is_empty() {
         welcome::draw(frame, text, state, theme);
     }
     let State { conversation, turn, gauges, .. } = state;
@@ -130,7 +130,7 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
     state.draft.draw_scrollbar(frame, draft::right_border(draft), theme);
     draft::draw_completion(
         frame,
-        Rect { height: draft.y - area.y, ..area },
+        Rect { height: notes.y - area.y, ..area },
         &state.completion,
         theme,
         &mut state.mouse.regions,
