@@ -61,6 +61,11 @@ fn neither_a_model_nor_its_name_drives_the_terminal() {
     let output = terminal.sees("is ready").send("go\r").sees("␛[3J").sees("␇end").output();
     assert!(output.contains("\x1b]0;llamatty · m␇␛]0;evil␇\x07"));
     assert!(!output.contains("\x1b]0;evil") && !output.contains("\x1b[3J"));
+    assert!(terminal.send(CTRL_D).finish().success());
+
+    let mut reopened = Terminal::chat(home.path(), &["--resume"]);
+    let output = reopened.sees("␛[3J").send("/history\r").sees("History").sees("␇end").output();
+    assert!(!output.contains("\x1b]0;evil") && !output.contains("\x1b[3J"));
 }
 
 #[test]
