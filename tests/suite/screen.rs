@@ -135,7 +135,7 @@ fn what_a_model_writes_never_drives_the_terminal() {
     let home = home_with(&["a\x1b", "[2J", "\rb", "\x1b]0;owned\x07"]);
     let mut terminal = Terminal::chat(home.path(), &["tiny"]);
     terminal.send("hi\r").sees("You\nhi\n\nAssistant\na␛[2Jb␛]0;owned␇");
-    assert!(!terminal.output().replace("\x1b]11;?", "").contains("\x1b]"));
+    assert!(!terminal.output().replace("\x1b]11;?", "").replace("\x1b]0;llamatty", "").contains("\x1b]"));
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn a_reply_and_a_dialog_outlive_the_tiniest_screen() {
     write_chanter(&home.path().join("chanter"), &["la ", "di "]);
     let mut terminal = Terminal::chat(home.path(), &["chanter"]);
     terminal.send("sing\r").sees("la di").send(F2).sees("Tell the model").resize(2, 2);
-    terminal.until("a whole small frame", |terminal| terminal.text().starts_with("ll\n"));
+    terminal.until("the status line alone", |terminal| terminal.text().starts_with('t'));
     terminal.resize(100, 30).sees("Tell the model").sees("Sampling").send(ESC).sees("la di la di");
 }
 

@@ -194,11 +194,10 @@ impl State {
         }
         let node = self.selected().filter(|_| self.focus == Focus::Conversation)?;
         let [copy, edit, go_on] = SELECTION_KEYS.map(|(key, command)| hint(key, command));
-        let is_code = self.transcript.selection()?.code.is_some();
         let has_branches = self.conversation.branches(node).1.len() > 1;
         let mut hints = vec![if has_branches { hint("←→", "branch") } else { hint("↑↓", "select") }];
-        hints.extend([if is_code { (copy.0, "copy code") } else { copy }, edit, (shortcut("retry"), "retry")]);
-        hints.extend((node.role == Role::Assistant).then_some(go_on));
+        hints.extend([copy, edit, (shortcut("retry"), "retry")]);
+        hints.extend((node.role == Role::Assistant).then_some((go_on.0, "go on")));
         hints.extend(node.reply.as_ref().map(|_| (shortcut("inspect"), "inspect")));
         hints.extend([hint("Esc", "back"), hint("Shift+↑↓", "by messages")]);
         Some(hints)

@@ -53,7 +53,12 @@ fn tab_goes_round_and_esc_or_typing_returns_to_the_draft() {
     let mut chat = two_turns();
     let round = ["Tab", "Tab", "Tab", "Shift+Tab", "Esc"].map(|key| chat.press(key).state.focus);
     assert_eq!(round, [Focus::Panel, Focus::Conversation, Focus::Draft, Focus::Conversation, Focus::Draft]);
-    chat.say("/focus conversation").sees("┃ Assistant").write("e").write("c").misses("┃ Assistant");
+    chat.say("/focus conversation")
+        .sees("┃ Assistant")
+        .sees("Ctrl+T inspect")
+        .write("e")
+        .write("c")
+        .misses("┃ Assistant");
     assert_eq!((chat.draft(), chat.state.focus, chat.selected()), ("ec", Focus::Draft, None));
     assert_eq!(two_turns().press("Shift+Tab Ctrl+N").state.focus, Focus::Draft);
 }
