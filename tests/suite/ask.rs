@@ -102,7 +102,7 @@ fn bad_input_gets_one_short_message_and_the_right_status() {
         (&["?", "--model", "out/model.bin"], 1, "no file or folder at out/model.bin"),
         (&["?", "--model", "smollm2-135m"], 1, "HF_HUB_OFFLINE"),
         (&["?", "--model", "config.toml"], 1, "config.toml"),
-        (&["?", "--preset", "wild"], 1, "no preset is named \"wild\""),
+        (&["?", "--preset", "zany"], 1, "no preset is named \"zany\""),
         (&[&long], 1, "618 tokens"),
     ] {
         let message = stderr(&ask(&home, args).assert().code(status).stdout(""));

@@ -23,7 +23,7 @@ pub const CTRL_U: &str = "\x15";
 pub const CTRL_Z: &str = "\x1a";
 
 const FRAME_START: &str = "\x1b[?2026h";
-const FRAME_END: &str = "\x1b[?2026l";
+pub const FRAME_END: &str = "\x1b[?2026l";
 
 pub struct Terminal {
     pty: Box<dyn MasterPty>,
@@ -100,7 +100,17 @@ impl Terminal {
 
     pub fn signal(&mut self, signal: i32) -> &mut Self {
         // SAFETY: `kill` touches no memory, and the process is our own child.
-        assert_eq!(unsafe { libc::kill(self.child.process_id().unwrap().cast_signed(), signal) }, 0);
+        assert_eq!(unsafe { libc::kill(self.process_id().cast_signed(), signal) }, 0);
+        self
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.child.process_id().unwrap()
+    }
+
+    /// Reads what the program has written by now.
+    pub fn catch_up(&mut self) -> &mut Self {
+        while self.read(Instant::now()).is_ok() {}
         self
     }
 
