@@ -26,7 +26,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, TextError> {
     }
 }
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark, and gives it without the mark and with `\n` for CRLF.
+/// Reads UTF-8, or UTF-16 with a byte-order mark, and gives it without the mark and with `\n` for every line ending.
 pub fn read_text_from(reader: impl Read, name: &str, limit: u64) -> Result<String, TextError> {
     let name = name.to_owned();
     let mut bytes = Vec::new();
@@ -38,7 +38,7 @@ pub fn read_text_from(reader: impl Read, name: &str, limit: u64) -> Result<Strin
     }
     let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
     match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]) {
-        Some(text) if !text.contains('\0') => Ok(text.replace("\r\n", "\n")),
+        Some(text) if !text.contains('\0') => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         _ => Err(TextError::NotText { name }),
     }
 }
@@ -89,7 +89,7 @@ mod tests {
             let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
             let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
             let big: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes(), windows.as_bytes(), &little, &big] {
+            for bytes in [text.as_bytes(), text.replace('\n', "\r").as_bytes(), windows.as_bytes(), &little, &big] {
                 prop_assert_eq!(&read(bytes).unwrap(), &text);
             }
         }

@@ -29,7 +29,7 @@ use crate::task::Stage;
 use crate::worker::{Event, Job, Local, Worker};
 
 /// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
-const FRAME: Duration = Duration::from_millis(33);
+const FRAME: Duration = Duration::from_millis(40);
 
 /// Holds the chat until the user quits. `piped` is attached to the first message.
 pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection) -> io::Result<()> {

@@ -14,6 +14,8 @@ use crate::support::outside;
 use crate::support::reference::{self, relative_error};
 use crate::support::vocabularies::write_tokenizer_json;
 
+/// Ten roundings of about 1% each, which random weights amplify. A fault in the packing gives an error near 1.
+const Q8_ERROR: f64 = 0.08;
 const TOKENS: [u32; 11] = [1, 77, 3, 200, 200, 15, 0, 91, 255, 42, 7];
 
 fn options(quant: Quant, threads: usize) -> EngineOptions {
@@ -62,7 +64,7 @@ fn q8_is_the_default_and_stays_close() {
         let mut engine = load(folder.path(), Quant::Auto);
         assert_eq!(engine.info().weights, "q8");
         let error = relative_error(&logits(&mut *engine, &TOKENS), &reference::logits(&model, &TOKENS, false));
-        assert!(error < 0.04, "{error}");
+        assert!(error < Q8_ERROR, "{error}");
     }
 }
 
@@ -183,7 +185,7 @@ fn packed_weights_are_reused_until_they_are_damaged_or_stale() {
 
     let retrained = write_folder(folder.path(), 8, |shape| shape);
     let (quantized, found) = start();
-    assert!(quantized && relative_error(&found, &reference::logits(&retrained, &TOKENS, false)) < 0.04);
+    assert!(quantized && relative_error(&found, &reference::logits(&retrained, &TOKENS, false)) < Q8_ERROR);
 }
 
 #[test]

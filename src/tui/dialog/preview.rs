@@ -81,9 +81,13 @@ impl Excerpt {
                 ""
             };
             let label = Span::styled(format!("{label:LABEL_WIDTH$}"), style.bold());
-            Line::from_iter(
-                [label].into_iter().chain(row.iter().map(|span| span.clone().style(row.style.patch(span.style)))),
-            )
+            // A code block's ground is the style of its whole row, which must not reach under the label.
+            let ground = Span::raw(" ".repeat(width.saturating_sub(row.width())));
+            let spans = row.iter().cloned().chain([ground]).map(|span| {
+                let style = row.style.patch(span.style);
+                span.style(style)
+            });
+            Line::from_iter([label].into_iter().chain(spans))
         };
         shown.into_iter().enumerate().map(labelled).collect()
     }

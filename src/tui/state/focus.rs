@@ -180,8 +180,9 @@ impl State {
     /// The keys for the bottom line, where the focus has its own. The first matter most.
     pub fn focus_hints(&self) -> Option<Vec<(String, &'static str)>> {
         let hint = |key: &str, meaning| (key.to_owned(), meaning);
+        let escape = if self.turn.is_some() { "stop" } else { "back" };
         if self.focus == Focus::Panel {
-            let hints = [("↑↓", "choose"), ("←→", "adjust"), ("Backspace", "reset"), ("Tab", "next"), ("Esc", "back")];
+            let hints = [("↑↓", "choose"), ("←→", "adjust"), ("Backspace", "reset"), ("Tab", "next"), ("Esc", escape)];
             return Some(hints.map(|(key, meaning)| hint(key, meaning)).into());
         }
         if self.focus == Focus::Find {
@@ -199,7 +200,7 @@ impl State {
         hints.extend([copy, edit, (shortcut("retry"), "retry")]);
         hints.extend((node.role == Role::Assistant).then_some((go_on.0, "go on")));
         hints.extend(node.reply.as_ref().map(|_| (shortcut("inspect"), "inspect")));
-        hints.extend([hint("Esc", "back"), hint("Shift+↑↓", "by messages")]);
+        hints.extend([hint("Esc", escape), hint("Shift+↑↓", "by messages")]);
         Some(hints)
     }
 }

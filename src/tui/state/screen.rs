@@ -31,10 +31,10 @@ impl State {
     fn back_out(&mut self) -> bool {
         if let Some(dialog) = self.dialogs.pop() {
             dialog.unsaved_text().into_iter().for_each(|text| self.keep_abandoned(text));
+        } else if self.turn.is_some() && self.focus != Focus::Find {
+            self.interrupt();
         } else if self.focus != Focus::Draft {
             self.set_focus(Focus::Draft);
-        } else if self.turn.is_some() {
-            self.interrupt();
         } else if self.loading.is_some() {
             self.stop_loading();
         } else {

@@ -184,3 +184,11 @@ fn paging_through_2000_messages_keeps_the_rows_of_few() {
         assert!(chat.state.transcript.messages_laid_out() <= 128);
     }
 }
+
+#[test]
+fn esc_stops_a_reply_wherever_the_focus_is() {
+    let mut chat = Chat::new();
+    chat.say("question").press("Tab Esc");
+    assert!(chat.state.turn.is_none());
+    assert_eq!(chat.press("Esc").state.focus, Focus::Draft);
+}

@@ -126,7 +126,7 @@ impl TokenView {
         lines.push(Line::default());
         let how = match was_picked {
             true => "You picked this token.".into(),
-            false => format!("Drawn at temperature {}.", sampling.temperature),
+            false => format!("The model's own odds. It was drawn at temperature {}.", sampling.temperature),
         };
         let notes = [
             token.rivals.top.is_empty().then(|| "Its rivals were not recorded.".into()),

@@ -30,7 +30,7 @@ const UNKNOWN: &str = "–";
 const BORDER: usize = 2;
 /// The rows of the chart of rivals: the fewest worth drawing, enough to see the cut, and all.
 const CHART: (usize, usize, usize) = (3, 7, 13);
-const TALLEST_SPARKLINE: usize = 4;
+const TALLEST_SPARKLINE: usize = 2;
 /// A position is open if its likeliest token has less than this probability.
 const OPEN: f32 = 0.7;
 
