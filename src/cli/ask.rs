@@ -19,7 +19,7 @@ use crate::generate::Finish;
 use crate::hub::Hub;
 use crate::task::Cancelled;
 use crate::text::{Message, Role, TokenId, printable};
-use crate::worker::{Event, Job, JobId, LoadRequest, Local, ModelInfo, Opening, Outcome, ReplyRequest, Worker};
+use crate::worker::{Event, Fit, Job, JobId, LoadRequest, Local, ModelInfo, Opening, Outcome, ReplyRequest, Worker};
 
 /// Far more than any context holds.
 const MAX_STDIN_BYTES: u64 = 8 << 20;
@@ -55,7 +55,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     if let (None, Some(id)) = (&args.prompt, &mut args.resume) {
         args.prompt = id.take_if(|id| !id.chars().all(|c| c.is_ascii_hexdigit()));
     }
-    let has_own_system = args.reply.system.is_some();
+    let (has_own_system, resume_flags) = (args.reply.system.is_some(), args.model.for_resuming());
     let settings = flags::settings(args.model, args.engine, args.reply)?;
     let prompt = whole_prompt(args.prompt, !args.no_stdin && !io::stdin().is_terminal())?;
     let resume = args.resume.as_ref().map(Option::as_deref);
@@ -97,7 +97,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     if args.json {
         output.summarize(finish, seed, conversation)?;
     } else if let Some(id) = conversation.filter(|_| io::stderr().is_terminal()) {
-        note(&format!("To go on with this conversation: llamatty ask --resume {id}"));
+        note(&format!("To go on with this conversation: llamatty ask --resume {id}{resume_flags}"));
     }
     match finish {
         Finish::Stop => {}
@@ -171,7 +171,15 @@ impl Output {
         let outcome = loop {
             match worker.reports().recv()?.event {
                 Event::Progress(progress) => meter.show(progress),
-                Event::Fitted(fit) => self.prompt_tokens = fit.prompt_tokens,
+                Event::Fitted(Fit { prompt_tokens, dropped }) => {
+                    self.prompt_tokens = prompt_tokens;
+                    if dropped > 0 {
+                        meter.clear();
+                        note(&format!(
+                            "llamatty: the model no longer sees the first {dropped} messages; raise --context"
+                        ));
+                    }
+                }
                 Event::Token { token, elapsed } => {
                     meter.clear();
                     self.times.push(elapsed);

@@ -42,6 +42,7 @@ pub fn run(Args { name, resume, private, mut model, engine, reply }: Args) -> an
         model.model = model.model.or(stored.model.clone().filter(|model| hub.holds(model)));
         stored.conversation.system = reply.system.clone().unwrap_or(stored.conversation.system.clone());
     }
+    let recollection = Recollection { private, resumed, flags: model.for_resuming() };
     let settings = flags::settings(model, engine, reply)?;
     tui::bind_keys(&settings)?;
     ensure!(io::stdout().is_terminal(), "the chat needs a terminal; for a script or a pipe, use `llamatty ask`");
@@ -50,5 +51,5 @@ pub fn run(Args { name, resume, private, mut model, engine, reply }: Args) -> an
     } else {
         read_text_from(io::stdin(), "the piped text", attachment::MAX_BYTES)?
     };
-    tui::run(settings, hub, &piped, Recollection { private, resumed }).context("cannot use the terminal")
+    tui::run(settings, hub, &piped, recollection).context("cannot use the terminal")
 }

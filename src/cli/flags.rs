@@ -23,6 +23,16 @@ pub struct ModelFlags {
     pub config: Option<PathBuf>,
 }
 
+impl ModelFlags {
+    /// Those that decide how the model reads a conversation and that the history lacks, each after a space.
+    pub fn for_resuming(&self) -> String {
+        let config = self.config.as_ref().map(|path| path.to_string_lossy());
+        let flags = [("template", self.template.as_deref()), ("config", config.as_deref())];
+        let spell = |(name, value): (_, Option<&str>)| Some(format!(" --{name} {}", shell_words::quote(value?)));
+        flags.into_iter().filter_map(spell).collect()
+    }
+}
+
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Engine")]
 pub struct EngineFlags {

@@ -19,9 +19,12 @@ use crate::text::printable;
 const MAX_IMPORT_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 #[derive(clap::Subcommand)]
@@ -64,7 +67,7 @@ enum Command {
     },
 }
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 struct Listing {
     /// Write an array of objects
     #[arg(long)]
@@ -94,7 +97,7 @@ struct Export {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let path = Folders::find()?.history();
     let store = || Store::open_existing(&path);
-    match args.command.unwrap_or(Command::List(Listing::default())) {
+    match args.command.unwrap_or(Command::List(args.listing)) {
         Command::List(listing) => list(&store()?, "", &listing),
         Command::Search { query, listing } => list(&store()?, &query.join(" "), &listing),
         Command::Show { id, json } => {

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 pub use history::Recollection;
 
-use super::state::{Chore, Effect, Message, State};
+use super::state::{Chore, Effect, Keeping, Message, State};
 use super::terminal::{self, Signal, Terminal};
 use super::{markdown, reader, view};
 use crate::chat::attachment::Attachment;
@@ -41,6 +41,7 @@ pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection
     state.mouse.is_off = !settings.mouse();
 
     let missing = recollection.resumed.as_ref().and_then(|stored| stored.model.clone()).filter(|it| !hub.holds(it));
+    let (began_private, flags) = (recollection.private, recollection.flags.clone());
     let keeper = history::begin(&mut state, &settings, recollection)?;
     if !piped.trim().is_empty() {
         state.attachments.add(Attachment::new("stdin", piped));
@@ -50,14 +51,25 @@ pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection
     let errands = Errands::new(hub.clone(), settings.folders.clone());
     let chores = Chores::spawn(hub.clone())?;
     let (clipboard, terminal) = (clipboard::Clipboard::spawn()?, Terminal::open()?);
-    let mut runtime =
-        Runtime { state, settings, hub, chores, errands, worker, keeper, clipboard, terminal, has_quit: false };
+    let mut runtime = Runtime {
+        state,
+        settings,
+        hub,
+        chores,
+        errands,
+        worker,
+        keeper,
+        clipboard,
+        terminal,
+        began_private,
+        has_quit: false,
+    };
     runtime.dispatch(Message::Run("model", model))?;
     missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model)))?;
     let ended_by = runtime.turn_until_quit(&signals);
     let Runtime { state, worker, keeper, terminal, .. } = runtime;
     drop((worker, terminal));
-    history::end(state, keeper);
+    history::end(state, keeper, &flags);
     // The parent should see that the signal ended us.
     ended_by?.map_or(Ok(()), signal_hook::low_level::emulate_default_handler)
 }
@@ -72,6 +84,7 @@ struct Runtime {
     keeper: Keeper,
     clipboard: clipboard::Clipboard,
     terminal: Terminal,
+    began_private: bool,
     has_quit: bool,
 }
 
@@ -151,8 +164,10 @@ impl Runtime {
             Effect::SetSampling(job, sampling) => self.worker.set_sampling(job, sampling),
             Effect::Chore(chore) => self.chores.send(chore, &self.settings, self.state.model.as_ref()),
             Effect::Adopt(model) => {
-                self.settings.remember_chat_model(&model.id);
-                self.settings.remember_tokenizer(&self.settings.load_request(&model.id));
+                if !self.began_private && self.state.history.keeping != Keeping::Private {
+                    self.settings.remember_chat_model(&model.id);
+                    self.settings.remember_tokenizer(&self.settings.load_request(&model.id));
+                }
                 let settings = self.settings.for_model(&model.id, &model.recommended);
                 return Ok(Some(Message::Adopted(model, settings)));
             }

@@ -1,6 +1,6 @@
 //! Taking the terminal over and giving it back. Every way in and out passes through here.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{panic, thread};
@@ -30,7 +30,7 @@ const POP_TITLE: &str = "\x1b[23;0t";
 /// The terminal in full-screen mode, for as long as this lives.
 pub struct Terminal {
     /// Its own `drop` prints, which panics once the terminal has hung up.
-    screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
+    screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Output>>>,
     title: String,
 }
 
@@ -38,8 +38,7 @@ impl Terminal {
     pub fn open() -> io::Result<Self> {
         #[cfg(unix)]
         reconnect_stdin();
-        let output = BufWriter::with_capacity(1 << 16, io::stdout());
-        let screen = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(output))?);
+        let screen = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(Output::default()))?);
         let terminal = Self { screen, title: String::new() };
         give_back_on_panic();
         take()?;
@@ -90,6 +89,31 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         give_back();
     }
+}
+
+/// A frame on its way to the terminal, which gets it in one write.
+#[derive(Default)]
+struct Output(Vec<u8>);
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let frame = with_basic_colors(&String::from_utf8_lossy(&self.0));
+        self.0.clear();
+        execute!(io::stdout(), style::Print(frame))
+    }
+}
+
+/// crossterm names even the eight basic colours by their index among 256, which a terminal of 16 reads as "blink".
+fn with_basic_colors(frame: &str) -> String {
+    const INDEXED: &str = "\x1b[38;5;";
+    let mut parts = frame.split(INDEXED);
+    let first = parts.next().unwrap_or_default();
+    let start = |part: &str| if matches!(part.as_bytes(), [b'0'..=b'7', b';' | b'm', ..]) { "\x1b[3" } else { INDEXED };
+    [first].into_iter().chain(parts.flat_map(|part| [start(part), part])).collect()
 }
 
 fn take() -> io::Result<()> {
@@ -204,6 +228,12 @@ mod tests {
     use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 
     use super::*;
+
+    #[test]
+    fn only_basic_colors_are_spelt_anew() {
+        let others = "\x1b[38;5;51;49m \x1b[38;2;1;2;3m [38;5;1m";
+        assert_eq!(with_basic_colors(&format!("a\x1b[38;5;5;49mb{others}")), format!("a\x1b[35;49mb{others}"));
+    }
 
     /// Runs itself again inside a pseudo-terminal, where it panics.
     #[test]

@@ -59,6 +59,16 @@ fn ask_stores_nothing_unless_told_and_then_goes_on_where_it_was() {
 }
 
 #[test]
+fn ask_says_when_earlier_turns_have_left_the_context() {
+    let home = home();
+    let turn = |role| json!({"role": role, "content": "far too long ".repeat(20)});
+    import(&home, &json!(["user", "assistant"].map(turn)).to_string()).success();
+    let asked = run(&home, &["ask", "--model", "tiny", "--context", "128", "--resume", "So?"]).success();
+    assert!(stderr(&asked).contains("the first 2 messages"));
+    assert_eq!(history(&home, &["--json"])[0]["messages"], 4);
+}
+
+#[test]
 fn history_false_refuses_to_save() {
     let home = home();
     fs::write(home.path().join("config.toml"), "history = false").unwrap();

@@ -33,6 +33,15 @@ fn quitting_prints_a_command_that_brings_back_the_model_and_the_draft() {
 }
 
 #[test]
+fn the_command_repeats_the_flags_that_the_history_lacks() {
+    let home = home_with(&["Air."]);
+    fs::write(home.path().join("my own.toml"), "").unwrap();
+    let mut chat = Terminal::chat(home.path(), &["tiny", "--template", "chatml", "--config", "my own.toml"]);
+    chat.send("Why?\r").sees("Air.").send(CTRL_D).finish();
+    assert!(chat.output().trim_end().ends_with(" --template chatml --config 'my own.toml'"));
+}
+
+#[test]
 fn deleting_on_the_screen_takes_the_text_out_of_the_file() {
     let home = home_with(&["Hush."]);
     let is_on_disk = || fs::read(home.path().join("data/history.db")).unwrap().windows(6).any(|it| it == b"zqxjkv");
@@ -51,6 +60,7 @@ fn a_private_chat_and_history_false_make_no_file() {
         let mut chat = Terminal::chat(home.path(), args);
         assert!(chat.send("secret\r").sees("Hush.").send(CTRL_D).finish().success());
         assert!(!chat.output().contains("--resume") && !home.path().join("data/history.db").exists());
+        assert_eq!(home.path().join("data").exists(), !args.contains(&"--private"));
     }
 }
 

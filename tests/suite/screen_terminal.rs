@@ -79,6 +79,16 @@ fn no_color_means_none() {
 }
 
 #[test]
+fn a_terminal_of_16_colors_gets_only_their_codes() {
+    let home = home_with(&["Hi."]);
+    let mut command = chat_command(home.path(), &["tiny"]);
+    command.env("TERM", "xterm");
+    command.env_remove("COLORTERM");
+    let output = Terminal::spawn(command).sees("is ready").send("hi\r").sees("Hi.").output();
+    assert!(output.contains("\x1b[35") && !output.contains("8;5;"));
+}
+
+#[test]
 fn piped_text_is_attached() {
     let home = home_with(&["Read."]);
     let args = ["-c", r#"echo my notes | "$0" tiny"#, env!("CARGO_BIN_EXE_llamatty")];

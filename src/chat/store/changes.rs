@@ -81,6 +81,13 @@ impl Tracker {
         *self = Self::new(self.author);
     }
 
+    /// Makes the next update hold the draft again, which another program may have taken over and cleared.
+    pub fn reclaim_draft(&mut self) {
+        if !self.draft.is_empty() {
+            self.inherited.push(self.author);
+        }
+    }
+
     /// Whether there is anything to resume.
     pub fn holds_words(&self) -> bool {
         !(self.marks.is_empty() && self.draft.is_empty() && self.inherited.is_empty())

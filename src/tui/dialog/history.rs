@@ -111,7 +111,7 @@ impl HistoryScreen {
                 self.search();
             }
             _ => {
-                let response = title.handle(input).map_or(Response::Pass, |_| Response::Taken);
+                let response = title.handle_line(input).map_or(Response::Pass, |_| Response::Taken);
                 self.renaming = Some((id, title));
                 return response;
             }
@@ -201,7 +201,7 @@ impl Dialog for HistoryScreen {
             "Ctrl+Z" if self.undoable > 0 => self.requests.push(Request::Restore),
             _ => {
                 let before = self.query.text().to_owned();
-                if self.query.handle(input).is_none() {
+                if self.query.handle_line(input).is_none() {
                     return Response::Pass;
                 }
                 if self.query.text() != before {

@@ -11,13 +11,15 @@ use crate::tui::state::{Effect, Keeping, State};
 pub struct Recollection {
     pub private: bool,
     pub resumed: Option<Stored>,
+    /// What the command that resumes this chat must repeat.
+    pub flags: String,
 }
 
 /// The file is opened on the keeper's thread, so that the first frame does not wait for it.
 pub fn begin(
     state: &mut State,
     settings: &Settings,
-    Recollection { private, resumed }: Recollection,
+    Recollection { private, resumed, .. }: Recollection,
 ) -> io::Result<Keeper> {
     let path = settings.folders.history();
     if let Some(stored) = resumed {
@@ -37,7 +39,7 @@ pub fn begin(
 }
 
 /// Writes what is left, and says how to come back. The terminal must have been given back.
-pub fn end(mut state: State, keeper: Keeper) {
+pub fn end(mut state: State, keeper: Keeper, flags: &str) {
     for effect in state.close() {
         if let Effect::Store(request) = effect {
             keeper.send(request);
@@ -47,7 +49,7 @@ pub fn end(mut state: State, keeper: Keeper) {
     let _ = match (keeper.finish(), state.resumable()) {
         (Err(error), _) => writeln!(io::stderr(), "llamatty: not all was saved: {}", printable(&error.to_string())),
         (Ok(()), Some(id)) if state.history.keeping == Keeping::On => {
-            writeln!(io::stdout(), "To go on with this conversation: llamatty --resume {id}")
+            writeln!(io::stdout(), "To go on with this conversation: llamatty --resume {id}{flags}")
         }
         _ => Ok(()),
     };

@@ -1,10 +1,14 @@
 //! The draft: sending it, running it as a command, and getting earlier words back into it.
 
 use super::{Effect, Focus, State, Tone};
+use crate::hub::si;
 use crate::tui::action::{self, Handled};
 use crate::tui::dialog::Palette;
 use crate::tui::editor::Editor;
 use crate::tui::keys::Input;
+
+/// Far more than any context holds. The screen lays out the whole of a text, and the history writes it at each change.
+const MAX_BYTES: u64 = 4_000_000;
 
 /// Earlier drafts, which Up and Down step through.
 #[derive(Default)]
@@ -17,12 +21,19 @@ pub struct Recall {
 impl Recall {
     pub(super) fn remember(&mut self, text: &str) {
         // The draft that was set aside for an earlier message is not lost by sending that message.
-        let set_aside = self.browsing.take().filter(|(texts, at)| at + 1 < texts.len()).and_then(|(mut t, _)| t.pop());
+        let set_aside = self.set_aside().map(String::from);
+        self.browsing = None;
         for text in set_aside.as_deref().into_iter().chain([text]) {
             if !text.trim().is_empty() && self.entries.last().is_none_or(|last| last != text) {
                 self.entries.push(text.into());
             }
         }
+    }
+
+    /// The draft that made way for an earlier message.
+    fn set_aside(&self) -> Option<&str> {
+        let (texts, at) = self.browsing.as_ref()?;
+        texts[at + 1..].last().map(String::as_str)
     }
 
     fn step(&mut self, step: isize, draft: &mut Editor) {
@@ -39,6 +50,10 @@ impl Recall {
 /// A message as a draft that would send it again, and not run as a command.
 pub(super) fn as_typed(text: String) -> String {
     if text.starts_with('/') && !text.contains('\n') { format!("/{text}") } else { text }
+}
+
+fn paragraphs(texts: impl Iterator<Item = String>) -> String {
+    texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 impl State {
@@ -168,16 +183,26 @@ impl State {
         self.give_back(words);
     }
 
-    /// All that has been written and attached for the next message, as one text.
+    /// All that has been written or attached and not yet sent, in a dialog or out of sight too, as one text.
     pub(super) fn unsent(&self) -> String {
+        let drafts =
+            self.recall.set_aside().into_iter().chain([self.set_aside.as_deref().unwrap_or(self.draft.text())]);
         // A command's name is not worth a place in the history.
-        let is_command = matches!(action::parse(self.draft.text()), Some((_, None)));
-        self.attachments.with(self.set_aside.as_deref().unwrap_or(if is_command { "" } else { self.draft.text() }))
+        let drafts = drafts.filter(|text| !matches!(action::parse(text), Some((_, None)))).map(String::from);
+        self.attachments.with(&paragraphs(drafts.chain(self.dialogs.iter().filter_map(|dialog| dialog.unsaved_text()))))
     }
 
     fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {
-        let texts = texts.into_iter().chain([self.draft.text().to_owned()]);
-        self.draft.set_text(&texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n"));
+        self.draft.set_text(&paragraphs(texts.into_iter().chain([self.draft.text().to_owned()])));
+    }
+
+    /// A paste is refused whole, never cut.
+    pub(super) fn check_room_for(&mut self, text: &str) -> Handled {
+        let bytes = (self.text_in_hand().text().len() + text.len()) as u64;
+        if bytes <= MAX_BYTES {
+            return Ok(());
+        }
+        Err(format!("Nothing was added: the text would have {}, and the limit is {}.", si(bytes), si(MAX_BYTES)))
     }
 
     pub(super) fn keep_abandoned(&mut self, text: String) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Effect, State, Tone};
-use crate::chat::store::{Answer, Draft, Request, Stored, Tracker};
+use crate::chat::store::{Answer, Draft, Request, Stored, Tracker, Update};
 use crate::chat::{Conversation, Ending, Id};
 use crate::text::Role;
 use crate::tui::action::{Handled, shortcut};
@@ -76,11 +76,15 @@ impl State {
 
     pub fn rename(&mut self, title: Option<&str>) -> Handled {
         self.conversation.name = title.map(String::from);
+        self.write_title();
+        self.notify(Tone::Success, if title.is_some() { "Renamed." } else { "The first message is the title again." });
+        Ok(())
+    }
+
+    fn write_title(&mut self) {
         if self.history.keeping == Keeping::On {
             self.ask_store(Request::Rename(self.conversation.id, self.conversation.name.clone()));
         }
-        self.notify(Tone::Success, if title.is_some() { "Renamed." } else { "The first message is the title again." });
-        Ok(())
     }
 
     /// Never a toggle: a second `/private` must not store what the first one kept out.
@@ -88,7 +92,8 @@ impl State {
         self.check_history_is_on()?;
         let text = match switch {
             None | Some("on") => {
-                self.write_down();
+                // What has not been sent yet belongs to the private part.
+                self.write_down_with(Draft::default());
                 self.history.keeping = Keeping::Private;
                 match self.resumable() {
                     Some(_) => format!("What was said before stays stored; {} can delete it.", shortcut("history")),
@@ -98,6 +103,7 @@ impl State {
             Some("off") => {
                 self.history.keeping = Keeping::On;
                 self.write_down();
+                self.write_title();
                 "This conversation is stored, all of it.".into()
             }
             Some(other) => return Err(format!("/private {other}: expected on or off")),
@@ -119,6 +125,7 @@ impl State {
     /// Ends the reply and writes what is left. Call it last, however the chat ends.
     pub fn close(&mut self) -> Vec<Effect> {
         self.interrupt();
+        self.history.tracker.iter_mut().for_each(Tracker::reclaim_draft);
         self.write_down();
         std::mem::take(&mut self.effects)
     }
@@ -140,6 +147,7 @@ impl State {
         let is_new_reply =
             |effect: &Effect| matches!(effect, Effect::Work(job, Job::Reply(_)) if *job > self.history.last_held);
         let reply = self.effects.iter().rposition(is_new_reply);
+        let write_before = self.history.last_write;
         let is_due = self.history.due.is_some_and(|due| due <= self.now);
         if reply.is_some() || is_due || self.queue.len() > self.history.queued {
             self.write_down();
@@ -150,6 +158,10 @@ impl State {
         if let Some(Effect::Work(job, Job::Reply(request))) =
             reply.filter(|_| self.history.trouble.is_none()).map(|at| self.effects.remove(at))
         {
+            // With nothing new to write, no answer would come to release the reply.
+            if self.history.last_write == write_before {
+                self.send_write(None);
+            }
             self.history.last_held = job;
             self.history.held = Some(Held { write: self.history.last_write, job, request });
         }
@@ -168,9 +180,13 @@ impl State {
         let tracker = self.history.tracker.get_or_insert_with(|| Tracker::new(Id(self.random.u64(..))));
         let model = self.model.as_ref().filter(|_| self.loading.is_none()).map(|model| &*model.id);
         if let Some(update) = tracker.changes(&self.conversation, model, draft, self.now) {
-            self.history.last_write += 1;
-            self.ask_store(Request::Write(self.history.last_write, Some(update.into())));
+            self.send_write(Some(update.into()));
         }
+    }
+
+    fn send_write(&mut self, update: Option<Box<Update>>) {
+        self.history.last_write += 1;
+        self.ask_store(Request::Write(self.history.last_write, update));
     }
 
     fn ask_store(&mut self, request: Request) {
@@ -210,11 +226,13 @@ impl State {
             }
             Answer::Removed(id) => {
                 self.history.removed += 1;
-                if id == self.conversation.id && self.history.keeping == Keeping::On {
-                    self.interrupt();
-                    self.conversation = Conversation::new(id, self.now, self.conversation.system.clone());
+                if id == self.conversation.id {
                     self.history.tracker = None;
-                    return self.start_over(None);
+                    if self.history.keeping == Keeping::On {
+                        self.interrupt();
+                        self.conversation = Conversation::new(id, self.now, self.conversation.system.clone());
+                        return self.start_over(None);
+                    }
                 }
             }
             Answer::Restored(_) => self.history.removed = self.history.removed.saturating_sub(1),
@@ -251,6 +269,8 @@ impl State {
         for node in self.conversation.path().filter(|node| node.role == Role::User) {
             self.recall.remember(&super::draft::as_typed(node.content.clone()));
         }
+        // Two chats that had the conversation open may have left the same one.
+        stored.drafts.dedup_by(|(_, one), (_, other)| one == other);
         for (_, Draft { queue, text }) in stored.drafts.into_iter().rev() {
             self.give_back_messages(queue, &text);
         }

@@ -258,8 +258,10 @@ impl State {
 
     /// Input goes to the top dialog, then to the part with the focus, then to the table of actions, then to the draft.
     fn route(&mut self, input: &Input) -> Handled {
-        if *input == Input::Resize {
-            return self.redraw(None);
+        match input {
+            Input::Resize => return self.redraw(None),
+            Input::Text(text) => self.check_room_for(text)?,
+            _ => {}
         }
         let binding = match input.key() {
             // Every dialog says that Esc closes it, whatever the user has made of the key.

@@ -14,6 +14,8 @@ pub struct Turn {
     /// How far the model has read, until the first token.
     pub progress: Option<Progress>,
     origin: Origin,
+    /// The last message in view before the request.
+    viewed: Option<Id>,
     tokens: u32,
 }
 
@@ -42,9 +44,14 @@ impl State {
 
     /// Adds a message of the user's after the first `depth`, and begins its reply.
     pub(super) fn ask(&mut self, depth: usize, text: String) {
-        let id = self.next_id();
+        let (id, viewed) = (self.next_id(), self.last_in_view());
         self.conversation.add(depth, id, self.now, Message::new(Role::User, text), None);
         self.begin_reply(depth + 1, String::new(), Origin::Sent);
+        self.turn.iter_mut().for_each(|turn| turn.viewed = viewed);
+    }
+
+    fn last_in_view(&self) -> Option<Id> {
+        self.conversation.last().map(|node| node.id)
     }
 
     pub fn retry(&mut self, _: Option<&str>) -> Handled {
@@ -74,7 +81,7 @@ impl State {
                 let (id, seed, origin) = (last.id, reply.seed, Origin::Reopened(reply.finish));
                 let opening = Opening::Tokens(reply.tokens.iter().map(|token| token.id).collect());
                 self.conversation.set_finish(id, None);
-                self.request(id, opening, seed, origin);
+                self.request(id, opening, seed, origin, None);
             }
             // Another model's ids mean nothing to this one, and a reply that was answered must stay as it was.
             _ => self.begin_reply(depth, last.content.clone(), Origin::Branched),
@@ -94,12 +101,12 @@ impl State {
 
     /// As [`Self::begin_reply`], for a reply that already says `content`, which `opening` stands for.
     pub(super) fn add_reply(&mut self, depth: usize, content: String, reply: Reply, opening: Opening, origin: Origin) {
-        let (id, seed) = (self.next_id(), reply.seed);
+        let (id, seed, viewed) = (self.next_id(), reply.seed, self.last_in_view());
         self.conversation.add(depth, id, self.now, Message::new(Role::Assistant, content), Some(reply));
-        self.request(id, opening, seed, origin);
+        self.request(id, opening, seed, origin, viewed);
     }
 
-    fn request(&mut self, message: Id, opening: Opening, seed: u64, origin: Origin) {
+    fn request(&mut self, message: Id, opening: Opening, seed: u64, origin: Origin, viewed: Option<Id>) {
         let ReplySettings { max_tokens, stop, think, .. } = self.reply_settings();
         let request = ReplyRequest {
             messages: self.conversation.messages(self.conversation.path().len() - 1),
@@ -112,7 +119,7 @@ impl State {
         };
         let job = self.next_job();
         self.effects.push(Effect::Work(job, Job::Reply(request)));
-        self.turn = Some(Turn { job, message, progress: None, origin, tokens: 0 });
+        self.turn = Some(Turn { job, message, progress: None, origin, viewed, tokens: 0 });
         self.measuring = None;
     }
 
@@ -167,6 +174,7 @@ impl State {
                     refused = self.conversation.withdraw().map(|node| node.content);
                 }
             }
+            turn.viewed.into_iter().for_each(|id| self.conversation.select(id));
             self.measure();
         }
         self.end_turn(Ending::Failed);

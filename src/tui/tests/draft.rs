@@ -292,3 +292,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_paste_that_would_pass_the_limit_is_refused_whole() {
+    let (mut chat, half) = (Chat::new(), "a".repeat(2_000_001));
+    assert!(chat.write(&half).write(&half).notice().contains("the limit is 4.0 MB"));
+    assert!(chat.draft() == half);
+    assert!(chat.press("F2").write(&half).write(&half).press("Enter").state.conversation.system == half);
+}

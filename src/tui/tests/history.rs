@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::chat::Ending;
+use crate::chat::attachment::Attachment;
 use crate::chat::store::{Answer, Keeper, Request, Store, Stored};
 use crate::tui::state::Keeping;
 
@@ -79,6 +80,45 @@ fn a_reply_starts_only_once_its_question_is_on_disk() {
 }
 
 #[test]
+fn a_reply_starts_even_if_there_was_nothing_new_to_write() {
+    let (mut chat, disk) = Chat::stored();
+    chat.say("q").sync(&disk).stream(&["So"]).wait(1).sync(&disk).end(Outcome::Replied(Finish::Length));
+    assert_eq!(chat.say("/continue").sync(&disk).requests().len(), 2);
+}
+
+#[test]
+fn words_that_are_out_of_the_draft_survive_a_crash_too() {
+    let (mut chat, disk) = Chat::stored();
+    let stored_after = |chat: &mut Chat| {
+        chat.wait(1).sync(&disk);
+        disk.latest().drafts[0].1.text.clone()
+    };
+    chat.talk(&disk, "q", "a");
+    assert_eq!(stored_after(chat.write("mine").press("Up")), "mine\n\nq");
+    assert_eq!(stored_after(chat.press("Down F2").write("Be kind")), "mine\n\nBe kind");
+    assert_eq!(stored_after(chat.press("Enter Alt+E").write(" again")), "mine\n\nq again");
+    assert_eq!(stored_after(chat.press("Esc")), "mine");
+}
+
+#[test]
+fn a_draft_that_two_chats_share_is_kept_once() {
+    for other_clears_it in [false, true] {
+        let (mut chat, disk) = Chat::stored();
+        chat.talk(&disk, "q", "a").write("mine").wait(1).sync(&disk);
+        let reopened = |entropy| {
+            let mut other = Chat { state: State::new(settings(), Timestamp::UNIX_EPOCH, entropy), ..Chat::new() };
+            other.state.reopen(disk.latest());
+            other.state.history.keeping = Keeping::On;
+            other
+        };
+        reopened(2).press(if other_clears_it { "Ctrl+U" } else { "End" }).wait(1).sync(&disk);
+        chat.effects = chat.state.close();
+        chat.sync(&disk);
+        assert_eq!(reopened(3).draft(), "mine");
+    }
+}
+
+#[test]
 fn a_reply_a_queue_and_a_draft_are_on_disk_within_a_second_and_then_it_sleeps() {
     let (mut chat, disk) = Chat::stored();
     chat.say("q").sync(&disk).say("//queued").sync(&disk);
@@ -125,6 +165,40 @@ fn private_stores_nothing_until_it_is_turned_off_by_name() {
     assert_eq!((disk.titles(), disk.latest().conversation.tree().len()), (vec!["open".into()], 2));
     chat.say("/private off").sync(&disk).misses("Private:");
     assert_eq!(disk.titles(), ["second", "open"]);
+}
+
+#[test]
+fn private_takes_back_what_was_not_sent_yet() {
+    let (mut chat, disk) = Chat::stored();
+    chat.state.attachments.add(Attachment::new("secret", "hush"));
+    chat.write("/private").wait(1).sync(&disk);
+    assert_eq!(disk.titles().len(), 1);
+    chat.press("Enter").sync(&disk).sees("≡ secret");
+    assert!(disk.titles().is_empty());
+}
+
+#[test]
+fn private_off_stores_what_was_renamed_or_deleted_meanwhile() {
+    let (mut chat, disk) = Chat::stored();
+    chat.talk(&disk, "q", "a").say("/private").say("/rename Mine").say("/private off").sync(&disk);
+    assert_eq!(disk.titles(), ["Mine"]);
+    chat.say("/private").press("F4").sync(&disk).press("Ctrl+X").sync(&disk).press("Esc");
+    chat.say("/private off").sync(&disk);
+    assert_eq!(disk.latest().conversation, chat.state.conversation);
+}
+
+#[test]
+fn a_conversation_that_is_resumed_with_history_off_says_that_it_is_not_saved() {
+    let (_, disk) = with_three();
+    let mut chat = Chat::new();
+    chat.misses("Not saving").state.reopen(disk.latest());
+    chat.sees("Not saving");
+}
+
+#[test]
+fn the_search_box_joins_the_lines_of_a_paste() {
+    let (mut chat, disk) = with_three();
+    chat.press("F4").write("sky\nblue\n").sync(&disk).sees("› sky blue");
 }
 
 #[test]

@@ -154,3 +154,12 @@ fn a_knob_turned_on_screen_outlasts_a_models_recommendation() {
     assert!(chat.effects.contains(&Effect::Load(chat.job(), "owner/tiny".into())));
     chat.sees("temperature 0.75  top-p 0.50");
 }
+
+#[test]
+fn a_refused_branch_leaves_the_view_where_it_was() {
+    let mut chat = Chat::new();
+    chat.say("q").reply("a").press("Ctrl+R").reply("b").press("Alt+P");
+    assert_eq!(chat.press("Ctrl+R").end(Outcome::Refused("too long".into())).said(), ["q", "a"]);
+    chat.press("Alt+E").write("!").press("Enter");
+    assert_eq!(chat.end(Outcome::Refused("too long".into())).said(), ["q", "a"]);
+}

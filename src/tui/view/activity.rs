@@ -32,6 +32,9 @@ fn keeping(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let history = &state.history;
     let (text, style) = match (history.keeping, &history.trouble, &history.new_file) {
         (Keeping::Private, ..) => ("Private: nothing is being stored.".into(), theme.warning),
+        (Keeping::Off, ..) if state.resumable().is_some() => {
+            ("Not saving: the settings say history = false.".into(), theme.warning)
+        }
         (_, Some(trouble), _) => (format!("Not saving: {trouble}."), theme.warning),
         (.., Some(path)) if state.conversation.last().is_none() => {
             (format!("History is kept in {}; /private stores nothing.", path.display()), theme.muted)
