@@ -27,7 +27,7 @@ impl Cancel {
 pub enum Stage {
     /// Bytes, over all of a model's files.
     Downloading,
-    /// Steps of laying the weights out for the kernels.
+    /// Hundredths of laying the weights out for the kernels.
     Loading,
     /// Prompt tokens that the model has not seen yet.
     Reading,

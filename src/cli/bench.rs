@@ -1,6 +1,7 @@
 //! `llamatty bench`: the engine's plain speed, on random tokens.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -8,7 +9,8 @@ use anyhow::{Result, ensure};
 use super::fetch;
 use super::flags::{self, EngineFlags, ModelFlags};
 use crate::compute::cpu::{Cpu, Isa};
-use crate::model::{Engine, Row};
+use crate::files::expand_home;
+use crate::model::{Engine, Row, Spec};
 use crate::task::Cancel;
 use crate::text::TokenId;
 
@@ -23,6 +25,9 @@ pub struct Args {
     /// Tokens already in the context before either
     #[arg(long, value_name = "N", default_value_t = 0)]
     depth: u32,
+    /// Run random weights in the shape of this config.json, in place of a model
+    #[arg(long, value_name = "CONFIG.json", conflicts_with = "model")]
+    shape: Option<PathBuf>,
     /// Print one JSON object in place of the table
     #[arg(long)]
     json: bool,
@@ -40,19 +45,28 @@ struct Figures {
     decode_bytes: u64,
 }
 
+/// The table also times passes over this many tokens, each with its logits.
+const GROUP: usize = 4;
 /// Each measure repeats until it has run this long, and reports its median.
 const SECONDS_PER_MEASURE: f64 = 1.0;
 
 pub fn run(args: Args) -> Result<()> {
     let [prompt, generate, depth] = [args.prompt, args.generate, args.depth].map(|count| count as usize);
-    let (source, mut request) = fetch::model(&flags::settings(args.model, args.engine, Default::default())?)?;
+    let settings = flags::settings(args.model, args.engine, Default::default())?;
+    let (spec, source, mut request) = match args.shape.map(expand_home) {
+        Some(path) => (Spec::read(&path)?, None, settings.load_request(&path.to_string_lossy())),
+        None => fetch::model(&settings).and_then(|(source, request)| Ok((source.spec()?, Some(source), request)))?,
+    };
     let needed = depth + prompt.max(generate);
-    let context = source.spec()?.context_for(Some(*request.engine.context.get_or_insert(needed.max(1))));
+    let context = spec.context_for(Some(*request.engine.context.get_or_insert(needed.max(1))));
     ensure!(
         needed <= context,
         "this needs a context of {needed} tokens, but there are {context}; lower --prompt, --generate or --depth"
     );
-    let mut engine = fetch::engine(&source, &request)?;
+    let mut engine = match source {
+        Some(source) => fetch::engine(&source, &request)?,
+        None => spec.load_random(&request.engine)?,
+    };
     let info = engine.info().clone();
     let mut random = fastrand::Rng::with_seed(0);
     let tokens: Vec<TokenId> = (0..needed).map(|_| random.u32(..info.vocabulary as u32)).collect();
@@ -61,19 +75,35 @@ pub fn run(args: Args) -> Result<()> {
     let prefill_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..prompt], 1), prompt)?;
     let decode_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..generate], generate), 1)?;
     let decode_bytes = info.weight_bytes + info.cache_bytes_per_position * (depth + generate.div_ceil(2)) as u64;
-    drop(engine);
 
     let mut out = io::stdout();
     if args.json {
         let figures = Figures { prefill_tok_s, decode_tok_s, device: info.device, decode_bytes };
         return Ok(writeln!(out, "{}", serde_json::to_string(&figures)?)?);
     }
-    let bandwidth = Cpu::new(Isa::choose().map_err(anyhow::Error::msg)?, request.engine.threads).read_bandwidth() / 1e9;
-    let read = decode_tok_s * decode_bytes as f64 / 1e9;
+    let grouped = &tokens[depth..][..generate / GROUP * GROUP];
+    let grouped_tok_s = rate(&mut *engine, &Row::run(0, depth, grouped, generate), GROUP)?;
+    drop(engine);
+
+    let mut cpu = Cpu::new(Isa::choose().map_err(anyhow::Error::msg)?, request.engine.threads);
+    let beside = |used: f64, unit: &str, most: f64| {
+        format!("{:.1} {unit}, {:.0}% of this machine's {:.1}", used / 1e9, 100.0 * used / most, most / 1e9)
+    };
+    let products = beside(prefill_tok_s * spec.layer_parameters() as f64, "GMAC/s", cpu.integer_peak());
+    let bytes = beside(decode_tok_s * decode_bytes as f64, "GB/s", cpu.read_bandwidth());
+    let cost =
+        format!("a pass takes {:.2} times as long as over one token", GROUP as f64 * decode_tok_s / grouped_tok_s);
     writeln!(out, "{} {} on {} ({}), at depth {depth}", request.model, info.weights, info.device, info.device_detail)?;
-    writeln!(out, "prefill {prompt:>6} tokens {prefill_tok_s:>9.1} tok/s")?;
-    write!(out, "decode  {generate:>6} tokens {decode_tok_s:>9.1} tok/s")?;
-    Ok(writeln!(out, "   {read:.1} GB/s, {:.0}% of this machine's {bandwidth:.1} GB/s", 100.0 * read / bandwidth)?)
+    for (name, tokens, rate, remark) in [
+        ("prefill", prompt, prefill_tok_s, products),
+        ("decode", generate, decode_tok_s, bytes),
+        (&format!("by {GROUP}s"), grouped.len(), grouped_tok_s, cost),
+    ] {
+        if tokens > 0 {
+            writeln!(out, "{name:<8}{tokens:>6} tokens {rate:>9.1} tok/s   {remark}")?;
+        }
+    }
+    Ok(())
 }
 
 /// Rows a second, fed `per_pass` at a time. Every repetition overwrites the last, so nothing is reused.

@@ -140,7 +140,15 @@ fn facts_of(source: &Source, folders: &Folders) -> anyhow::Result<Vec<(&'static 
         ("path", source.path().display().to_string()),
         ("on disk", si(bytes_on_disk(source.path()))),
         ("packed", si(source.packed_files(&folders.packed()).iter().map(|path| bytes_on_disk(path)).sum())),
-        ("in memory", format!("about {} as q8, {} as stored", memory(Quant::Q8)?, memory(Quant::Stored)?)),
+        (
+            "in memory",
+            format!(
+                "about {} as q4, {} as q8, {} as stored",
+                memory(Quant::Q4)?,
+                memory(Quant::Q8)?,
+                memory(Quant::Stored)?
+            ),
+        ),
         ("parameters", format!("{:.1} million", spec.parameters() as f64 / 1e6)),
         ("layers", spec.layers.to_string()),
         ("width", format!("{}, feed-forward {}", spec.dim, spec.hidden)),

@@ -10,7 +10,7 @@ use super::fetch::{self, Meter};
 use super::flags::{self, EngineFlags, ModelFlags};
 use super::usage_error;
 use crate::files::{expand_home, read_text, read_text_from};
-use crate::model::{Language, Quant, Row};
+use crate::model::{self, Language, Quant, Row, log_sum_exp};
 use crate::task::{Cancel, Progress, Stage};
 use crate::text::TokenId;
 
@@ -51,7 +51,8 @@ pub fn run(args: Args) -> Result<()> {
             .with_context(|| format!("{} is not a JSON array of token ids", path.display()))?,
         None => Language::open(&source, Some("none"))?.tokenizer().encode_with_bos(&input)?,
     };
-    let vocabulary = source.spec()?.vocabulary;
+    let spec = source.spec()?;
+    let vocabulary = spec.vocabulary;
     if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
         bail!("token {token} is outside the model's vocabulary of {vocabulary}");
     }
@@ -63,7 +64,8 @@ pub fn run(args: Args) -> Result<()> {
     let mut npy = args.logits.map(|path| Npy::create(expand_home(path), [tokens.len(), vocabulary])).transpose()?;
 
     let mut engine = fetch::engine(&source, &request)?;
-    let quantized = source.quant_for(std::mem::replace(&mut request.engine.quant, Quant::Stored)) != Quant::Stored;
+    let quantized =
+        source.quant_for(std::mem::replace(&mut request.engine.quant, Quant::Stored), &spec) != Quant::Stored;
     let mut stored = (quantized && !args.no_kl).then(|| fetch::engine(&source, &request)).transpose()?;
     let (info, cancel, mut meter) = (engine.info().clone(), Cancel::default(), Meter::new(&request.model));
     let (mut loss, mut divergence, mut done) = (0.0, 0.0, 0);
@@ -78,7 +80,7 @@ pub fn run(args: Args) -> Result<()> {
                 ensure!(normalizer.is_finite(), "the model's output is not a number; its weights may be damaged");
                 loss += tokens.get(done).map_or(0.0, |&next| normalizer - f64::from(logits[next as usize]));
                 divergence +=
-                    reference.map_or(0.0, |all| kl(&all[row * vocabulary..][..vocabulary], logits, normalizer));
+                    reference.map_or(0.0, |all| model::divergence(&all[row * vocabulary..][..vocabulary], logits));
             }
             meter.show(Progress { stage: Stage::Reading, done: done as u64, total: tokens.len() as u64 });
         }
@@ -104,21 +106,6 @@ fn windows(tokens: &[TokenId], context: usize) -> impl Iterator<Item = Vec<Row>>
         let new = end - std::mem::replace(&mut done, end);
         (new > 0).then(|| Row::run(0, 0, &tokens[start..end], new))
     })
-}
-
-fn log_sum_exp(logits: &[f32]) -> f64 {
-    let greatest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    f64::from(greatest) + logits.iter().map(|logit| f64::from((logit - greatest).exp())).sum::<f64>().ln()
-}
-
-/// The divergence of `logits` from `reference`, in nats.
-fn kl(reference: &[f32], logits: &[f32], normalizer: f64) -> f64 {
-    let reference_normalizer = log_sum_exp(reference);
-    let term = |(&p, &q): (&f32, &f32)| {
-        let (p, q) = (f64::from(p) - reference_normalizer, f64::from(q) - normalizer);
-        f64::from((p as f32).exp()) * (p - q)
-    };
-    reference.iter().zip(logits).map(term).sum()
 }
 
 /// A NumPy array of f32, written as it is produced.

@@ -34,6 +34,8 @@ pub enum Layout {
     Int8,
     /// Strips of [`Q8Tile`]s: smoothed, rotated and rounded by us.
     Q8,
+    /// Strips of [`Q4Tile`]s, likewise.
+    Q4,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,6 +43,18 @@ pub enum Layout {
 pub struct Q8Tile {
     pub scales: Column<bf16>,
     pub codes: ByteCodes,
+}
+
+/// The values of 4-bit codes: near the best sixteen for a bell curve, and small enough that a group of them times
+/// activations sums in 16 bits.
+pub const Q4_LEVELS: [i8; 16] = [-22, -17, -13, -10, -8, -5, -3, -1, 1, 3, 5, 8, 10, 13, 17, 22];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Q4Tile {
+    pub scales: Column<bf16>,
+    /// The first panel is in the low halves of the bytes.
+    pub nibbles: [Lanes<[u8; 4]>; QUADS],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -59,6 +73,7 @@ impl Layout {
             Self::Bf16 => "bf16",
             Self::Int8 => "int8",
             Self::Q8 => "q8",
+            Self::Q4 => "q4",
         }
     }
 
@@ -68,7 +83,7 @@ impl Layout {
 
     /// Whether the weights, and so the inputs, are smoothed and rotated.
     pub fn is_rotated(self) -> bool {
-        self == Self::Q8
+        matches!(self, Self::Q8 | Self::Q4)
     }
 
     fn strip_bytes(self, columns: usize) -> usize {
@@ -77,6 +92,7 @@ impl Layout {
             Self::F16 | Self::Bf16 => columns * size_of::<Column<bf16>>(),
             Self::Int8 => columns.div_ceil(GROUP) * size_of::<Int8Tile>(),
             Self::Q8 => columns.div_ceil(GROUP) * size_of::<Q8Tile>(),
+            Self::Q4 => columns.div_ceil(GROUP) * size_of::<Q4Tile>(),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::cache::{CONFIG, INDEX, Store, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS, shards};
 use super::client::Client;
 use super::listing::{Listing, RemoteFile};
-use super::memory::Memory;
 use super::{Hub, HubError, ModelName, Repository, transfer};
+use crate::model::Memory;
 use crate::model::{EngineOptions, Source, Spec};
 use crate::task::{Cancel, Progress, Stage};
 
@@ -45,7 +45,7 @@ impl Hub {
         };
         let source = Source::at(&path, tokenizer)?;
         if let Need::Weights(options) = need {
-            Memory::measure().check(&name.short(), source.memory_needed(options)?)?;
+            check_memory(name.short(), &source, options)?;
         }
         Ok(source)
     }
@@ -111,7 +111,7 @@ impl Download<'_> {
             repository: repository.clone(),
             cause: format!("its {CONFIG} {problem}"),
         })?;
-        Memory::measure().check(&repository.to_string(), Source::Folder(self.snapshot()).memory_needed(options)?)
+        check_memory(repository.to_string(), &Source::Folder(self.snapshot()), options)
     }
 
     fn weight_names(&self) -> Result<Vec<String>, HubError> {
@@ -152,4 +152,10 @@ impl Download<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// Refuses only what could never fit: what other programs hold now can be swapped out or closed.
+fn check_memory(model: String, source: &Source, options: &EngineOptions) -> Result<(), HubError> {
+    let (needed, total) = (source.memory_needed(options)?, Memory::measure().total);
+    if needed > total { Err(HubError::NoMemory { model, needed, total }) } else { Ok(()) }
 }

@@ -8,7 +8,6 @@ mod environment;
 mod error;
 mod inventory;
 mod listing;
-pub mod memory;
 mod name;
 mod removal;
 mod transfer;

@@ -3,9 +3,13 @@
 mod engine;
 mod language;
 mod load;
+mod memory;
 mod options;
 mod packed_file;
+mod quantize;
+mod random;
 mod runner;
+mod scoring;
 mod source;
 mod spec;
 mod transformer;
@@ -13,6 +17,8 @@ mod weights;
 
 pub use engine::{Engine, EngineInfo, PassError, Row, SequenceId};
 pub use language::{Language, LanguageError, Recommended};
+pub use memory::Memory;
 pub use options::{Device, EngineOptions, Quant};
+pub use scoring::{divergence, log_sum_exp};
 pub use source::{LoadError, Source};
 pub use spec::Spec;

@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Quant {
-    /// llama2.c checkpoints as stored, and safetensors as q8
+    /// llama2.c checkpoints as stored, and safetensors as q8, or q4 where q8 would crowd memory
     #[default]
     Auto,
     /// The file's own weights; on f32, f16 and bf16 files, the precise path
     Stored,
     /// 8-bit weights and activations
     Q8,
+    /// 4-bit weights: half the memory and nearly twice the speed, at some loss of quality
+    Q4,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{EngineOptions, Quant, Spec};
+use super::{EngineOptions, Memory, Quant, Spec};
 use crate::files::{TextError, read_text};
 use crate::format::FileError;
 use crate::format::llama2c::Checkpoint;
@@ -54,36 +54,39 @@ impl Source {
 
     /// Reads only the header or `config.json`.
     pub fn spec(&self) -> Result<Spec, LoadError> {
-        let (path, spec) = match self {
-            Self::Folder(folder) => {
-                let path = folder.join("config.json");
-                if !path.exists() {
-                    return Err(FileError::new(folder, "has no config.json, so it is not a model's folder").into());
-                }
-                let spec = Spec::from_config(&read_text(&path, LARGEST_CONFIG)?);
-                (path, spec)
+        match self {
+            Self::Folder(folder) if !folder.join("config.json").exists() => {
+                Err(FileError::new(folder, "has no config.json, so it is not a model's folder").into())
             }
-            Self::Checkpoint { path, .. } => (path.clone(), Spec::from_checkpoint(&Checkpoint::open(path)?.header)),
-        };
-        Ok(spec.map_err(|problem| FileError::new(&path, problem))?)
+            Self::Folder(folder) => Spec::read(&folder.join("config.json")),
+            Self::Checkpoint { path, .. } => Ok(Spec::from_checkpoint(&Checkpoint::open(path)?.header)
+                .map_err(|problem| FileError::new(path, problem))?),
+        }
     }
 
     /// About how many bytes the loaded weights take. A folder needs only its `config.json` for this.
     pub fn memory_needed(&self, options: &EngineOptions) -> Result<u64, LoadError> {
-        let parameters = self.spec()?.parameters();
-        Ok(match (self, self.quant_for(options.quant)) {
+        let spec = self.spec()?;
+        Ok(match (self, self.quant_for(options.quant, &spec)) {
             (Self::Checkpoint { path, .. }, Quant::Stored) => path.metadata().map_or(0, |file| file.len()),
-            (_, Quant::Stored) => 2 * parameters,
-            _ => parameters + parameters / 32,
+            (_, quant) => spec.weight_bytes(quant),
         })
     }
 
-    /// What `auto` means for this kind of file.
-    pub fn quant_for(&self, asked: Quant) -> Quant {
+    /// What `auto` means here. It goes by all memory rather than what is free, so that it means the same every time.
+    pub fn quant_for(&self, asked: Quant, spec: &Spec) -> Quant {
         match (asked, self) {
+            (Quant::Auto, Self::Folder(_)) if spec.weight_bytes(Quant::Q8) > Memory::measure().total / 2 => Quant::Q4,
             (Quant::Auto, Self::Folder(_)) => Quant::Q8,
             (Quant::Auto, Self::Checkpoint { .. }) => Quant::Stored,
             (chosen, _) => chosen,
         }
+    }
+}
+
+impl Spec {
+    /// Reads a `config.json`.
+    pub fn read(path: &Path) -> Result<Self, LoadError> {
+        Ok(Self::from_config(&read_text(path, LARGEST_CONFIG)?).map_err(|problem| FileError::new(path, problem))?)
     }
 }

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Quant;
 use crate::compute::{Heads, Pairing};
 use crate::format::llama2c::Header;
 
@@ -116,9 +117,23 @@ impl Spec {
 
     /// The weights in all matrices.
     pub fn parameters(&self) -> u64 {
-        let layer = self.heads.projected_width() + self.heads.output_width() + 3 * self.hidden;
-        let tables = if self.tied { 1 } else { 2 };
-        (self.layers * layer + tables * self.vocabulary) as u64 * self.dim as u64
+        self.layer_parameters() + (if self.tied { 1 } else { 2 }) * self.vocabulary as u64 * self.dim as u64
+    }
+
+    /// Those of them that every token of a prompt is multiplied by.
+    pub fn layer_parameters(&self) -> u64 {
+        let rows = self.heads.projected_width() + self.heads.output_width() + 3 * self.hidden;
+        (self.layers * rows) as u64 * self.dim as u64
+    }
+
+    /// About what the weights take, if they are stored in 16 bits.
+    pub fn weight_bytes(&self, quant: Quant) -> u64 {
+        let all = self.parameters();
+        match quant {
+            Quant::Stored => 2 * all,
+            Quant::Auto | Quant::Q8 => all + all / 32,
+            Quant::Q4 => all + all / 32 - self.layer_parameters() / 2,
+        }
     }
 
     /// The context to run with, given the one asked for.

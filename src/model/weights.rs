@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::{LoadError, Source, Spec};
+use crate::compute::packed::Packed;
 use crate::format::llama2c::{Checkpoint, Section};
 use crate::format::safetensors::Shards;
 use crate::format::{FileError, MappedFile, Stack};
 
 /// Matrices are `[outputs, inputs]`.
+#[derive(Clone)]
 pub struct Weights<Matrix, Vector> {
     /// `[vocabulary, dim]`
     pub embedding: Matrix,
@@ -17,6 +19,7 @@ pub struct Weights<Matrix, Vector> {
     pub output: Option<Matrix>,
 }
 
+#[derive(Clone)]
 pub struct Layer<Matrix, Vector> {
     pub attention_norm: Vector,
     /// `[queries + keys + values, dim]`
@@ -28,6 +31,16 @@ pub struct Layer<Matrix, Vector> {
     pub gate_up: Matrix,
     /// `[dim, hidden]`
     pub down: Matrix,
+}
+
+/// What a matrix does, as far as that decides how many bits it needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The embedding table or the output layer.
+    Table,
+    /// `qkv` and `down`, whose errors count most.
+    Sensitive,
+    Plain,
 }
 
 impl<Matrix, Vector> Weights<Matrix, Vector> {
@@ -47,23 +60,31 @@ impl<Matrix, Vector> Weights<Matrix, Vector> {
         self.projections().chain(self.output.is_some().then_some(&self.embedding))
     }
 
-    pub fn map<M>(self, mut convert: impl FnMut(Matrix) -> M) -> Weights<M, Vector> {
+    pub fn map<M>(self, mut convert: impl FnMut(Matrix, Role) -> M) -> Weights<M, Vector> {
         let convert_layer = |layer: Layer<Matrix, Vector>| Layer {
             attention_norm: layer.attention_norm,
-            qkv: convert(layer.qkv),
-            attention_output: convert(layer.attention_output),
+            qkv: convert(layer.qkv, Role::Sensitive),
+            attention_output: convert(layer.attention_output, Role::Plain),
             feed_forward_norm: layer.feed_forward_norm,
-            gate_up: convert(layer.gate_up),
-            down: convert(layer.down),
+            gate_up: convert(layer.gate_up, Role::Plain),
+            down: convert(layer.down, Role::Sensitive),
         };
         let layers = self.layers.into_iter().map(convert_layer).collect();
-        Weights { layers, norm: self.norm, output: self.output.map(&mut convert), embedding: convert(self.embedding) }
+        Weights {
+            layers,
+            norm: self.norm,
+            output: self.output.map(|output| convert(output, Role::Table)),
+            embedding: convert(self.embedding, Role::Table),
+        }
     }
 }
 
+pub type InFiles = Weights<Stack, Vec<f32>>;
+pub type InMemory = Weights<Packed, Vec<f32>>;
+
 /// Weights that still lie in their files.
 pub struct Stored {
-    pub weights: Weights<Stack, Vec<f32>>,
+    pub weights: InFiles,
     pub files: Vec<Arc<MappedFile>>,
 }
 
@@ -85,7 +106,7 @@ impl Stored {
     }
 }
 
-fn from_shards(shards: &Shards, spec: &Spec) -> Result<Weights<Stack, Vec<f32>>, FileError> {
+fn from_shards(shards: &Shards, spec: &Spec) -> Result<InFiles, FileError> {
     let &Spec { dim, hidden, vocabulary, heads, .. } = spec;
     let (queries, keys) = (heads.output_width(), heads.key_value * heads.size);
     let layer = |index| {
@@ -112,7 +133,7 @@ fn from_shards(shards: &Shards, spec: &Spec) -> Result<Weights<Stack, Vec<f32>>,
     Ok(Weights { embedding, layers, norm: shards.tensor("model.norm.weight", &[dim])?.to_vec(), output })
 }
 
-fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Weights<Stack, Vec<f32>>, FileError> {
+fn from_checkpoint(checkpoint: &Checkpoint) -> Result<InFiles, FileError> {
     use Section::*;
     let layer = |index| {
         let tensor = |section| checkpoint.tensor(section, index);

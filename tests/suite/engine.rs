@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use llamatty::format::llama2c::{Checkpoint, Section};
-use llamatty::model::{Engine, EngineOptions, PassError, Quant, Row, Source};
+use llamatty::model::{Engine, EngineOptions, LoadError, PassError, Quant, Row, Source};
 use llamatty::task::Cancel;
 use safetensors::Dtype;
 use tempfile::tempdir;
@@ -68,6 +68,44 @@ fn q8_is_the_default_and_stays_close() {
     }
 }
 
+/// Multiplies the logits, and so the divergence that any rounding causes by its square.
+fn sharpen(folder: &Path, factor: f32) -> TinyModel {
+    let mut model = write_folder(folder, 12, |shape| shape);
+    model.tensors.get_mut("model.norm").unwrap().1.iter_mut().for_each(|gain| *gain *= factor);
+    model.write_folder(folder, Dtype::BF16, 1);
+    model
+}
+
+#[test]
+fn a_model_that_quantizes_badly_gets_more_bits() {
+    let folder = tempdir().unwrap();
+    let mut seen = Vec::new();
+    for doublings in [-2, 0, 1, 2, 3, 4, 10] {
+        let model = sharpen(folder.path(), 2_f32.powi(doublings));
+        let mut engine = load(folder.path(), Quant::Q4);
+        let error = relative_error(&logits(&mut *engine, &TOKENS), &reference::logits(&model, &TOKENS, false));
+        seen.push(["q4", "q4+q8", "q8", "bf16"].iter().position(|name| *name == engine.info().weights).unwrap());
+        assert!(error < [0.5, 0.5, Q8_ERROR, 1e-5][seen[seen.len() - 1]], "{seen:?}: {error}");
+    }
+    assert!(seen.is_sorted() && seen[0] == 0 && seen.contains(&2), "{seen:?}");
+    assert_eq!(load(folder.path(), Quant::Q8).info().weights, "bf16");
+}
+
+#[test]
+fn quantizing_shows_progress_and_can_be_stopped() {
+    let (folder, cache) = (tempdir().unwrap(), tempdir().unwrap());
+    sharpen(folder.path(), 0.25);
+    let source = Source::at(folder.path(), None).unwrap();
+    let options = EngineOptions { cache_dir: Some(cache.path().into()), ..options(Quant::Q4, 2) };
+    let cancel = Cancel::default();
+    let stopped = source.load(&options, &cancel, &mut |progress| _ = (progress.done > 50).then(|| cancel.cancel()));
+    assert!(matches!(stopped, Err(LoadError::Cancelled(_))) && source.packed_files(cache.path()).is_empty());
+
+    let mut done = Vec::new();
+    source.load(&options, &Cancel::default(), &mut |progress| done.push((progress.done, progress.total))).unwrap();
+    assert!(done.is_sorted() && done.len() > 10 && done.last() == Some(&(100, 100)), "{done:?}");
+}
+
 #[test]
 fn checkpoints_of_every_version_give_the_reference_logits() {
     // With groups of 32, a width of 44 makes them straddle rows, and one of 96 does not.
@@ -126,7 +164,7 @@ fn logits_are_the_same_bits_for_any_batches_threads_and_neighbours() {
     write_folder(folder.path(), 4, |shape| Shape { context: 300, dim: 24, heads: 6, ..shape });
     let mut random = fastrand::Rng::with_seed(5);
     let tokens: Vec<u32> = (0..280).map(|_| random.u32(..256)).collect();
-    for quant in [Quant::Stored, Quant::Q8] {
+    for quant in [Quant::Stored, Quant::Q8, Quant::Q4] {
         let mut whole = try_load(folder.path(), &options(quant, 1)).unwrap();
         let (expected, vocabulary) = (logits(&mut *whole, &tokens), whole.info().vocabulary);
         for (threads, longest) in [(2, 2), (3, 11), (7, 200)] {

@@ -68,6 +68,20 @@ fn bench_counts_the_weights_and_the_cache_in_use() {
 }
 
 #[test]
+fn bench_runs_a_shape_without_its_weights() {
+    let (home, _) = home();
+    fs::remove_file(home.path().join("model.safetensors")).unwrap();
+    let [q4, q8] = ["q4", "q8"].map(|quant| {
+        let args = ["bench", "--shape", "config.json", "--prompt", "9", "--generate", "0", "--json", "--quant", quant];
+        let report: Value =
+            serde_json::from_str(&stdout(&llamatty(home.path()).args(args).assert().success())).unwrap();
+        assert!(report["prefill_tok_s"].as_f64().unwrap() > 0.0);
+        report["decode_bytes"].as_u64().unwrap()
+    });
+    assert!(q4 < q8);
+}
+
+#[test]
 fn what_cannot_be_measured_is_named() {
     let (home, _) = home();
     fs::write(home.path().join("ids.json"), "[1, 99999]").unwrap();

@@ -14,8 +14,7 @@ pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> f64 {
     const TASK: usize = 1 << 20;
     let mut memory = Block::new(BYTES);
     pool.for_each(memory.chunks_mut(TASK), TASK, |_, part| part.fill(1));
-    let pass = |_| {
-        let start = Instant::now();
+    best_rate(BYTES, || {
         pool.run(BYTES / TASK, TASK, &|tasks| {
             let lines: &[[Lanes<f32>; 2]] = bytemuck::cast_slice(&memory[tasks.start * TASK..tasks.end * TASK]);
             s.run(
@@ -32,7 +31,45 @@ pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> f64 {
                 },
             );
         });
-        BYTES as f64 / start.elapsed().as_secs_f64()
+    })
+}
+
+/// Products of bytes summed into 32 bits, a second. Narrow kernels can pass this, since they mostly sum into 16.
+pub fn integer_peak<S: Simd>(s: S, pool: &mut Pool) -> f64 {
+    const STEPS: usize = 1 << 16;
+    const CHAINS: usize = 12;
+    // Enough independent sums to hide the latency, and few enough to stay in registers.
+    let chains = if S::BOTH_PANELS < S::TOKENS { CHAINS / 2 } else { CHAINS };
+    let (tasks, products) = (64 * pool.threads(), STEPS * chains * size_of::<S::I>());
+    let inputs: Vec<i32> = (0..CHAINS as i32 + 256).collect();
+    best_rate(tasks * products, || {
+        pool.run(tasks, products, &|range| {
+            s.run(
+                #[inline(always)]
+                || {
+                    let [weights, ones] = black_box([s.splat_int(1); 2]);
+                    let mut sums = [weights; CHAINS];
+                    for step in 0..range.len() * STEPS {
+                        for (sum, &input) in sums.iter_mut().zip(&inputs[step % 256..][..chains]) {
+                            let input = s.splat_int(input);
+                            *sum = match S::NARROW {
+                                true => s.dot_pairs(*sum, s.dot_quads(s.splat_int(0), weights, input), ones),
+                                false => s.dot_quads(*sum, weights, input),
+                            };
+                        }
+                    }
+                    black_box(sums);
+                },
+            );
+        });
+    })
+}
+
+fn best_rate(amount: usize, mut work: impl FnMut()) -> f64 {
+    let rate = |_| {
+        let start = Instant::now();
+        work();
+        amount as f64 / start.elapsed().as_secs_f64()
     };
-    (0..8).map(pass).fold(0.0, f64::max)
+    (0..10).map(rate).fold(0.0, f64::max)
 }

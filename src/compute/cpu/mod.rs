@@ -16,7 +16,7 @@ use attention::Attention;
 pub use attention::{Cache, Precision};
 use buffer::Buffer;
 use input::Input;
-pub use packing::{Calibrator, Pending};
+pub use packing::{OnDemand, Pending};
 pub use pool::Pool;
 pub use simd::Isa;
 use simd::{Simd, dispatch};
@@ -48,8 +48,13 @@ impl Cpu {
     }
 
     /// Lays stored weights out for the kernels, without changing any.
-    pub fn repack(&mut self, arena: &mut Arena, stored: &Stack) -> Packed {
+    fn repack(&mut self, arena: &mut Arena, stored: &Stack) -> Packed {
         packing::repack(&mut self.pool, arena, stored)
+    }
+
+    /// Measures the byte products a second that the threads can sum, with nothing else to do.
+    pub fn integer_peak(&mut self) -> f64 {
+        dispatch!(self.isa, |s| limits::integer_peak(s, &mut self.pool))
     }
 
     /// Measures the bytes a second that the threads can read from memory.

@@ -9,14 +9,16 @@
 //! at most the product of the bundles' lengths, and those are limited.
 
 use super::simd::Simd;
-use crate::compute::packed::Lanes;
+use crate::compute::packed::{Lanes, Q4_LEVELS};
 
 pub const LARGEST_CODE: f32 = 127.0;
 /// The vectors that two bundles fill.
-pub const BUNDLE_VECTORS: usize = 2;
+const BUNDLE_VECTORS: usize = 2;
 pub const WEIGHT_BUNDLE: f32 = 181.0;
 pub const ACTIVATION_BUNDLE: f32 = 181.0;
 const _: () = assert!(WEIGHT_BUNDLE * ACTIVATION_BUNDLE <= i16::MAX as f32);
+/// For 4-bit weights, two bundles on each side join.
+const _: () = assert!(2.0 * (4 * Q4_LEVELS[15]) as f32 * ACTIVATION_BUNDLE <= i16::MAX as f32);
 /// Rounding sixteen numbers lengthens their bundle by at most `sqrt(16) / 2`.
 const ROUNDING_SLACK: f32 = 2.0;
 

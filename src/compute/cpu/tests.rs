@@ -55,9 +55,15 @@ fn stack(rows: &Rows, encoding: Encoding) -> Stack {
     Stack::new([Tensor::at(&mapped, 0, encoding, [rows.len(), rows[0].len()]).unwrap()])
 }
 
-fn quantized(cpu: &mut Cpu, weights: &Rows) -> Packed {
-    let mut calibrator = Calibrator { cpu, arena: &mut Arena::default(), remaining: 0, on_packed: &mut |_| {} };
-    calibrator.finish(stack(weights, Encoding::F32).into())
+fn quantized(cpu: &mut Cpu, weights: &Rows, layout: Layout) -> Packed {
+    let pending = Pending::new(stack(weights, Encoding::F32), Some(layout));
+    OnDemand { cpu, arena: Arena::default(), on_packed: &mut |_| {} }.finish(pending)
+}
+
+fn unpacked(cpu: &mut Cpu, packed: &Packed) -> Rows {
+    let mut table = Buffer::default();
+    cpu.embed(packed, &Vec::from_iter(0..packed.rows as u32), &mut table);
+    rows_of(&table)
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f64 {
@@ -95,16 +101,33 @@ fn products_and_embeddings_match_in_every_layout_and_size() {
             let encodings = [Encoding::F32, Encoding::F16, Encoding::Bf16, Encoding::Int8 { group }];
             let exact = encodings.map(|encoding| cpu.repack(&mut Arena::default(), &stack(&weights, encoding)));
             assert_eq!(exact[3].layout == Layout::Int8, columns % 32 == 0);
-            for packed in exact.into_iter().chain([quantized(&mut cpu, &weights)]) {
+            for packed in exact.into_iter().chain([quantized(&mut cpu, &weights, Layout::Q8)]) {
                 for tokens in (1..=9).chain([19]) {
                     let tolerance = if packed.layout.is_float() { 1e-6 } else { 0.015 };
                     check_product(&mut cpu, &packed, &weights, &random(rng, tokens, columns), tolerance);
                 }
-                let mut table = Buffer::default();
-                cpu.embed(&packed, &Vec::from_iter(0..rows as u32), &mut table);
                 let tolerance = if packed.layout.is_rotated() { 0.04 } else { 0.0 };
-                assert_close(&rows_of(&table), &weights, tolerance, (cpu.isa, packed.layout));
+                assert_close(&unpacked(&mut cpu, &packed), &weights, tolerance, (cpu.isa, packed.layout));
             }
+        }
+    }
+}
+
+#[test]
+fn four_bits_lose_no_more_than_they_must_and_multiply_as_they_read() {
+    let rng = &mut Rng::with_seed(4);
+    for mut cpu in each_cpu() {
+        for (rows, columns) in [(1, 1), (33, 7), (47, 172), (64, 256)] {
+            let weights = random(rng, rows, columns);
+            let packed = quantized(&mut cpu, &weights, Layout::Q4);
+            let rounded = unpacked(&mut cpu, &packed);
+            for tokens in (1..=9).chain([19]) {
+                check_product(&mut cpu, &packed, &rounded, &random(rng, tokens, columns), 0.015);
+            }
+            // Max (1960) gives 0.0095 for the best sixteen levels on a bell curve of known width.
+            let (weights, rounded) = (weights.concat(), rounded.concat());
+            let error = 1.0 + (dot(&rounded, &rounded) - 2.0 * dot(&weights, &rounded)) / dot(&weights, &weights);
+            assert!(error < 0.0095, "{:?}, {columns} columns: {error}", cpu.isa);
         }
     }
 }
@@ -124,13 +147,16 @@ fn integer_sums_neither_saturate_nor_wrap_at_the_extremes() {
         check_product(&mut cpu, &packed, &extremes, &extremes, 0.015);
 
         // These become the extremes once they are rotated.
-        let flips = quantized(&mut cpu, &extremes).smoothing()[0].concat();
+        let flips = quantized(&mut cpu, &extremes, Layout::Q8).smoothing()[0].concat();
         let hadamard =
             |i: usize| Vec::from_iter((0..GROUP).map(|j| flips[i] * (-1.0_f32).powi((i & j).count_ones() as i32)));
         let unrotated: Rows =
             extremes.iter().map(|row| (0..GROUP).map(|i| dot(&hadamard(i), row) as f32).collect()).collect();
-        let packed = quantized(&mut cpu, &unrotated);
-        check_product(&mut cpu, &packed, &unrotated, &unrotated, 0.02);
+        for layout in [Layout::Q8, Layout::Q4] {
+            let packed = quantized(&mut cpu, &unrotated, layout);
+            let rounded = unpacked(&mut cpu, &packed);
+            check_product(&mut cpu, &packed, &rounded, &unrotated, 0.02);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::integer::{Tile, is_bundled, runs};
+use super::tile::{Tile, is_bundled, runs};
 use crate::compute::cpu::input::{ELEMENT_COST, Input};
 use crate::compute::cpu::pool::Pool;
 use crate::compute::cpu::rounding::{ACTIVATION_BUNDLE, Limits, bundle_sums, scale_and_rotate, smallest_scale};
@@ -15,7 +15,7 @@ use crate::compute::packed::{GROUP, Lanes, QUADS, ZERO_POINT};
 pub struct Group {
     pub quads: [i32; QUADS],
     /// What each run's sum starts from, to cancel the weights' zero point. For bundles, that is two `i16`s.
-    pub starts: [i32; 4],
+    pub starts: [i32; 2],
     pub scales: [f32; 2],
 }
 

@@ -1,126 +1,106 @@
 //! The kernel for integer weights.
 
+#![expect(clippy::needless_range_loop, reason = "the arrays are registers, and these loops unroll")]
+
 use std::hint::black_box;
 
-use bytemuck::{Pod, cast};
+use bytemuck::cast;
 
 use super::PREFETCH_DISTANCE;
 use super::activations::Group;
-use crate::compute::cpu::rounding::BUNDLE_VECTORS;
+use super::tile::{Tile, is_bundled, runs};
 use crate::compute::cpu::simd::Simd;
-use crate::compute::packed::{Int8Tile, Q8Tile, QUADS};
-
-/// 32 rows by 64 columns of weights.
-pub trait Tile: Pod + Sync {
-    /// The scales of each row.
-    const SCALES: usize;
-    /// The weights were rounded by us: rotated and, where sums are narrow, kept to short bundles.
-    const ROTATED: bool;
-
-    /// The unsigned codes of a panel for four columns.
-    fn quad<S: Simd>(&self, s: S, panel: usize, quad: usize) -> S::I;
-
-    fn scales<S: Simd>(&self, s: S, panel: usize, part: usize) -> S::F;
-}
-
-impl Tile for Q8Tile {
-    const SCALES: usize = 1;
-    const ROTATED: bool = true;
-
-    #[inline(always)]
-    fn quad<S: Simd>(&self, _: S, panel: usize, quad: usize) -> S::I {
-        cast(self.codes[panel][quad])
-    }
-
-    #[inline(always)]
-    fn scales<S: Simd>(&self, s: S, panel: usize, _: usize) -> S::F {
-        s.widen_bf16(&self.scales[panel])
-    }
-}
-
-impl Tile for Int8Tile {
-    const SCALES: usize = 2;
-    const ROTATED: bool = false;
-
-    #[inline(always)]
-    fn quad<S: Simd>(&self, _: S, panel: usize, quad: usize) -> S::I {
-        cast(self.codes[panel][quad])
-    }
-
-    #[inline(always)]
-    fn scales<S: Simd>(&self, s: S, panel: usize, part: usize) -> S::F {
-        s.load(&self.scales[part][panel])
-    }
-}
+use crate::compute::packed::QUADS;
 
 /// A strip times `T` tokens, whose groups are interleaved.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the arrays are registers, and these loops unroll")]
 pub fn multiply<S: Simd, W: Tile, const T: usize>(
     s: S,
     strip: &[W],
     groups: &[Group],
-    mut ahead: Prefetch,
+    ahead: Prefetch,
 ) -> [[S::F; 2]; T] {
-    let together = if T <= S::BOTH_PANELS { 2 } else { 1 };
-    let (runs, quads) = (runs::<S, W>(), QUADS / runs::<S, W>());
-    // With 16 registers, a loop that the compiler unrolls gets reordered until its sums live in memory.
-    let trips = if S::NARROW { black_box(quads).min(quads) } else { quads };
-    let ones = s.splat_int(cast([1_i16; 2]));
     let mut out = [[s.splat(0.0); 2]; T];
+    // These change once a tile. Left to the compiler, they would crowd the sums out of the registers.
+    let mut kernel = Kernel { s, ahead, out: black_box(&mut out) };
     for (tile, tokens) in strip.iter().zip(groups.as_chunks::<T>().0) {
-        for pass in 0..2 / together {
-            for part in 0..W::SCALES {
-                let mut totals = [[s.splat_int(0); 2]; T];
-                for run in part * runs / W::SCALES..(part + 1) * runs / W::SCALES {
-                    let mut sums = totals;
-                    for token in 0..T {
-                        sums[token] = [s.splat_int(tokens[token].starts[run]); 2];
-                    }
-                    for quad in 0..trips {
-                        let quad = run * quads + quad;
-                        for panel in 0..together {
-                            ahead.next(s);
-                            let codes = tile.quad(s, pass + panel, quad);
-                            for token in 0..T {
-                                let (sum, inputs) = (&mut sums[token][panel], s.splat_int(tokens[token].quads[quad]));
-                                *sum = if S::NARROW && !W::ROTATED {
-                                    s.dot_pairs(*sum, s.dot_quads(s.splat_int(0), codes, inputs), ones)
-                                } else {
-                                    s.dot_quads(*sum, codes, inputs)
-                                };
-                            }
-                        }
-                    }
-                    for token in 0..T {
-                        for panel in 0..together {
-                            let (total, sum) = (&mut totals[token][panel], sums[token][panel]);
-                            *total = if is_bundled::<S, W>() { s.dot_pairs(*total, sum, ones) } else { sum };
-                        }
-                    }
-                }
-                for panel in 0..together {
-                    let scales = tile.scales(s, pass + panel, part);
-                    for token in 0..T {
-                        let scale = s.mul(scales, s.splat(tokens[token].scales[part]));
-                        out[token][pass + panel] =
-                            s.fma(s.float(totals[token][panel]), scale, out[token][pass + panel]);
-                    }
-                }
-            }
+        if const { T <= S::BOTH_PANELS } {
+            kernel.add::<W, 0, 2>(tile, tokens);
+        } else {
+            kernel.add::<W, 0, 1>(tile, tokens);
+            kernel.add::<W, 1, 1>(tile, tokens);
         }
     }
     out
 }
 
-/// Whether whole bundles are summed in 16 bits.
-pub const fn is_bundled<S: Simd, W: Tile>() -> bool {
-    S::NARROW && W::ROTATED
+struct Kernel<'a, S: Simd, const T: usize> {
+    s: S,
+    ahead: Prefetch,
+    out: &'a mut [[S::F; 2]; T],
 }
 
-/// How many sums, each from a start of its own, make up a group.
-pub const fn runs<S: Simd, W: Tile>() -> usize {
-    if is_bundled::<S, W>() { 4 / BUNDLE_VECTORS } else { W::SCALES }
+impl<S: Simd, const T: usize> Kernel<'_, S, T> {
+    /// Adds the products of `PANELS` of a tile's panels, from the `FIRST` on.
+    #[inline(always)]
+    fn add<W: Tile, const FIRST: usize, const PANELS: usize>(&mut self, tile: &W, tokens: &[Group; T]) {
+        let (s, runs) = (self.s, runs::<S, W>() / W::SCALES);
+        for part in 0..W::SCALES {
+            let mut totals = [[s.splat_int(0); PANELS]; T];
+            for run in part * runs..(part + 1) * runs {
+                let sums = self.sum_run::<W, FIRST, PANELS>(tile, tokens, run);
+                for token in 0..T {
+                    for panel in 0..PANELS {
+                        let (total, sum) = (&mut totals[token][panel], sums[token][panel]);
+                        *total = if is_bundled::<S, W>() { widen(s, *total, sum) } else { sum };
+                    }
+                }
+            }
+            for panel in 0..PANELS {
+                let scales = tile.scales(s, FIRST + panel, part);
+                for token in 0..T {
+                    let (out, scale) = (&mut self.out[token][FIRST + panel], s.splat(tokens[token].scales[part]));
+                    *out = s.fma(s.float(totals[token][panel]), s.mul(scales, scale), *out);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn sum_run<W: Tile, const FIRST: usize, const PANELS: usize>(
+        &mut self,
+        tile: &W,
+        tokens: &[Group; T],
+        run: usize,
+    ) -> [[S::I; PANELS]; T] {
+        let s = self.s;
+        let mut sums = [[s.splat_int(0); PANELS]; T];
+        for token in 0..T {
+            sums[token] = [s.splat_int(tokens[token].starts[run]); PANELS];
+        }
+        for quad in 0..QUADS / runs::<S, W>() {
+            let quad = run * QUADS / runs::<S, W>() + quad;
+            for panel in 0..PANELS {
+                self.ahead.next(s);
+                let codes = tile.quad(s, FIRST + panel, quad);
+                for token in 0..T {
+                    let (sum, inputs) = (&mut sums[token][panel], s.splat_int(tokens[token].quads[quad]));
+                    *sum = if S::NARROW && !is_bundled::<S, W>() {
+                        widen(s, *sum, s.dot_quads(s.splat_int(0), codes, inputs))
+                    } else {
+                        s.dot_quads(*sum, codes, inputs)
+                    };
+                }
+            }
+        }
+        sums
+    }
+}
+
+/// Adds each lane's two 16-bit sums to its total.
+#[inline(always)]
+fn widen<S: Simd>(s: S, totals: S::I, halves: S::I) -> S::I {
+    s.dot_pairs(totals, halves, s.splat_int(cast([1_i16; 2])))
 }
 
 /// Asks for weights at an even pace while the kernel runs. Bursts would stall it.

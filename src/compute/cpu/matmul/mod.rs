@@ -6,19 +6,21 @@
 mod activations;
 pub mod float;
 mod integer;
+mod tile;
 
 use activations::{Group, quantize};
 use bytemuck::cast_slice;
 use float::Word;
 use half::{bf16, f16};
-use integer::{Prefetch, Tile};
+use integer::Prefetch;
+use tile::Tile;
 
 use super::buffer::Buffer;
 use super::input::Input;
 use super::pool::{Pool, Scatter};
 use super::simd::{Simd, with_count};
 use crate::compute::Output;
-use crate::compute::packed::{GROUP, Int8Tile, Layout, Packed, Q8Tile, STRIP};
+use crate::compute::packed::{GROUP, Int8Tile, Layout, Packed, Q4Tile, Q8Tile, STRIP};
 
 /// How far ahead of their use weights are asked for, in bytes.
 pub const PREFETCH_DISTANCE: usize = 2048;
@@ -53,6 +55,7 @@ pub fn project<S: Simd>(
         Layout::F16 => product.of_floats::<f16>(pool, &mut scratch.floats),
         Layout::Bf16 => product.of_floats::<bf16>(pool, &mut scratch.floats),
         Layout::Int8 => product.of_integers::<Int8Tile>(pool, &mut scratch.groups),
+        Layout::Q4 => product.of_integers::<Q4Tile>(pool, &mut scratch.groups),
         Layout::Q8 => product.of_integers::<Q8Tile>(pool, &mut scratch.groups),
     }
 }

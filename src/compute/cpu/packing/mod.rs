@@ -1,18 +1,18 @@
 //! From a file's tensors to packed matrices, and single rows back.
 
-mod calibrate;
 mod exact;
+mod on_demand;
 mod quantize;
 
 use bytemuck::cast;
-pub use calibrate::{Calibrator, Pending};
 pub use exact::repack;
 use half::{bf16, f16};
+pub use on_demand::{OnDemand, Pending};
 
 use super::rounding::rotate;
 use super::simd::Simd;
 use crate::compute::packed::{
-    ByteCodes, Column, GROUP, Int8Tile, LANES, Lanes, Layout, Packed, Q8Tile, STRIP, ZERO_POINT,
+    ByteCodes, Column, GROUP, Int8Tile, LANES, Lanes, Layout, Packed, Q4_LEVELS, Q4Tile, Q8Tile, STRIP, ZERO_POINT,
 };
 
 /// Where a row lies: its strip, its panel in that, and its lane in that.
@@ -50,6 +50,12 @@ pub fn read_row<S: Simd>(s: S, matrix: &Packed, row: usize, out: &mut [f32]) {
         Layout::Int8 => {
             for (out, tile) in groups.zip(matrix.strip::<Int8Tile>(strip)) {
                 *out = std::array::from_fn(|i| code(&tile.codes, i) * tile.scales[2 * i / GROUP][panel][lane]);
+            }
+        }
+        Layout::Q4 => {
+            for (out, tile) in groups.zip(matrix.strip::<Q4Tile>(strip)) {
+                let level = |i: usize| Q4_LEVELS[usize::from(tile.nibbles[i / 4][lane][i % 4] >> (4 * panel) & 15)];
+                *out = std::array::from_fn(|i| f32::from(level(i)) * tile.scales[panel][lane].to_f32());
             }
         }
         Layout::Q8 => {

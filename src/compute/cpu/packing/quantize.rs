@@ -1,4 +1,4 @@
-//! Rounding weights to bytes.
+//! Rounding weights to eight or four bits.
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 use half::bf16;
@@ -9,7 +9,7 @@ use crate::compute::cpu::input::ELEMENT_COST;
 use crate::compute::cpu::pool::Pool;
 use crate::compute::cpu::rounding::{Limits, WEIGHT_BUNDLE, scale_and_rotate, smallest_scale};
 use crate::compute::cpu::simd::Simd;
-use crate::compute::packed::{GROUP, Lanes, Layout, Packed, Q8Tile, STRIP};
+use crate::compute::packed::{GROUP, Lanes, Layout, Packed, Q4_LEVELS, Q4Tile, Q8Tile, STRIP};
 use crate::format::Stack;
 
 /// Enough rows to tell the size of each column's weights.
@@ -23,10 +23,11 @@ pub fn quantize<S: Simd>(
     pool: &mut Pool,
     arena: &mut Arena,
     stack: &Stack,
+    layout: Layout,
     input_power: Option<&[f32]>,
 ) -> Packed {
     let (rows, columns) = (stack.rows(), stack.columns());
-    let mut packed = Packed::zeroed(Layout::Q8, rows, columns, arena);
+    let mut packed = Packed::zeroed(layout, rows, columns, arena);
     let (smoothing, strips) = packed.parts_mut();
     smoothing.fill(1.0);
     if let Some(input_power) = input_power {
@@ -44,9 +45,12 @@ pub fn quantize<S: Simd>(
             || {
                 for row in strip * STRIP..rows.min((strip + 1) * STRIP) {
                     stack.read_row(row, &mut values);
-                    let groups = cast_slice(&values).iter().zip(cast_slice(&factors));
-                    for (tile, (values, factors)) in cast_slice_mut(bytes).iter_mut().zip(groups) {
-                        round(s, &scale_and_rotate(s, values, factors), row, tile);
+                    for (index, (values, factors)) in cast_slice(&values).iter().zip(cast_slice(&factors)).enumerate() {
+                        let group = scale_and_rotate(s, values, factors);
+                        match layout {
+                            Layout::Q4 => round_to_levels(s, &group, row, &mut cast_slice_mut(bytes)[index]),
+                            _ => round_to_bytes(s, &group, row, &mut cast_slice_mut(bytes)[index]),
+                        }
                     }
                 }
             },
@@ -82,7 +86,7 @@ fn balance(input_power: &[f32], weight_power: &[f32], factors: &mut [f32]) {
 }
 
 #[inline(always)]
-fn round<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q8Tile) {
+fn round_to_bytes<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q8Tile) {
     let smallest = smallest_scale(s, group, Limits { pairs: false, bundle: S::NARROW.then_some(WEIGHT_BUNDLE) });
     let first = smallest.to_bits().div_ceil(1 << 16) as u16;
     let (mut best, mut least_error) = (bf16::from_bits(first), f32::INFINITY);
@@ -105,4 +109,49 @@ fn round<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q8Tile) {
     // A weight that is not a number must spoil its row, and not pass for a large one.
     tile.scales[panel][lane] = if least_error.is_finite() { best } else { bf16::NAN };
     write_codes(&mut tile.codes, row, codes.as_flattened());
+}
+
+/// The best scale is rarely the one that fits the largest weight: clipping it a little gives the rest finer levels.
+#[inline(always)]
+fn round_to_levels<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q4Tile) {
+    /// Scales to try, as the level that the group's root mean square falls on.
+    const TYPICAL_LEVELS: [f32; 8] = [6.6, 7.2, 7.7, 8.2, 8.7, 9.2, 9.8, 10.5];
+    /// The nearest code for each half of a unit from -32 on. Midpoints between levels are all whole halves.
+    const CODES: [u8; 128] = {
+        let (mut codes, mut half, mut code) = ([0; 128], 0, 0);
+        while half < codes.len() {
+            code += (code < 15 && half as i8 - 64 >= Q4_LEVELS[code] + Q4_LEVELS[code + 1]) as usize;
+            codes[half] = code as u8;
+            half += 1;
+        }
+        codes
+    };
+    let typical = (s.sum_of_squares(&cast::<_, [Lanes<f32>; 4]>(*group)) / GROUP as f32).sqrt() + 1e-30;
+    let (mut best, mut most_saved) = (bf16::NAN, f32::NEG_INFINITY);
+    for level in TYPICAL_LEVELS {
+        // (x - l)² is x² less 2xl - l², so the nearest level is the one for which that saving is greatest.
+        let scale = bf16::from_f32(typical / level);
+        let mut savings = s.splat(0.0);
+        for &values in group {
+            let (sizes, mut saving) = (s.mul(s.abs(values), s.splat(1.0 / scale.to_f32())), s.splat(f32::NEG_INFINITY));
+            for &level in &Q4_LEVELS[8..] {
+                saving =
+                    s.max(saving, s.fma(sizes, s.splat(2.0 * f32::from(level)), s.splat(-f32::from(level).powi(2))));
+            }
+            savings = s.add(savings, saving);
+        }
+        let saved = s.sum(savings) * (scale.to_f32() / typical).powi(2);
+        if saved > most_saved {
+            (best, most_saved) = (scale, saved);
+        }
+    }
+    let (_, panel, lane) = locate(row);
+    tile.scales[panel][lane] = best;
+    for (quads, &values) in tile.nibbles.as_chunks_mut::<4>().0.iter_mut().zip(group) {
+        let halves = s.narrow_i8(s.round(s.fma(values, s.splat(2.0 / best.to_f32()), s.splat(63.5))));
+        for (quad, halves) in quads.iter_mut().zip(halves.as_chunks::<4>().0) {
+            let codes: u32 = cast(halves.map(|half| CODES[half.max(0) as usize]));
+            quad[lane] = cast(cast::<_, u32>(quad[lane]) | codes << (4 * panel));
+        }
+    }
 }

@@ -26,6 +26,16 @@ macro_rules! halves {
     };
 }
 
+/// Makes the compiler compute `sum` here and as written. In an unrolled loop it would otherwise regroup the additions
+/// and hoist the loads, until the sums no longer fit the sixteen registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut sum: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) sum, options(nostack, preserves_flags)) };
+    sum
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = [__m256; 2];
     type I = [__m256i; 2];
@@ -94,6 +104,11 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             cast(_mm_shuffle_epi32::<0b11_01_10_00>(bytes))
         }
 
+        fn look_up(bytes: Self::I, high: bool, table: &[u8; 16]) -> Self::I {
+            let bytes = if high { halves!(|bytes| _mm256_srli_epi16::<4>(bytes)) } else { bytes };
+            halves!(|bytes| _mm256_shuffle_epi8(cast([*table; 2]), _mm256_and_si256(bytes, _mm256_set1_epi8(15))))
+        }
+
         fn dot_pairs(sums: Self::I, a: Self::I, b: Self::I) -> Self::I {
             if VNNI {
                 halves!(|sums, a, b| _mm256_dpwssd_avx_epi32(sums, a, b))
@@ -104,9 +119,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
         fn dot_quads(sums: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I {
             if VNNI {
-                halves!(|sums, unsigned, signed| _mm256_dpbusd_avx_epi32(sums, unsigned, signed))
+                halves!(|sums, unsigned, signed| in_order(_mm256_dpbusd_avx_epi32(sums, unsigned, signed)))
             } else {
-                halves!(|sums, unsigned, signed| _mm256_add_epi16(sums, _mm256_maddubs_epi16(unsigned, signed)))
+                halves!(|sums, unsigned, signed| in_order(_mm256_add_epi16(sums, _mm256_maddubs_epi16(unsigned, signed))))
             }
         }
     }

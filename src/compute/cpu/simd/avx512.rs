@@ -63,6 +63,11 @@ impl Simd for Avx512 {
         fn narrow_i8(a: Self::I) -> Lanes<i8> { cast(_mm512_cvtsepi32_epi8(a)) }
         fn dot_pairs(sums: Self::I, a: Self::I, b: Self::I) -> Self::I { _mm512_dpwssd_epi32(sums, a, b) }
 
+        fn look_up(bytes: Self::I, high: bool, table: &[u8; 16]) -> Self::I {
+            let bytes = if high { _mm512_srli_epi16::<4>(bytes) } else { bytes };
+            _mm512_shuffle_epi8(cast([*table; 4]), _mm512_and_si512(bytes, _mm512_set1_epi8(15)))
+        }
+
         fn dot_quads(sums: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I {
             _mm512_dpbusd_epi32(sums, unsigned, signed)
         }

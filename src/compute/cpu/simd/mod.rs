@@ -54,6 +54,9 @@ pub trait Simd: Copy + Send + Sync {
     /// Saturates.
     fn narrow_i8(self, a: Self::I) -> Lanes<i8>;
 
+    /// Replaces each byte by the entry of `table` that its low or its `high` four bits name.
+    fn look_up(self, bytes: Self::I, high: bool, table: &[u8; 16]) -> Self::I;
+
     /// Adds to each lane the products of its two `i16`s in `a` and `b`.
     fn dot_pairs(self, sums: Self::I, a: Self::I, b: Self::I) -> Self::I;
     /// Adds to each lane the products of its four `u8`s and `i8`s.

@@ -52,6 +52,9 @@ impl Simd for Portable {
         fn widen_bf16(a: &Lanes<bf16>) -> f32 { |i| cast(u32::from(a[i].to_bits()) << 16) }
         fn narrow_i16(a: Self::I) -> i16 { |i| a[i].clamp(-32768, 32767) as i16 }
         fn narrow_i8(a: Self::I) -> i8 { |i| a[i].clamp(-128, 127) as i8 }
+        fn look_up(bytes: Self::I, high: bool, table: &[u8; 16]) -> i32 { |i| {
+            cast(cast::<i32, [u8; 4]>(bytes[i]).map(|byte| table[usize::from(if high { byte >> 4 } else { byte & 15 })]))
+        } }
         fn dot_pairs(sums: Self::I, a: Self::I, b: Self::I) -> i32 { |i| {
             let low = |pair: i32| i32::from(pair as i16);
             sums[i].wrapping_add(low(a[i]) * low(b[i])).wrapping_add((a[i] >> 16) * (b[i] >> 16))

@@ -1,5 +1,7 @@
-//! Quantizing a model by running it once: each matrix is rounded when a pass first reaches it, to suit the inputs
-//! that it sees. The stored weights are never in memory as a whole, and the pass runs at integer speed.
+//! Running a model straight from its files: each matrix is packed when a pass reaches it.
+//!
+//! That is how a model is quantized. A matrix is rounded to suit the inputs that it then sees, the stored weights are
+//! never in memory as a whole, and the pass runs at integer speed.
 
 use std::cell::OnceCell;
 
@@ -8,7 +10,7 @@ use crate::compute::cpu::buffer::Buffer;
 use crate::compute::cpu::input::Input;
 use crate::compute::cpu::simd::{Isa, dispatch};
 use crate::compute::cpu::{Cache, Cpu};
-use crate::compute::packed::Packed;
+use crate::compute::packed::{Layout, Packed};
 use crate::compute::{Arena, Backend, Heads, Output, Pairing, Place};
 use crate::format::Stack;
 use crate::task::Cancel;
@@ -16,33 +18,41 @@ use crate::task::Cancel;
 /// A matrix that the pass may not have reached yet.
 pub struct Pending {
     stored: Stack,
+    /// What to round it to. Without one it is used as it is stored, and not kept.
+    layout: Option<Layout>,
     packed: OnceCell<Packed>,
 }
 
-impl From<Stack> for Pending {
-    fn from(stored: Stack) -> Self {
-        Self { stored, packed: OnceCell::new() }
+impl Pending {
+    pub fn new(stored: Stack, layout: Option<Layout>) -> Self {
+        Self { stored, layout, packed: OnceCell::new() }
     }
 }
 
-/// A back end whose passes give no logits, but packed matrices.
-pub struct Calibrator<'a> {
+pub struct OnDemand<'a> {
     pub cpu: &'a mut Cpu,
-    pub arena: &'a mut Arena,
-    /// The projections left in the pass.
-    pub remaining: usize,
+    pub arena: Arena,
     /// Told the number of weights in each matrix that is done.
     pub on_packed: &'a mut dyn FnMut(usize),
 }
 
-impl Calibrator<'_> {
-    /// The packed matrix. One that no projection used, such as an embedding table, is rounded now.
+impl OnDemand<'_> {
+    /// The packed matrix. One that no projection used, such as an embedding table, is packed now.
     pub fn finish(&mut self, matrix: Pending) -> Packed {
-        matrix.packed.into_inner().unwrap_or_else(|| self.quantize(&matrix.stored, None))
+        let packed = || match matrix.layout {
+            Some(layout) => self.quantize(&matrix.stored, layout, None),
+            None => {
+                (self.on_packed)(matrix.stored.rows() * matrix.stored.columns());
+                self.cpu.repack(&mut self.arena, &matrix.stored)
+            }
+        };
+        matrix.packed.into_inner().unwrap_or_else(packed)
     }
 
-    fn quantize(&mut self, stored: &Stack, input_power: Option<&[f32]>) -> Packed {
-        let packed = dispatch!(self.cpu.isa, |s| quantize(s, &mut self.cpu.pool, self.arena, stored, input_power));
+    fn quantize(&mut self, stored: &Stack, layout: Layout, input: Option<&Input>) -> Packed {
+        let power = input.map(|input| self.power(input));
+        let Self { cpu, arena, .. } = self;
+        let packed = dispatch!(cpu.isa, |s| quantize(s, &mut cpu.pool, arena, stored, layout, power.as_deref()));
         (self.on_packed)(packed.rows * packed.columns);
         packed
     }
@@ -59,7 +69,7 @@ impl Calibrator<'_> {
     }
 }
 
-impl Backend for Calibrator<'_> {
+impl Backend for OnDemand<'_> {
     type Matrix = Pending;
     type Vector = Vec<f32>;
     type Buffer = Buffer;
@@ -70,17 +80,20 @@ impl Backend for Calibrator<'_> {
         out.rows_mut().zip(tokens).for_each(|(row, &token)| table.stored.read_row(token as usize, row));
     }
 
-    fn project(&mut self, input: Input, weights: &Pending, out: Output<Buffer>) {
-        let power = self.power(&input);
-        let packed = weights.packed.get_or_init(|| self.quantize(&weights.stored, Some(&power)));
-        self.remaining -= 1;
-        // The last product would be the logits of every token: large, and of no use.
-        if self.remaining > 0 {
+    fn project(&mut self, input: Input, Pending { stored, layout, packed }: &Pending, out: Output<Buffer>) {
+        if let Some(layout) = *layout {
+            let packed = packed.get_or_init(|| self.quantize(stored, layout, Some(&input)));
             self.cpu.project(input, packed, out);
+        } else {
+            let packed = self.cpu.repack(&mut Arena::default(), stored);
+            self.cpu.project(input, &packed, out);
+            (self.on_packed)(packed.rows * packed.columns);
         }
     }
 
-    fn read(&mut self, _: &Buffer, _: &mut Vec<f32>) {}
+    fn read(&mut self, buffer: &Buffer, out: &mut Vec<f32>) {
+        self.cpu.read(buffer, out);
+    }
 
     fn vector(&mut self, values: &[f32]) -> Vec<f32> {
         self.cpu.vector(values)

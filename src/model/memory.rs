@@ -1,8 +1,6 @@
-//! Whether a model fits this machine's memory, or a container's share of it.
+//! This machine's memory, or a container's share of it.
 
 use sysinfo::System;
-
-use super::HubError;
 
 pub struct Memory {
     pub total: u64,
@@ -23,15 +21,6 @@ impl Memory {
         Self {
             total: system.total_memory().min(limit),
             available: system.available_memory().min(limit.saturating_sub(used)),
-        }
-    }
-
-    /// Refuses only what could never fit: what other programs hold now can be swapped out or closed.
-    pub fn check(&self, model: &str, needed: u64) -> Result<(), HubError> {
-        if needed > self.total {
-            Err(HubError::NoMemory { model: model.into(), needed, total: self.total })
-        } else {
-            Ok(())
         }
     }
 }
