@@ -70,6 +70,10 @@ fn round<S: Simd, W: Tile>(s: S, values: &[S::F; 4], group: &mut Group) {
         let rounded = s.round(s.mul(*codes, s.splat(1.0 / scales[vector * W::SCALES / 4])));
         (*quads, *codes) = (cast(s.narrow_i8(rounded)), s.float(rounded));
     }
+    if S::SIGNED {
+        group.starts = [0; _];
+        return;
+    }
     for (start, run) in group.starts.iter_mut().zip(codes.chunks_exact(4 / runs::<S, W>())) {
         let mut total = run[0];
         for &codes in &run[1..] {

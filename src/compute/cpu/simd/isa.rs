@@ -1,11 +1,22 @@
 //! Choosing an instruction set at run time.
 
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
 use super::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
 
 const VARIABLE: &str = "LLAMATTY_ISA";
-const FAMILIES: [&str; 4] = ["scalar", "avx2", "avx512", "neon"];
+/// Those of this architecture, slowest first.
+const FAMILIES: &[&str] = &[
+    "scalar",
+    #[cfg(target_arch = "x86_64")]
+    "avx2",
+    #[cfg(target_arch = "x86_64")]
+    "avx512",
+    #[cfg(target_arch = "aarch64")]
+    "neon",
+];
 
 /// An instruction set that this processor has.
 #[derive(Debug, Clone, Copy)]
@@ -17,6 +28,8 @@ pub enum Isa {
     AvxVnni(Avx2<true>),
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
 }
 
 /// Evaluates `$body` with `$simd` bound to the [`Simd`](super::Simd) inside an [`Isa`].
@@ -30,6 +43,8 @@ macro_rules! dispatch {
             Isa::AvxVnni($simd) => $body,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon($simd) => $body,
         }
     };
 }
@@ -46,6 +61,8 @@ impl Isa {
             Avx2::detect().map(Self::AvxVnni),
             #[cfg(target_arch = "x86_64")]
             Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            Neon::detect().map(Self::Neon),
         ];
         candidates.into_iter().flatten().collect()
     }
@@ -75,6 +92,8 @@ impl Isa {
             Self::AvxVnni(_) => ("avx2", "AVX-VNNI"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(_) => ("avx512", "AVX-512 VNNI"),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => ("neon", "NEON"),
         }
     }
 
@@ -94,8 +113,20 @@ mod tests {
     #[test]
     fn the_variable_limits_the_instruction_set() {
         assert_eq!(Isa::within(" Scalar").unwrap().names().0, "scalar");
-        assert_ne!(Isa::within("avx2").unwrap().names().0, "avx512");
+        for isa in Isa::available() {
+            assert_eq!(Isa::within(isa.names().0).unwrap().names().0, isa.names().0);
+        }
         assert_eq!(Isa::within("").unwrap().names(), Isa::available().last().unwrap().names());
         assert!(Isa::within("sse9").unwrap_err().contains("LLAMATTY_ISA is \"sse9\""));
+        let foreign = if cfg!(target_arch = "x86_64") { "neon" } else { "avx2" };
+        assert!(Isa::within(foreign).unwrap_err().contains("use one of scalar"));
+    }
+
+    /// The other tests pass on portable code alone, so a run that is meant to cover NEON asks for this one too.
+    #[test]
+    #[cfg(target_arch = "aarch64")]
+    #[ignore = "needs a processor with dotprod"]
+    fn neon_is_chosen() {
+        assert_eq!(Isa::choose().unwrap().names().0, "neon");
     }
 }

@@ -8,6 +8,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod isa;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use bytemuck::{Pod, cast};
@@ -29,6 +31,8 @@ pub trait Simd: Copy + Send + Sync {
     const BOTH_PANELS: usize;
     /// [`Simd::dot_quads`] sums in 16 bits.
     const NARROW: bool = false;
+    /// [`Simd::dot_quads`] takes 128 from each unsigned byte first, so there is no zero point left to cancel.
+    const SIGNED: bool = false;
 
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
 
@@ -57,9 +61,9 @@ pub trait Simd: Copy + Send + Sync {
     /// Replaces each byte by the entry of `table` that its low or its `high` four bits name.
     fn look_up(self, bytes: Self::I, high: bool, table: &[u8; 16]) -> Self::I;
 
-    /// Adds to each lane the products of its two `i16`s in `a` and `b`.
+    /// Adds to each lane the products of its two `i16`s in `a` and `b`. All lanes of `b` must be the same.
     fn dot_pairs(self, sums: Self::I, a: Self::I, b: Self::I) -> Self::I;
-    /// Adds to each lane the products of its four `u8`s and `i8`s.
+    /// Adds to each lane the products of its four `u8`s and `i8`s. All lanes of `signed` must be the same.
     ///
     /// If [`Simd::NARROW`], a lane is two wrapping `i16` sums, each of which gains two products that saturate together.
     fn dot_quads(self, sums: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
@@ -162,7 +166,7 @@ macro_rules! with_count {
 pub(super) use with_count;
 
 /// Defines methods of [`Simd`] whose bodies call intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident $(<const $constant:ident>)? ($($argument:ident: $type:ty),*) -> $output:ty $body:block)*) => {$(
         #[inline(always)]
@@ -172,5 +176,5 @@ macro_rules! intrinsics {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
