@@ -37,28 +37,29 @@ pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> f64 {
 /// Products of bytes summed into 32 bits, a second. Narrow kernels can pass this, since they mostly sum into 16.
 pub fn integer_peak<S: Simd>(s: S, pool: &mut Pool) -> f64 {
     const STEPS: usize = 1 << 16;
-    const CHAINS: usize = 12;
     // Enough independent sums to hide the latency, and few enough to stay in registers.
-    let chains = if S::BOTH_PANELS < S::TOKENS { CHAINS / 2 } else { CHAINS };
+    let chains = if S::BOTH_PANELS < S::TOKENS { 4 } else { 12 };
     let (tasks, products) = (64 * pool.threads(), STEPS * chains * size_of::<S::I>());
-    let inputs: Vec<i32> = (0..CHAINS as i32 + 256).collect();
+    let inputs: Vec<[i32; 12]> = vec![[1; _]; 256];
     best_rate(tasks * products, || {
         pool.run(tasks, products, &|range| {
             s.run(
                 #[inline(always)]
                 || {
                     let [weights, ones] = black_box([s.splat_int(1); 2]);
-                    let mut sums = [weights; CHAINS];
-                    for step in 0..range.len() * STEPS {
-                        for (sum, &input) in sums.iter_mut().zip(&inputs[step % 256..][..chains]) {
-                            let input = s.splat_int(input);
-                            *sum = match S::NARROW {
-                                true => s.dot_pairs(*sum, s.dot_quads(s.splat_int(0), weights, input), ones),
-                                false => s.dot_quads(*sum, weights, input),
-                            };
+                    let mut sums = [weights; 12];
+                    for _ in 0..range.len() * STEPS / inputs.len() {
+                        for inputs in &inputs {
+                            for (sum, &input) in sums.iter_mut().zip(inputs).take(chains) {
+                                let input = s.splat_int(input);
+                                *sum = match S::NARROW {
+                                    true => s.dot_pairs(*sum, s.dot_quads(s.splat_int(0), weights, input), ones),
+                                    false => s.dot_quads(*sum, weights, input),
+                                };
+                            }
                         }
                     }
-                    black_box(sums);
+                    black_box({ sums });
                 },
             );
         });
