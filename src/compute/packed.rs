@@ -122,9 +122,10 @@ impl Packed {
         bytemuck::cast_slice(&self.bytes[..Self::smoothing_bytes(self.layout, self.columns)])
     }
 
-    pub fn strip<T: Pod>(&self, index: usize) -> &[T] {
-        let length = self.layout.strip_bytes(self.columns);
-        bytemuck::cast_slice(&self.bytes[Self::smoothing_bytes(self.layout, self.columns) + index * length..][..length])
+    #[inline]
+    pub fn strips<T: Pod>(&self, strips: std::ops::Range<usize>) -> &[T] {
+        let (start, length) = (Self::smoothing_bytes(self.layout, self.columns), self.layout.strip_bytes(self.columns));
+        bytemuck::cast_slice(&self.bytes[start + strips.start * length..start + strips.end * length])
     }
 
     /// The smoothing factors and the strips, to be filled in.

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
+use super::matmul::STREAMS;
 use super::pool::Pool;
 use super::simd::Simd;
 use crate::compute::memory::Block;
@@ -10,21 +11,21 @@ use crate::compute::packed::Lanes;
 
 /// Bytes a second, from the best of a few passes over more memory than any cache holds.
 pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> f64 {
-    const BYTES: usize = 512 << 20;
-    const TASK: usize = 1 << 20;
+    // An odd size keeps the streams out of each other's cache sets.
+    const TASK: usize = 1023 << 10;
+    const BYTES: usize = 512 * TASK;
     let mut memory = Block::new(BYTES);
     pool.for_each(memory.chunks_mut(TASK), TASK, |_, part| part.fill(1));
     best_rate(BYTES, || {
         pool.run(BYTES / TASK, TASK, &|tasks| {
-            let lines: &[[Lanes<f32>; 2]] = bytemuck::cast_slice(&memory[tasks.start * TASK..tasks.end * TASK]);
+            let lines: &[Lanes<f32>] = bytemuck::cast_slice(&memory[tasks.start * TASK..tasks.end * TASK]);
             s.run(
                 #[inline(always)]
                 || {
-                    let mut most = [s.splat(0.0); 2];
-                    for pair in lines {
-                        for (most, line) in most.iter_mut().zip(pair) {
-                            s.prefetch(line.as_ptr().cast::<u8>().wrapping_add(super::matmul::PREFETCH_DISTANCE));
-                            *most = s.max(*most, s.load(line));
+                    let (mut most, length) = ([s.splat(0.0); STREAMS], lines.len() / STREAMS);
+                    for line in 0..length {
+                        for (stream, most) in most.iter_mut().enumerate() {
+                            *most = s.max(*most, s.load(&lines[stream * length + line]));
                         }
                     }
                     black_box(most);
@@ -37,9 +38,11 @@ pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> f64 {
 /// Products of bytes summed into 32 bits, a second. Narrow kernels can pass this, since they mostly sum into 16.
 pub fn integer_peak<S: Simd>(s: S, pool: &mut Pool) -> f64 {
     const STEPS: usize = 1 << 16;
-    // Enough independent sums to hide the latency, and few enough to stay in registers.
-    let chains = if S::BOTH_PANELS < S::TOKENS { 4 } else { 12 };
-    let (tasks, products) = (64 * pool.threads(), STEPS * chains * size_of::<S::I>());
+    /// Enough independent sums to hide the latency, and few enough to stay in registers.
+    const fn chains<S: Simd>() -> usize {
+        if S::BOTH_PANELS < S::TOKENS { 5 } else { 12 }
+    }
+    let (tasks, products) = (64 * pool.threads(), STEPS * chains::<S>() * size_of::<S::I>());
     let inputs: Vec<[i32; 12]> = vec![[1; _]; 256];
     best_rate(tasks * products, || {
         pool.run(tasks, products, &|range| {
@@ -50,7 +53,7 @@ pub fn integer_peak<S: Simd>(s: S, pool: &mut Pool) -> f64 {
                     let mut sums = [weights; 12];
                     for _ in 0..range.len() * STEPS / inputs.len() {
                         for inputs in &inputs {
-                            for (sum, &input) in sums.iter_mut().zip(inputs).take(chains) {
+                            for (sum, &input) in sums.iter_mut().zip(inputs).take(chains::<S>()) {
                                 let input = s.splat_int(input);
                                 *sum = match S::NARROW {
                                     true => s.dot_pairs(*sum, s.dot_quads(s.splat_int(0), weights, input), ones),
@@ -59,7 +62,7 @@ pub fn integer_peak<S: Simd>(s: S, pool: &mut Pool) -> f64 {
                             }
                         }
                     }
-                    black_box({ sums });
+                    black_box(sums);
                 },
             );
         });

@@ -96,7 +96,8 @@ fn assert_close(found: &Rows, expected: &Rows, tolerance: f32, context: impl std
 fn products_and_embeddings_match_in_every_layout_and_size() {
     let rng = &mut Rng::with_seed(1);
     for mut cpu in each_cpu() {
-        for (rows, columns, group) in [(1, 1, 1), (33, 7, 3), (16, 172, 64), (47, 96, 32), (5, 128, 64)] {
+        for (rows, columns, group) in [(1, 1, 1), (33, 7, 3), (16, 172, 64), (47, 96, 32), (5, 128, 64), (1190, 64, 64)]
+        {
             let weights = random(rng, rows, columns);
             let encodings = [Encoding::F32, Encoding::F16, Encoding::Bf16, Encoding::Int8 { group }];
             let exact = encodings.map(|encoding| cpu.repack(&mut Arena::default(), &stack(&weights, encoding)));

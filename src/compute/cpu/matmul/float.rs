@@ -3,9 +3,12 @@
 use bytemuck::{Pod, cast};
 use half::{bf16, f16};
 
-use super::PREFETCH_DISTANCE;
 use crate::compute::cpu::simd::Simd;
 use crate::compute::packed::{Column, Lanes};
+
+/// The bytes of a strip that are read before the next strip has its turn.
+const TURN: usize = 512;
+const PREFETCH_DISTANCE: usize = 2048;
 
 /// What one lane of a strip holds. Vectors travel as floats, whatever their bits mean.
 pub trait Word: Pod + Sync {
@@ -61,7 +64,25 @@ impl Word for [i16; 2] {
     }
 }
 
-/// A strip times `T` rows of inputs, which start `stride` words apart.
+/// Adds the products of adjacent strips and `T` rows of inputs to one `out` for each strip, which take turns.
+#[inline(always)]
+pub fn multiply_strips<S: Simd, W: Word, const T: usize>(
+    s: S,
+    strips: &[Column<W>],
+    inputs: &[i32],
+    stride: usize,
+    outs: &mut [[[S::F; 2]; T]],
+) {
+    let length = strips.len() / outs.len();
+    let turn = if outs.len() == 1 { length } else { TURN / size_of::<Column<W>>() };
+    for start in (0..length).step_by(turn) {
+        for (strip, out) in strips.chunks_exact(length).zip(&mut *outs) {
+            accumulate(s, &strip[start..length.min(start + turn)], &inputs[start..], stride, false, out);
+        }
+    }
+}
+
+/// A strip times `T` rows of inputs.
 #[inline(always)]
 pub fn multiply<S: Simd, W: Word, const T: usize>(
     s: S,
@@ -69,17 +90,39 @@ pub fn multiply<S: Simd, W: Word, const T: usize>(
     inputs: &[i32],
     stride: usize,
 ) -> [[S::F; 2]; T] {
+    let mut out = [[s.splat(0.0); 2]; T];
+    // The processor's own prefetching keeps up with several streams or many rows, but not with one stream and few.
+    accumulate(s, strip, inputs, stride, T <= 4, &mut out);
+    for sums in out.as_flattened_mut() {
+        *sums = W::finish(s, *sums);
+    }
+    out
+}
+
+/// The rows start `stride` words apart.
+#[inline(always)]
+fn accumulate<S: Simd, W: Word, const T: usize>(
+    s: S,
+    strip: &[Column<W>],
+    inputs: &[i32],
+    stride: usize,
+    prefetch: bool,
+    out: &mut [[S::F; 2]; T],
+) {
     let mut rows = [inputs; T];
     for row in 0..T {
         rows[row] = &inputs[row * stride..][..strip.len()];
     }
     let together = if T <= S::BOTH_PANELS { 2 } else { 1 };
-    let mut out = [[s.splat(0.0); 2]; T];
     for pass in 0..2 / together {
         let mut sums = [[s.splat(0.0); 2]; T];
+        for row in 0..T {
+            for panel in 0..together {
+                sums[row][panel] = out[row][pass + panel];
+            }
+        }
         for (index, column) in strip.iter().enumerate() {
-            // With more rows, the hardware's own prefetching keeps up.
-            if T <= 4 {
+            if prefetch {
                 let ahead = std::ptr::from_ref(column).cast::<u8>().wrapping_add(PREFETCH_DISTANCE);
                 for line in 0..size_of::<Column<W>>() / 64 {
                     s.prefetch(ahead.wrapping_add(64 * line));
@@ -94,9 +137,8 @@ pub fn multiply<S: Simd, W: Word, const T: usize>(
         }
         for row in 0..T {
             for panel in 0..together {
-                out[row][pass + panel] = W::finish(s, sums[row][panel]);
+                out[row][pass + panel] = sums[row][panel];
             }
         }
     }
-    out
 }

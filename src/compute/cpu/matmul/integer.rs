@@ -2,41 +2,41 @@
 
 #![expect(clippy::needless_range_loop, reason = "the arrays are registers, and these loops unroll")]
 
-use std::hint::black_box;
-
 use bytemuck::cast;
 
-use super::PREFETCH_DISTANCE;
 use super::activations::Group;
+use super::prefetch::Prefetch;
 use super::tile::{Tile, is_bundled, runs};
 use crate::compute::cpu::simd::Simd;
 use crate::compute::packed::QUADS;
 
-/// A strip times `T` tokens, whose groups are interleaved.
+/// Adds the products of adjacent strips and `T` tokens, whose groups are interleaved, to one `out` for each strip.
 #[inline(always)]
 pub fn multiply<S: Simd, W: Tile, const T: usize>(
     s: S,
-    strip: &[W],
+    strips: &[W],
     groups: &[Group],
-    ahead: Prefetch,
-) -> [[S::F; 2]; T] {
-    let mut out = [[s.splat(0.0); 2]; T];
-    // These change once a tile. Left to the compiler, they would crowd the sums out of the registers.
-    let mut kernel = Kernel { s, ahead, out: black_box(&mut out) };
-    for (tile, tokens) in strip.iter().zip(groups.as_chunks::<T>().0) {
-        if const { T <= S::BOTH_PANELS } {
-            kernel.add::<W, 0, 2>(tile, tokens);
-        } else {
-            kernel.add::<W, 0, 1>(tile, tokens);
-            kernel.add::<W, 1, 1>(tile, tokens);
+    mut ahead: Prefetch,
+    outs: &mut [[[S::F; 2]; T]],
+) {
+    let length = strips.len() / outs.len();
+    for (index, tokens) in groups.as_chunks::<T>().0[..length].iter().enumerate() {
+        for (strip, out) in outs.iter_mut().enumerate() {
+            let (tile, mut kernel) = (&strips[strip * length + index], Kernel { s, ahead: &ahead, out });
+            if const { T <= S::BOTH_PANELS } {
+                kernel.add::<W, 0, 2>(tile, tokens);
+            } else {
+                kernel.add::<W, 0, 1>(tile, tokens);
+                kernel.add::<W, 1, 1>(tile, tokens);
+            }
+            ahead.next_tile();
         }
     }
-    out
 }
 
 struct Kernel<'a, S: Simd, const T: usize> {
     s: S,
-    ahead: Prefetch,
+    ahead: &'a Prefetch<'a>,
     out: &'a mut [[S::F; 2]; T],
 }
 
@@ -81,7 +81,7 @@ impl<S: Simd, const T: usize> Kernel<'_, S, T> {
         for quad in 0..QUADS / runs::<S, W>() {
             let quad = run * QUADS / runs::<S, W>() + quad;
             for panel in 0..PANELS {
-                self.ahead.next(s);
+                self.ahead.at(s, FIRST * QUADS + quad * PANELS + panel);
                 let codes = tile.quad(s, FIRST + panel, quad);
                 for token in 0..T {
                     let (sum, inputs) = (&mut sums[token][panel], s.splat_int(tokens[token].quads[quad]));
@@ -101,29 +101,4 @@ impl<S: Simd, const T: usize> Kernel<'_, S, T> {
 #[inline(always)]
 fn widen<S: Simd>(s: S, totals: S::I, halves: S::I) -> S::I {
     s.dot_pairs(totals, halves, s.splat_int(cast([1_i16; 2])))
-}
-
-/// Asks for weights at an even pace while the kernel runs. Bursts would stall it.
-pub struct Prefetch {
-    address: *const u8,
-    step: usize,
-}
-
-impl Prefetch {
-    /// For the strip's visit number `visit`. If there are several, they share the fetching of the next strip.
-    #[inline(always)]
-    pub fn new<W>(strip: &[W], visit: usize, visits: usize) -> Self {
-        let bytes = size_of_val(strip);
-        let distance = if visits == 1 { PREFETCH_DISTANCE } else { bytes + visit * bytes / visits };
-        Self {
-            address: strip.as_ptr().cast::<u8>().wrapping_add(distance),
-            step: (size_of::<W>() / (2 * QUADS)).div_ceil(visits),
-        }
-    }
-
-    #[inline(always)]
-    fn next<S: Simd>(&mut self, s: S) {
-        s.prefetch(self.address);
-        self.address = self.address.wrapping_add(self.step);
-    }
 }

@@ -6,13 +6,16 @@
 mod activations;
 pub mod float;
 mod integer;
+mod prefetch;
 mod tile;
+
+use std::ops::Range;
 
 use activations::{Group, quantize};
 use bytemuck::cast_slice;
 use float::Word;
 use half::{bf16, f16};
-use integer::Prefetch;
+use prefetch::Pace;
 use tile::Tile;
 
 use super::buffer::Buffer;
@@ -22,8 +25,8 @@ use super::simd::{Simd, with_count};
 use crate::compute::Output;
 use crate::compute::packed::{GROUP, Int8Tile, Layout, Packed, Q4Tile, Q8Tile, STRIP};
 
-/// How far ahead of their use weights are asked for, in bytes.
-pub const PREFETCH_DISTANCE: usize = 2048;
+/// With few tokens, memory sets the pace, and a core reads several places at once much faster than one.
+pub const STREAMS: usize = 4;
 
 /// The inputs of a product, as its kernel wants them.
 #[derive(Default)]
@@ -73,11 +76,16 @@ impl<S: Simd> Product<'_, S> {
     fn of_floats<W: Word>(&self, pool: &mut Pool, inputs: &mut Buffer) {
         let s = self.s;
         self.input.evaluate(s, pool, inputs);
-        self.for_each_block(pool, S::ROWS, |strip, first, count| {
-            let (columns, rows) = (self.weights.strip(strip), cast_slice(&inputs.values()[first * inputs.stride()..]));
+        self.for_each_block(pool, S::ROWS, |strips, first, count| {
+            let (columns, rows) =
+                (self.weights.strips(strips.clone()), cast_slice(&inputs.values()[first * inputs.stride()..]));
             with_count!(count, S::ROWS, |T| s.run(
                 #[inline(always)]
-                || self.write(strip, first, &float::multiply::<S, W, T>(s, columns, rows, inputs.stride()))
+                || {
+                    let sums = &mut [[[s.splat(0.0); 2]; T]; STREAMS][..strips.len()];
+                    float::multiply_strips::<S, W, T>(s, columns, rows, inputs.stride(), sums);
+                    self.write(strips.start, first, sums);
+                }
             ));
         });
     }
@@ -86,37 +94,51 @@ impl<S: Simd> Product<'_, S> {
         let s = self.s;
         quantize::<S, W>(s, pool, self.input, self.weights.smoothing(), groups);
         let groups_per_token = self.weights.columns.div_ceil(GROUP);
-        self.for_each_block(pool, S::TOKENS, |strip, first, count| {
-            let (tiles, groups) = (self.weights.strip(strip), &groups[first * groups_per_token..]);
-            let ahead = Prefetch::new(tiles, first / S::TOKENS, self.input.rows().div_ceil(S::TOKENS));
+        let pace =
+            Pace::new::<W>(groups_per_token, self.streams(pool, S::TOKENS), self.input.rows().div_ceil(S::TOKENS));
+        self.for_each_block(pool, S::TOKENS, |strips, first, count| {
+            let (tiles, groups) = (self.weights.strips(strips.clone()), &groups[first * groups_per_token..]);
             with_count!(count, S::TOKENS, |T| s.run(
                 #[inline(always)]
-                || self.write(strip, first, &integer::multiply::<S, W, T>(s, tiles, groups, ahead))
+                || {
+                    let sums = &mut [[[s.splat(0.0); 2]; T]; STREAMS][..strips.len()];
+                    integer::multiply::<S, W, T>(s, tiles, groups, pace.start(tiles, first / S::TOKENS), sums);
+                    self.write(strips.start, first, sums);
+                }
             ));
         });
     }
 
-    /// Calls `block` with each strip and each run of tokens: its first, and how many. A strip stays in the cache
-    /// while all tokens pass it, so weights come from memory once.
-    fn for_each_block(&self, pool: &mut Pool, most: usize, block: impl Fn(usize, usize, usize) + Sync) {
-        let tokens = self.input.rows();
-        pool.run(self.weights.rows.div_ceil(STRIP), STRIP * self.weights.columns * tokens, &|strips| {
-            for strip in strips {
+    /// How many strips to work on at once, leaving each thread a few tasks.
+    fn streams(&self, pool: &Pool, most_tokens: usize) -> usize {
+        let possible = self.weights.rows.div_ceil(STRIP) / (3 * pool.threads());
+        if self.input.rows() <= most_tokens { possible.clamp(1, STREAMS) } else { 1 }
+    }
+
+    /// Calls `block` with each few strips and each run of tokens: its first, and how many. Strips stay in the cache
+    /// while all tokens pass them, so weights come from memory once.
+    fn for_each_block(&self, pool: &mut Pool, most: usize, block: impl Fn(Range<usize>, usize, usize) + Sync) {
+        let (tokens, strips) = (self.input.rows(), self.weights.rows.div_ceil(STRIP));
+        let streams = self.streams(pool, most);
+        pool.run(strips.div_ceil(streams), streams * STRIP * self.weights.columns * tokens, &|tasks| {
+            for task in tasks {
                 for first in (0..tokens).step_by(most) {
-                    block(strip, first, most.min(tokens - first));
+                    block(task * streams..strips.min((task + 1) * streams), first, most.min(tokens - first));
                 }
             }
         });
     }
 
     #[inline(always)]
-    fn write<const T: usize>(&self, strip: usize, first: usize, sums: &[[S::F; 2]; T]) {
+    fn write<const T: usize>(&self, first_strip: usize, first_token: usize, sums: &[[[S::F; 2]; T]]) {
         let s = self.s;
-        for (token, sums) in sums.iter().enumerate() {
-            // SAFETY: only the task that has this strip writes its columns.
-            let out = unsafe { self.out.part((first + token) * self.stride + strip * STRIP, STRIP) };
-            for (out, &sum) in out.as_chunks_mut().0.iter_mut().zip(sums) {
-                *out = s.lanes(if self.add { s.add(s.load(out), sum) } else { sum });
+        for (strip, sums) in (first_strip..).zip(sums) {
+            for (token, sums) in (first_token..).zip(sums) {
+                // SAFETY: only the task that has this strip writes its columns.
+                let out = unsafe { self.out.part(token * self.stride + strip * STRIP, STRIP) };
+                for (out, &sum) in out.as_chunks_mut().0.iter_mut().zip(sums) {
+                    *out = s.lanes(if self.add { s.add(s.load(out), sum) } else { sum });
+                }
             }
         }
     }

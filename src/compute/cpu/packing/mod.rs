@@ -34,7 +34,7 @@ fn write_codes(tile: &mut ByteCodes, row: usize, codes: &[i8]) {
 pub fn read_row<S: Simd>(s: S, matrix: &Packed, row: usize, out: &mut [f32]) {
     fn floats<W: bytemuck::Pod>(matrix: &Packed, row: usize, out: &mut [f32], widen: impl Fn(W) -> f32) {
         let (strip, panel, lane) = locate(row);
-        for (out, column) in out.iter_mut().zip(matrix.strip::<Column<W>>(strip)) {
+        for (out, column) in out.iter_mut().zip(matrix.strips::<Column<W>>(strip..strip + 1)) {
             *out = widen(column[panel][lane]);
         }
     }
@@ -48,18 +48,18 @@ pub fn read_row<S: Simd>(s: S, matrix: &Packed, row: usize, out: &mut [f32]) {
         Layout::F16 => floats(matrix, row, out, f16::to_f32),
         Layout::Bf16 => floats(matrix, row, out, bf16::to_f32),
         Layout::Int8 => {
-            for (out, tile) in groups.zip(matrix.strip::<Int8Tile>(strip)) {
+            for (out, tile) in groups.zip(matrix.strips::<Int8Tile>(strip..strip + 1)) {
                 *out = std::array::from_fn(|i| code(&tile.codes, i) * tile.scales[2 * i / GROUP][panel][lane]);
             }
         }
         Layout::Q4 => {
-            for (out, tile) in groups.zip(matrix.strip::<Q4Tile>(strip)) {
+            for (out, tile) in groups.zip(matrix.strips::<Q4Tile>(strip..strip + 1)) {
                 let level = |i: usize| Q4_LEVELS[usize::from(tile.nibbles[i / 4][lane][i % 4] >> (4 * panel) & 15)];
                 *out = std::array::from_fn(|i| f32::from(level(i)) * tile.scales[panel][lane].to_f32());
             }
         }
         Layout::Q8 => {
-            for (out, tile) in groups.zip(matrix.strip::<Q8Tile>(strip)) {
+            for (out, tile) in groups.zip(matrix.strips::<Q8Tile>(strip..strip + 1)) {
                 *out = std::array::from_fn(|i| code(&tile.codes, i) * tile.scales[panel][lane].to_f32());
             }
         }
