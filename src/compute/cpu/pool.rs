@@ -75,7 +75,7 @@ impl Pool {
         shared.unfinished.store(tasks, Relaxed);
         shared.unclaimed.store(tasks, Release);
         self.workers.iter().for_each(|worker| worker.thread().unpark());
-        while shared.work_once() {}
+        shared.work();
         // Only tasks are waited for, so a worker that the system has put aside without one delays nobody.
         let mut spins = 0;
         while shared.unfinished.load(Acquire) > 0 {
@@ -113,7 +113,7 @@ impl Shared {
     fn serve(&self) {
         let (mut spins, mut idle_since) = (0, None);
         while !self.closing.load(Acquire) {
-            if self.work_once() {
+            if self.work() {
                 (spins, idle_since) = (0, None);
             } else if pause(&mut spins) && idle_since.get_or_insert_with(Instant::now).elapsed() > IDLE_BEFORE_SLEEP {
                 thread::park();
@@ -122,27 +122,36 @@ impl Shared {
         }
     }
 
-    /// Claims and runs some tasks, if any are left. Shares shrink toward the end, so that threads finish together.
-    fn work_once(&self) -> bool {
-        let mut share = 0;
-        let Ok(left) = self.unclaimed.fetch_update(Acquire, Acquire, |left| {
-            share = (left / (2 * self.threads)).min(self.most_at_once.load(Relaxed)).max(1);
-            left.checked_sub(share)
-        }) else {
-            return false;
-        };
-        // SAFETY: the job was stored before its tasks could be claimed, and `run` keeps it alive until `unfinished`
-        // is zero, which it cannot be before this share is subtracted below.
-        let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
-        let first = job.tasks - left;
-        if job.cancel.check().is_ok()
-            && let Err(panic) = catch_unwind(AssertUnwindSafe(|| (job.work)(first..first + share)))
-            && let Ok(mut slot) = self.panic.lock()
-        {
-            *slot = Some(panic);
+    /// Runs tasks until none is left to claim, and says whether there were any.
+    fn work(&self) -> bool {
+        let mut done = 0;
+        while let Some((left, share)) = self.claim() {
+            // SAFETY: the job was stored before its tasks could be claimed, and `run` keeps it alive until
+            // `unfinished` is zero, which it cannot be before this share is subtracted below.
+            let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
+            let first = job.tasks - left;
+            if job.cancel.check().is_ok()
+                && let Err(panic) = catch_unwind(AssertUnwindSafe(|| (job.work)(first..first + share)))
+                && let Ok(mut slot) = self.panic.lock()
+            {
+                *slot = Some(panic);
+            }
+            done += share;
         }
-        self.unfinished.fetch_sub(share, Release);
-        true
+        if done > 0 {
+            self.unfinished.fetch_sub(done, Release);
+        }
+        done > 0
+    }
+
+    /// The tasks that were left, and how many of them are now ours. Shares shrink, so that threads finish together.
+    fn claim(&self) -> Option<(usize, usize)> {
+        let mut share = 0;
+        let left = self.unclaimed.fetch_update(Acquire, Acquire, |left| {
+            share = (2 * left / (3 * self.threads)).min(self.most_at_once.load(Relaxed)).max(1);
+            left.checked_sub(share)
+        });
+        Some((left.ok()?, share))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::tile::{Tile, is_bundled, runs};
+use super::tile::{Tile, is_bundled, most_tokens, runs};
 use crate::compute::cpu::input::{ELEMENT_COST, Input};
 use crate::compute::cpu::pool::Pool;
 use crate::compute::cpu::rounding::{ACTIVATION_BUNDLE, Limits, bundle_sums, scale_and_rotate, smallest_scale};
@@ -19,7 +19,7 @@ pub struct Group {
     pub scales: [f32; 2],
 }
 
-/// Fills `groups` as `[run of S::TOKENS tokens][group][token]`, the order in which the kernel reads them.
+/// Fills `groups` as `[run of tokens][group][token]`, the order in which the kernel reads them.
 pub fn quantize<S: Simd, W: Tile>(
     s: S,
     pool: &mut Pool,
@@ -30,15 +30,15 @@ pub fn quantize<S: Simd, W: Tile>(
     let per_token = input.width().div_ceil(GROUP);
     let length = input.rows() * per_token;
     groups.resize(length.max(groups.len()), Group::zeroed());
-    let cost = input.rows().min(S::TOKENS) * input.width() * ELEMENT_COST;
-    pool.for_each(groups[..length].chunks_mut(S::TOKENS * per_token), cost, |run, groups| {
+    let cost = input.rows().min(most_tokens::<S, W>()) * input.width() * ELEMENT_COST;
+    pool.for_each(groups[..length].chunks_mut(most_tokens::<S, W>() * per_token), cost, |run, groups| {
         let tokens = groups.len() / per_token;
         let mut row: Vec<[Lanes<f32>; 4]> = bytemuck::zeroed_vec(per_token);
         s.run(
             #[inline(always)]
             || {
                 for token in 0..tokens {
-                    input.evaluate_row(s, run * S::TOKENS + token, bytemuck::cast_slice_mut(&mut row));
+                    input.evaluate_row(s, run * most_tokens::<S, W>() + token, bytemuck::cast_slice_mut(&mut row));
                     // A group's steps form one long chain. In separate loops, the processor overlaps many groups.
                     for (values, smoothing) in row.iter_mut().zip(smoothing) {
                         *values = cast(scale_and_rotate(s, values, smoothing));

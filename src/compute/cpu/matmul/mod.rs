@@ -16,7 +16,7 @@ use bytemuck::cast_slice;
 use float::Word;
 use half::{bf16, f16};
 use prefetch::Pace;
-use tile::Tile;
+use tile::{Tile, most_tokens};
 
 use super::buffer::Buffer;
 use super::input::Input;
@@ -93,16 +93,15 @@ impl<S: Simd> Product<'_, S> {
     fn of_integers<W: Tile>(&self, pool: &mut Pool, groups: &mut Vec<Group>) {
         let s = self.s;
         quantize::<S, W>(s, pool, self.input, self.weights.smoothing(), groups);
-        let groups_per_token = self.weights.columns.div_ceil(GROUP);
-        let pace =
-            Pace::new::<W>(groups_per_token, self.streams(pool, S::TOKENS), self.input.rows().div_ceil(S::TOKENS));
-        self.for_each_block(pool, S::TOKENS, |strips, first, count| {
+        let (groups_per_token, most) = (self.weights.columns.div_ceil(GROUP), most_tokens::<S, W>());
+        let pace = Pace::new::<W>(groups_per_token, self.streams(pool, most), self.input.rows().div_ceil(most));
+        self.for_each_block(pool, most, |strips, first, count| {
             let (tiles, groups) = (self.weights.strips(strips.clone()), &groups[first * groups_per_token..]);
-            with_count!(count, S::TOKENS, |T| s.run(
+            with_count!(count, most_tokens::<S, W>(), |T| s.run(
                 #[inline(always)]
                 || {
                     let sums = &mut [[[s.splat(0.0); 2]; T]; STREAMS][..strips.len()];
-                    integer::multiply::<S, W, T>(s, tiles, groups, pace.start(tiles, first / S::TOKENS), sums);
+                    integer::multiply::<S, W, T>(s, tiles, groups, pace.start(tiles, first / most), sums);
                     self.write(strips.start, first, sums);
                 }
             ));

@@ -11,6 +11,8 @@ pub trait Tile: Pod + Sync {
     const SCALES: usize;
     /// The 16-bit sums that a group needs, if the weights were rounded so that such sums are exact.
     const NARROW_RUNS: Option<usize>;
+    /// Its codes go through a table, which takes registers.
+    const LOOKS_UP: bool = false;
 
     /// The unsigned codes of a panel for four columns.
     fn quad<S: Simd>(&self, s: S, panel: usize, quad: usize) -> S::I;
@@ -52,6 +54,7 @@ impl Tile for Q4Tile {
     const SCALES: usize = 1;
     /// Its levels are small, and so bundles of twice the size still fit.
     const NARROW_RUNS: Option<usize> = Some(1);
+    const LOOKS_UP: bool = true;
 
     #[inline(always)]
     fn quad<S: Simd>(&self, s: S, panel: usize, quad: usize) -> S::I {
@@ -83,4 +86,9 @@ pub const fn runs<S: Simd, W: Tile>() -> usize {
         Some(runs) if S::NARROW => runs,
         _ => W::SCALES,
     }
+}
+
+/// How many tokens the kernel takes at once.
+pub const fn most_tokens<S: Simd, W: Tile>() -> usize {
+    if W::LOOKS_UP && S::BOTH_PANELS < S::TOKENS { S::TOKENS - 1 } else { S::TOKENS }
 }
