@@ -70,6 +70,7 @@ pub(super) fn open_device(options: &EngineOptions) -> Result<Cpu, LoadError> {
 pub(super) fn engine(spec: Spec, mut cpu: Cpu, weights: InMemory, options: &EngineOptions) -> Box<dyn Engine> {
     let [most, rest] = [&weights.layers[0].gate_up, &weights.layers[0].qkv].map(|matrix| matrix.layout);
     cpu.precision = if most.is_float() { Precision::F32 } else { Precision::I16 };
+    cpu.expect_order(&weights.projections().collect::<Vec<_>>());
     let info = EngineInfo {
         vocabulary: spec.vocabulary,
         context: spec.context_for(options.context),

@@ -4,18 +4,23 @@ mod attention;
 mod buffer;
 mod input;
 mod limits;
+mod lookahead;
 mod matmul;
 mod packing;
 mod pool;
 mod rounding;
+mod scatter;
 mod simd;
 #[cfg(test)]
 mod tests;
+
+use std::collections::HashMap;
 
 use attention::Attention;
 pub use attention::{Cache, Precision};
 use buffer::Buffer;
 use input::Input;
+use lookahead::Lookahead;
 pub use packing::{OnDemand, Pending};
 pub use pool::Pool;
 pub use simd::Isa;
@@ -26,6 +31,9 @@ use super::{Arena, Backend, Heads, Output, Pairing, Place};
 use crate::format::Stack;
 use crate::task::Cancel;
 
+/// With more, arithmetic sets the pace and not memory.
+const FEW_TOKENS: usize = 8;
+
 pub struct Cpu {
     pub isa: Isa,
     pub pool: Pool,
@@ -33,18 +41,33 @@ pub struct Cpu {
     pub precision: Precision,
     inputs: matmul::Scratch,
     partials: Buffer,
+    /// For the address of each matrix, the one that is used after it.
+    successors: HashMap<usize, Lookahead>,
 }
 
 impl Cpu {
     /// Without a number of threads, there is one for each core.
     pub fn new(isa: Isa, threads: Option<usize>) -> Self {
         let pool = Pool::new(threads.unwrap_or_else(Pool::default_threads));
-        Self { isa, pool, precision: Precision::I16, inputs: matmul::Scratch::default(), partials: Buffer::default() }
+        Self {
+            isa,
+            pool,
+            precision: Precision::I16,
+            inputs: matmul::Scratch::default(),
+            partials: Buffer::default(),
+            successors: HashMap::new(),
+        }
     }
 
     pub fn describe(&self) -> String {
         let threads = self.pool.threads();
         format!("{}, {threads} thread{}", self.isa.names().1, if threads == 1 { "" } else { "s" })
+    }
+
+    /// Tells the order in which every pass uses its matrices.
+    pub fn expect_order(&mut self, matrices: &[&Packed]) {
+        let next = matrices.iter().cycle().skip(1).map(|matrix| Lookahead::new(matrix, self.pool.threads()));
+        self.successors = matrices.iter().map(|matrix| matrix.bytes.as_ptr().addr()).zip(next).collect();
     }
 
     /// Lays stored weights out for the kernels, without changing any.
@@ -93,6 +116,8 @@ impl Backend for Cpu {
     }
 
     fn project(&mut self, input: Input, weights: &Packed, out: Output<Buffer>) {
+        let successor = self.successors.get(&weights.bytes.as_ptr().addr()).filter(|_| input.rows() <= FEW_TOKENS);
+        self.pool.lookahead = successor.copied().unwrap_or_default();
         dispatch!(self.isa, |s| matmul::project(s, &mut self.pool, &mut self.inputs, &input, weights, out));
     }
 

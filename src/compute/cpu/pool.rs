@@ -1,7 +1,9 @@
 //! A thread pool for operations that last microseconds: workers spin between them, and sleep only when idle.
+//!
+//! Each thread has a slice of an operation's tasks for its own, and then helps with the others'. So claiming a task
+//! rarely touches another core's cache, a slow core stalls nobody, and a thread knows what it will read next.
 
 use std::any::Any;
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::lookahead::Lookahead;
 use crate::task::Cancel;
 
 /// Waking a thread costs more than this much work, counted in multiply-adds.
@@ -24,22 +27,32 @@ pub struct Pool {
     workers: Vec<JoinHandle<()>>,
     /// Once it is raised, tasks are skipped.
     pub cancel: Cancel,
+    /// What threads may fetch when they have run out of tasks.
+    pub(super) lookahead: Lookahead,
 }
 
 #[derive(Default)]
 struct Shared {
-    threads: usize,
+    /// One for each thread.
+    slices: Vec<Slice>,
     /// The current [`Job`], valid while any of its tasks is unfinished.
     job: AtomicPtr<()>,
-    unclaimed: AtomicUsize,
-    most_at_once: AtomicUsize,
     unfinished: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     closing: AtomicBool,
 }
 
+/// Aligned so that no two share a cache line, or the pair of them that some processors fetch together.
+#[derive(Default)]
+#[repr(align(128))]
+struct Slice {
+    unclaimed: AtomicUsize,
+    most_at_once: AtomicUsize,
+}
+
 struct Job<'a> {
     tasks: usize,
+    lookahead: Lookahead,
     cancel: &'a Cancel,
     work: &'a (dyn Fn(Range<usize>) + Sync),
 }
@@ -52,12 +65,14 @@ impl Pool {
 
     /// The calling thread is one of `threads`.
     pub fn new(threads: usize) -> Self {
-        let shared = Arc::new(Shared { threads: threads.max(1), ..Shared::default() });
-        let spawn = |_| {
+        let slices = (0..threads.max(1)).map(|_| Slice::default()).collect();
+        let shared = Arc::new(Shared { slices, ..Shared::default() });
+        let spawn = |thread| {
             let shared = shared.clone();
-            thread::Builder::new().name("compute".into()).spawn(move || shared.serve()).ok()
+            thread::Builder::new().name("compute".into()).spawn(move || shared.serve(thread)).ok()
         };
-        Self { workers: (1..threads).map_while(spawn).collect(), shared, cancel: Cancel::default() }
+        let workers = (1..threads).map_while(spawn).collect();
+        Self { workers, shared, cancel: Cancel::default(), lookahead: Lookahead::default() }
     }
 
     pub fn threads(&self) -> usize {
@@ -66,16 +81,19 @@ impl Pool {
 
     /// Calls `work` on ranges that together cover `0..tasks` once. `cost` is about the multiply-adds of one task.
     pub fn run(&mut self, tasks: usize, cost: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
-        if tasks.saturating_mul(cost) < WORTH_SHARING {
+        if tasks == 1 || tasks.saturating_mul(cost) < WORTH_SHARING {
             return work(0..tasks);
         }
-        let (shared, job) = (&*self.shared, Job { tasks, cancel: &self.cancel, work });
+        let (shared, job) = (&*self.shared, Job { tasks, lookahead: self.lookahead, cancel: &self.cancel, work });
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        shared.most_at_once.store(LARGEST_SHARE.div_ceil(cost), Relaxed);
         shared.unfinished.store(tasks, Relaxed);
-        shared.unclaimed.store(tasks, Release);
+        for (thread, slice) in shared.slices.iter().enumerate().rev() {
+            slice.most_at_once.store(LARGEST_SHARE.div_ceil(cost), Relaxed);
+            slice.unclaimed.store(shared.slice(thread, tasks).len(), Release);
+        }
         self.workers.iter().for_each(|worker| worker.thread().unpark());
-        shared.work();
+        shared.work(0);
+        shared.look_ahead(0, self.lookahead, || shared.unfinished.load(Relaxed) > 0);
         // Only tasks are waited for, so a worker that the system has put aside without one delays nobody.
         let mut spins = 0;
         while shared.unfinished.load(Acquire) > 0 {
@@ -110,10 +128,12 @@ impl Drop for Pool {
 }
 
 impl Shared {
-    fn serve(&self) {
+    fn serve(&self, thread: usize) {
         let (mut spins, mut idle_since) = (0, None);
-        while !self.closing.load(Acquire) {
-            if self.work() {
+        let is_idle = || self.slices[thread].unclaimed.load(Relaxed) == 0;
+        while !self.closing.load(Relaxed) {
+            if !is_idle() {
+                self.look_ahead(thread, self.work(thread).unwrap_or_default(), is_idle);
                 (spins, idle_since) = (0, None);
             } else if pause(&mut spins) && idle_since.get_or_insert_with(Instant::now).elapsed() > IDLE_BEFORE_SLEEP {
                 thread::park();
@@ -122,33 +142,43 @@ impl Shared {
         }
     }
 
-    /// Runs tasks until none is left to claim, and says whether there were any.
-    fn work(&self) -> bool {
-        let mut done = 0;
-        while let Some((left, share)) = self.claim() {
-            // SAFETY: the job was stored before its tasks could be claimed, and `run` keeps it alive until
-            // `unfinished` is zero, which it cannot be before this share is subtracted below.
-            let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
-            let first = job.tasks - left;
-            if job.cancel.check().is_ok()
-                && let Err(panic) = catch_unwind(AssertUnwindSafe(|| (job.work)(first..first + share)))
-                && let Ok(mut slot) = self.panic.lock()
-            {
-                *slot = Some(panic);
-            }
-            done += share;
-        }
-        if done > 0 {
-            self.unfinished.fetch_sub(done, Release);
-        }
-        done > 0
+    /// The tasks that are a thread's own.
+    fn slice(&self, thread: usize, tasks: usize) -> Range<usize> {
+        (thread * tasks).div_ceil(self.slices.len())..((thread + 1) * tasks).div_ceil(self.slices.len())
     }
 
+    /// Runs tasks until none is left to claim. Returns their job's lookahead, if there were any.
+    fn work(&self, thread: usize) -> Option<Lookahead> {
+        let (mut done, mut lookahead) = (0, None);
+        for owner in (thread..self.slices.len()).chain(0..thread) {
+            while let Some((left, share)) = self.slices[owner].claim() {
+                // SAFETY: the job was stored before its tasks could be claimed, and `run` keeps it alive until
+                // `unfinished` is zero, which it cannot be before this share is subtracted below.
+                let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
+                let first = self.slice(owner, job.tasks).end - left;
+                if job.cancel.check().is_ok()
+                    && let Err(panic) = catch_unwind(AssertUnwindSafe(|| (job.work)(first..first + share)))
+                    && let Ok(mut slot) = self.panic.lock()
+                {
+                    *slot = Some(panic);
+                }
+                (done, lookahead) = (done + share, Some(job.lookahead));
+            }
+        }
+        lookahead.inspect(|_| _ = self.unfinished.fetch_sub(done, Release))
+    }
+
+    fn look_ahead(&self, thread: usize, lookahead: Lookahead, is_idle: impl Fn() -> bool) {
+        lookahead.fetch(self.slice(thread, lookahead.tasks()), is_idle);
+    }
+}
+
+impl Slice {
     /// The tasks that were left, and how many of them are now ours. Shares shrink, so that threads finish together.
     fn claim(&self) -> Option<(usize, usize)> {
         let mut share = 0;
         let left = self.unclaimed.fetch_update(Acquire, Acquire, |left| {
-            share = (2 * left / (3 * self.threads)).min(self.most_at_once.load(Relaxed)).max(1);
+            share = (left / 4).min(self.most_at_once.load(Relaxed)).max(1);
             left.checked_sub(share)
         });
         Some((left.ok()?, share))
@@ -165,31 +195,6 @@ fn pause(spins: &mut u32) -> bool {
         std::hint::spin_loop()
     }
     patient
-}
-
-/// A slice whose parts several tasks write at once, where the parts interleave and so cannot be split off.
-pub struct Scatter<'a, T> {
-    start: *mut T,
-    length: usize,
-    borrow: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: it is a `&mut [T]` whose parts go to different threads, as callers of `part` promise.
-unsafe impl<T: Send> Sync for Scatter<'_, T> {}
-
-impl<'a, T> Scatter<'a, T> {
-    pub fn new(slice: &'a mut [T]) -> Self {
-        Self { start: slice.as_mut_ptr(), length: slice.len(), borrow: PhantomData }
-    }
-
-    /// # Safety
-    /// No other part that overlaps this one may be in use.
-    #[inline(always)]
-    pub unsafe fn part(&self, start: usize, length: usize) -> &'a mut [T] {
-        assert!(start <= self.length && length <= self.length - start);
-        // SAFETY: the range was just checked, and the caller has it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), length) }
-    }
 }
 
 #[cfg(test)]

@@ -107,7 +107,8 @@ fn products_and_embeddings_match_in_every_layout_and_size() {
                     let tolerance = if packed.layout.is_float() { 1e-6 } else { 0.015 };
                     check_product(&mut cpu, &packed, &weights, &random(rng, tokens, columns), tolerance);
                 }
-                let tolerance = if packed.layout.is_rotated() { 0.04 } else { 0.0 };
+                // Seven standard deviations of the rounding.
+                let tolerance = if packed.layout.is_rotated() { 0.06 } else { 0.0 };
                 assert_close(&unpacked(&mut cpu, &packed), &weights, tolerance, (cpu.isa, packed.layout));
             }
         }

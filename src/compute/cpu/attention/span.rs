@@ -7,7 +7,7 @@ use super::cache::{Encoder, Entry, SPAN};
 use crate::compute::Heads;
 use crate::compute::cpu::buffer::Buffer;
 use crate::compute::cpu::matmul::float::multiply;
-use crate::compute::cpu::pool::Scatter;
+use crate::compute::cpu::scatter::Scatter;
 use crate::compute::cpu::simd::{Simd, with_count};
 use crate::compute::packed::{LANES, Lanes, STRIP};
 

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast};
 use half::{bf16, f16};
 
-use crate::compute::cpu::simd::Simd;
+use crate::compute::cpu::simd::{self, Simd};
 use crate::compute::packed::{Column, Lanes};
 
 /// The bytes of a strip that are read before the next strip has its turn.
@@ -123,9 +123,9 @@ fn accumulate<S: Simd, W: Word, const T: usize>(
         }
         for (index, column) in strip.iter().enumerate() {
             if prefetch {
-                let ahead = std::ptr::from_ref(column).cast::<u8>().wrapping_add(PREFETCH_DISTANCE);
+                let ahead = std::ptr::from_ref(column).addr() + PREFETCH_DISTANCE;
                 for line in 0..size_of::<Column<W>>() / 64 {
-                    s.prefetch(ahead.wrapping_add(64 * line));
+                    simd::prefetch(ahead + 64 * line);
                 }
             }
             for panel in 0..together {

@@ -81,7 +81,7 @@ impl<S: Simd, const T: usize> Kernel<'_, S, T> {
         for quad in 0..QUADS / runs::<S, W>() {
             let quad = run * QUADS / runs::<S, W>() + quad;
             for panel in 0..PANELS {
-                self.ahead.at(s, FIRST * QUADS + quad * PANELS + panel);
+                self.ahead.at(FIRST * QUADS + quad * PANELS + panel);
                 let codes = tile.quad(s, FIRST + panel, quad);
                 for token in 0..T {
                     let (sum, inputs) = (&mut sums[token][panel], s.splat_int(tokens[token].quads[quad]));

@@ -20,13 +20,19 @@ use tile::{Tile, most_tokens};
 
 use super::buffer::Buffer;
 use super::input::Input;
-use super::pool::{Pool, Scatter};
+use super::pool::Pool;
+use super::scatter::Scatter;
 use super::simd::{Simd, with_count};
 use crate::compute::Output;
 use crate::compute::packed::{GROUP, Int8Tile, Layout, Packed, Q4Tile, Q8Tile, STRIP};
 
 /// With few tokens, memory sets the pace, and a core reads several places at once much faster than one.
 pub const STREAMS: usize = 4;
+
+/// How many strips to work on at once when tokens are few, leaving each thread a few tasks.
+pub fn streams(weights: &Packed, threads: usize) -> usize {
+    (weights.rows.div_ceil(STRIP) / (3 * threads)).clamp(1, STREAMS)
+}
 
 /// The inputs of a product, as its kernel wants them.
 #[derive(Default)]
@@ -108,10 +114,8 @@ impl<S: Simd> Product<'_, S> {
         });
     }
 
-    /// How many strips to work on at once, leaving each thread a few tasks.
     fn streams(&self, pool: &Pool, most_tokens: usize) -> usize {
-        let possible = self.weights.rows.div_ceil(STRIP) / (3 * pool.threads());
-        if self.input.rows() <= most_tokens { possible.clamp(1, STREAMS) } else { 1 }
+        if self.input.rows() <= most_tokens { streams(self.weights, pool.threads()) } else { 1 }
     }
 
     /// Calls `block` with each few strips and each run of tokens: its first, and how many. Strips stay in the cache

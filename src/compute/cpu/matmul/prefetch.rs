@@ -1,7 +1,7 @@
 //! Asking for integer weights ahead of their use, at an even pace and from each stream in turn. Bursts would stall
 //! the kernel.
 
-use crate::compute::cpu::simd::Simd;
+use crate::compute::cpu::simd::prefetch;
 use crate::compute::packed::QUADS;
 
 /// In bytes, for strips that are used as they arrive.
@@ -18,7 +18,7 @@ pub struct Pace {
 
 pub struct Prefetch<'a> {
     pace: &'a Pace,
-    address: *const u8,
+    address: usize,
 }
 
 impl Pace {
@@ -32,18 +32,18 @@ impl Pace {
     #[inline(always)]
     pub fn start<W>(&self, strips: &[W], visit: usize) -> Prefetch<'_> {
         let distance = if self.visits == 1 { DISTANCE } else { self.strip_bytes * (self.visits + visit) / self.visits };
-        Prefetch { pace: self, address: strips.as_ptr().cast::<u8>().wrapping_add(distance) }
+        Prefetch { pace: self, address: strips.as_ptr().addr() + distance }
     }
 }
 
 impl Prefetch<'_> {
     #[inline(always)]
-    pub fn at<S: Simd>(&self, s: S, step: usize) {
-        s.prefetch(self.address.wrapping_add(self.pace.offsets[step]));
+    pub fn at(&self, step: usize) {
+        prefetch(self.address + self.pace.offsets[step]);
     }
 
     #[inline(always)]
     pub fn next_tile(&mut self) {
-        self.address = self.address.wrapping_add(self.pace.per_tile);
+        self.address += self.pace.per_tile;
     }
 }

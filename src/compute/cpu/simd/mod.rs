@@ -68,16 +68,6 @@ pub trait Simd: Copy + Send + Sync {
     /// If [`Simd::NARROW`], a lane is two wrapping `i16` sums, each of which gains two products that saturate together.
     fn dot_quads(self, sums: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
 
-    /// Asks for a cache line. The address need not be valid.
-    #[inline(always)]
-    fn prefetch(self, _address: *const u8) {
-        // SAFETY: every x86-64 has this instruction, and it never faults.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
-        }
-    }
-
     fn splat_int(self, value: i32) -> Self::I;
 
     #[inline(always)]
@@ -145,6 +135,21 @@ pub trait Simd: Copy + Send + Sync {
             power = self.fma(power, fraction, self.splat(term));
         }
         self.mul(power, self.pow2(whole))
+    }
+}
+
+/// Asks for a cache line. The address need not be valid.
+#[inline(always)]
+pub fn prefetch(_address: usize) {
+    // SAFETY: every x86-64 has this instruction, and it never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::without_provenance(_address));
+    }
+    // SAFETY: likewise for AArch64.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address, options(nomem, nostack, preserves_flags));
     }
 }
 

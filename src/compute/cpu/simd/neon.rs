@@ -71,12 +71,6 @@ impl Simd for Neon {
         unsafe { enabled(kernel) }
     }
 
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: every AArch64 has this instruction, and it never faults.
-        unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags)) }
-    }
-
     intrinsics! {
         fn splat_int(value: i32) -> Self::I { [vdupq_n_s32(value); 4] }
         fn add(a: Self::F, b: Self::F) -> Self::F { quarters!(|a, b| vaddq_f32(a, b)) }
