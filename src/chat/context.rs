@@ -27,6 +27,8 @@ pub enum FitError {
          shorten it or raise --context"
     )]
     TooLarge { tokens: usize, context: usize },
+    #[error("this reply and its prompt fill the context of {context} tokens; send a new message or raise --context")]
+    NoRoomToGoOn { context: usize },
     #[error(transparent)]
     Tokenize(#[from] TokenizeError),
 }
@@ -64,8 +66,11 @@ pub fn fit(
         }
     }
     // The last turn alone may take the reply's room, as long as one token is left.
-    let tokens = fitted.prompt.len() + opening;
-    if tokens < context { Ok(fitted) } else { Err(FitError::TooLarge { tokens, context }) }
+    match fitted.prompt.len() {
+        tokens if tokens >= context => Err(FitError::TooLarge { tokens, context }),
+        tokens if tokens + opening >= context => Err(FitError::NoRoomToGoOn { context }),
+        _ => Ok(fitted),
+    }
 }
 
 /// Where in `turns` the view may start: the first turn after each half of the `budget`, then every later turn.

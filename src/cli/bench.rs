@@ -10,6 +10,7 @@ use super::fetch;
 use super::flags::{self, EngineFlags, ModelFlags};
 use crate::compute::cpu::{Cpu, Isa};
 use crate::files::expand_home;
+use crate::generate::{Sampler, Sampling};
 use crate::model::{Engine, Row, Spec};
 use crate::task::Cancel;
 use crate::text::TokenId;
@@ -83,6 +84,9 @@ pub fn run(args: Args) -> Result<()> {
     }
     let grouped = &tokens[depth..][..generate / GROUP * GROUP];
     let grouped_tok_s = rate(&mut *engine, &Row::run(0, depth, grouped, generate), GROUP)?;
+    let logits = engine.forward(&Row::run(0, 0, &[0], 1), &Cancel::default())?.to_vec();
+    let (mut sampler, sampling) = (Sampler::new(0), Sampling::default());
+    let draw = median_seconds(|| Ok(sampler.draw(&logits, &sampling, &[], 0).map(drop)?))?;
     drop(engine);
 
     let mut cpu = Cpu::new(Isa::choose().map_err(anyhow::Error::msg)?, request.engine.threads);
@@ -103,7 +107,7 @@ pub fn run(args: Args) -> Result<()> {
             writeln!(out, "{name:<8}{tokens:>6} tokens {rate:>9.1} tok/s   {remark}")?;
         }
     }
-    Ok(())
+    Ok(writeln!(out, "drawing from {} tokens takes {:.0} µs", logits.len(), draw * 1e6)?)
 }
 
 /// Rows a second, fed `per_pass` at a time. Every repetition overwrites the last, so nothing is reused.
@@ -113,12 +117,18 @@ fn rate(engine: &mut dyn Engine, rows: &[Row], per_pass: usize) -> Result<f64> {
     }
     let cancel = Cancel::default();
     engine.forward(&rows[..per_pass.min(32)], &cancel)?;
+    let seconds =
+        median_seconds(|| Ok(rows.chunks(per_pass).try_for_each(|pass| engine.forward(pass, &cancel).map(drop))?))?;
+    Ok(rows.len() as f64 / seconds)
+}
+
+fn median_seconds(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     let (mut times, began) = (Vec::new(), Instant::now());
     while began.elapsed().as_secs_f64() < SECONDS_PER_MEASURE || times.is_empty() {
         let start = Instant::now();
-        rows.chunks(per_pass).try_for_each(|pass| engine.forward(pass, &cancel).map(drop))?;
+        work()?;
         times.push(start.elapsed());
     }
     times.sort();
-    Ok(rows.len() as f64 / times[times.len() / 2].as_secs_f64())
+    Ok(times[times.len() / 2].as_secs_f64())
 }

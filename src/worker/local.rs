@@ -40,7 +40,7 @@ impl Service for Local {
         };
         result.unwrap_or_else(|error| match error.downcast_ref() {
             _ if line.cancel.check().is_err() => Outcome::Stopped,
-            Some(FitError::TooLarge { .. }) => Outcome::Refused(error.to_string()),
+            Some(FitError::TooLarge { .. } | FitError::NoRoomToGoOn { .. }) => Outcome::Refused(error.to_string()),
             _ => Outcome::Failed(error.to_string()),
         })
     }

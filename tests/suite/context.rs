@@ -61,3 +61,9 @@ fn a_model_that_does_not_chat_sees_the_last_message_alone() {
     let fitted = fit(&tiny_language(Some("none")), &messages, None, 16, 0).unwrap();
     assert_eq!((fitted.prompt, fitted.dropped), (byte_ids("77"), 0));
 }
+
+#[test]
+fn a_reply_that_fills_the_context_is_not_blamed_on_the_message() {
+    let fitted = fit(&tiny_language(None), &[Message::new(Role::User, "Hi")], None, 128, 127);
+    assert!(matches!(fitted, Err(FitError::NoRoomToGoOn { context: 128 })));
+}

@@ -7,6 +7,7 @@ use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 
 use crate::support::models::{Shape, TinyModel};
+use crate::support::outside;
 use crate::support::program::{llamatty, stderr, stdout};
 use crate::support::reference::{self, relative_error};
 use crate::support::vocabularies::write_tokenizer_json;
@@ -79,6 +80,29 @@ fn bench_runs_a_shape_without_its_weights() {
         report["decode_bytes"].as_u64().unwrap()
     });
     assert!(q4 < q8);
+}
+
+#[test]
+#[ignore = "measuring the limits takes minutes in a debug build"]
+fn the_bench_table_sets_speed_beside_the_limits_of_the_machine() {
+    let (home, model) = home();
+    let args = ["bench", "--model", ".", "--prompt", "4", "--generate", "4"];
+    let table = stdout(&llamatty(home.path()).args(args).assert().success());
+    for words in ["GMAC/s", "GB/s", "by 4s", &format!("drawing from {} tokens", model.shape.vocabulary)] {
+        assert!(table.contains(words), "{table}");
+    }
+}
+
+#[test]
+#[ignore = "needs LLAMATTY_TEST_DATA"]
+fn quantizing_a_real_model_costs_little() {
+    let (home, text) = (tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE-MIT"));
+    // llama.cpp's Q8_0 of this model diverges by 0.003 on a conversation, and its Q4_K_M of a far larger one by 0.1.
+    for (quant, most) in [("q8", 0.003), ("q4", 0.2)] {
+        let args = ["score", text, "--json", "--model", outside::SMOLLM2, "--quant", quant];
+        let report = stdout(&outside::llamatty_online(home.path()).args(args).assert().success());
+        assert!(serde_json::from_str::<Value>(&report).unwrap()["kl"].as_f64().unwrap() < most, "{quant}: {report}");
+    }
 }
 
 #[test]
