@@ -97,8 +97,8 @@ fn the_bench_table_sets_speed_beside_the_limits_of_the_machine() {
 #[ignore = "needs LLAMATTY_TEST_DATA"]
 fn quantizing_a_real_model_costs_little() {
     let (home, text) = (tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE-MIT"));
-    // llama.cpp's Q8_0 of this model diverges by 0.003 on a conversation, and its Q4_K_M of a far larger one by 0.1.
-    for (quant, most) in [("q8", 0.003), ("q4", 0.2)] {
+    // What llama.cpp's Q8_0 and Q4_0, the files nearest in size, diverge by from its F16 on this text.
+    for (quant, most) in [("q8", 0.012), ("q4", 0.858)] {
         let args = ["score", text, "--json", "--model", outside::SMOLLM2, "--quant", quant];
         let report = stdout(&outside::llamatty_online(home.path()).args(args).assert().success());
         assert!(serde_json::from_str::<Value>(&report).unwrap()["kl"].as_f64().unwrap() < most, "{quant}: {report}");
