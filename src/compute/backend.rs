@@ -50,6 +50,13 @@ pub enum Step<'a, Buffer, Vector> {
     },
 }
 
+/// Rotary embeddings.
+pub struct Rotation<'a, Buffer> {
+    pub pairing: Pairing,
+    /// For each row, some cosines and then as many sines. If that is less than a head, the rest of each head stays.
+    pub turns: &'a Buffer,
+}
+
 /// What the queries of one layer attend to, and how sharply.
 #[derive(Debug, Clone, Copy)]
 pub struct Reach {
@@ -83,8 +90,6 @@ pub trait Backend {
     /// The keys and values of one sequence. It grows as positions are stored.
     type Cache;
 
-    fn vector(&mut self, values: &[f32]) -> Self::Vector;
-
     fn cache(&mut self, layers: usize, heads: Heads) -> Self::Cache;
 
     /// Appends to `out` the keys and values of a block that has been stored whole, and nothing of any other position.
@@ -96,18 +101,24 @@ pub trait Backend {
     /// Starts a pass. Once `cancel` is raised, operations may return with their output unfinished.
     fn begin(&mut self, cancel: &Cancel);
 
+    /// Cuts `values` into so many `rows`.
+    fn write(&mut self, values: &[f32], rows: usize, out: &mut Self::Buffer);
+
     fn embed(&mut self, table: &Self::Matrix, tokens: &[u32], out: &mut Self::Buffer);
 
     fn project(&mut self, input: Input<Self::Buffer, Self::Vector>, weights: &Self::Matrix, out: Output<Self::Buffer>);
 
     fn apply(&mut self, rows: &mut Self::Buffer, step: Step<Self::Buffer, Self::Vector>);
 
-    /// Rotates the queries and keys. `turns` has, for each row, some cosines and then as many sines. If that is less
-    /// than a head, the rest of each head stays as it is.
-    fn rope(&mut self, qkv: &mut Self::Buffer, heads: Heads, pairing: Pairing, turns: &Self::Vector);
-
-    /// Writes each row's keys and values at its place.
-    fn store(&mut self, qkv: &Self::Buffer, places: &[Place], caches: &mut [Self::Cache], layer: usize);
+    /// Writes each row's keys and values at its place. The queries and keys are rotated first, the queries in place.
+    fn store(
+        &mut self,
+        qkv: &mut Self::Buffer,
+        rotation: Option<Rotation<Self::Buffer>>,
+        places: &[Place],
+        caches: &mut [Self::Cache],
+        layer: usize,
+    );
 
     /// Lets each row's queries attend to its cache, up to and including its own position.
     fn attend(
@@ -124,7 +135,17 @@ pub trait Backend {
 
     /// Appends the buffer's rows to `out`.
     fn read(&mut self, buffer: &Self::Buffer, out: &mut Vec<f32>);
+
+    /// Waits until all that was asked for is done. After a fault, no result is to be trusted, now or later.
+    fn finish(&mut self) -> Result<(), DeviceFault> {
+        Ok(())
+    }
 }
+
+/// A device is missing, has run out of memory, or was lost.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct DeviceFault(pub String);
 
 /// Matrices are excerpted in blocks of this many rows.
 pub const ROW_BLOCK: usize = super::packed::STRIP;

@@ -7,6 +7,8 @@ mod memory;
 pub mod packed;
 mod shape;
 
-pub use backend::{Activation, Backend, CACHE_BLOCK, Excerpt, Input, Output, Place, ROW_BLOCK, Reach, Step};
+pub use backend::{
+    Activation, Backend, CACHE_BLOCK, DeviceFault, Excerpt, Input, Output, Place, ROW_BLOCK, Reach, Rotation, Step,
+};
 pub use memory::Arena;
 pub use shape::{Heads, Pairing};

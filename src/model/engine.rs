@@ -1,6 +1,6 @@
 //! The object-safe face of a loaded model. Generics end here, and tests put scripted models behind it.
 
-use crate::compute::CACHE_BLOCK;
+use crate::compute::{CACHE_BLOCK, DeviceFault};
 use crate::task::{Cancel, Cancelled};
 use crate::text::TokenId;
 
@@ -47,6 +47,8 @@ impl EngineInfo {
 pub enum PassError {
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
+    #[error("the GPU failed: {0}")]
+    Device(#[from] DeviceFault),
     #[error("token {token} is outside the model's vocabulary of {vocabulary}")]
     UnknownToken { token: TokenId, vocabulary: usize },
     #[error("position {position} is outside the context of {context} tokens; raise --context")]

@@ -69,7 +69,7 @@ impl Packer<'_> {
     pub fn keep_as_stored(&mut self) -> Result<InMemory, Cancelled> {
         let (stored, cancel) = (self.stored.clone(), self.cancel);
         let weights =
-            self.with_backend(0..100, |mut backend| stored.map(|stack, _| backend.finish(Pending::new(stack, None))));
+            self.with_backend(0..100, |mut backend| stored.map(|stack, _| backend.pack(Pending::new(stack, None))));
         cancel.check().map(|()| weights)
     }
 
@@ -84,7 +84,7 @@ impl Packer<'_> {
         while plan != Plan::Stored {
             let (logits, weights) =
                 self.pass(plan, &rows, 20..100, |Transformer { mut backend, weights, .. }| {
-                    weights.map(|matrix, _| backend.finish(matrix))
+                    weights.map(|matrix, _| backend.pack(matrix))
                 })?;
             // The first token is left out: models use it as a place to rest attention, and predict little from it.
             let pairs = reference.chunks(self.spec.vocabulary).zip(logits.chunks(self.spec.vocabulary)).skip(1);

@@ -58,7 +58,9 @@ where
         rows.chunk_by(|a, b| a.sequence == b.sequence).try_for_each(|rows| self.admit(rows))?;
         self.logits.clear();
         for batch in rows.chunks(self.info.batch) {
-            self.transformer.forward(batch, cancel, &mut self.logits)?;
+            let passed = self.transformer.forward(batch, cancel, &mut self.logits);
+            self.transformer.backend.finish()?;
+            passed.and(cancel.check())?;
         }
         rows.iter().for_each(|row| self.lengths[row.sequence] = row.position + 1);
         self.shortlist.iter().for_each(|shortlist| shortlist.spread(&mut self.logits, self.info.vocabulary));
@@ -84,11 +86,13 @@ where
     }
 
     fn save(&mut self, sequence: SequenceId, block: usize) -> Option<Vec<u8>> {
-        (block < *self.length(sequence) / CACHE_BLOCK).then(|| {
-            let mut bytes = Vec::with_capacity(self.info.block_bytes());
-            self.transformer.save(sequence, block, &mut bytes);
-            bytes
-        })
+        (block < *self.length(sequence) / CACHE_BLOCK)
+            .then(|| {
+                let mut bytes = Vec::with_capacity(self.info.block_bytes());
+                self.transformer.save(sequence, block, &mut bytes);
+                bytes
+            })
+            .filter(|_| self.transformer.backend.finish().is_ok())
     }
 
     fn restore(&mut self, sequence: SequenceId, block: usize, bytes: &[u8]) -> bool {

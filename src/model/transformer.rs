@@ -1,10 +1,10 @@
 //! The forward pass, written once for every device and every kind of weight.
 
 use super::weights::Weights;
-use super::{Rope, Row, Spec};
+use super::{Row, Spec};
 use crate::compute::Input::{Gated, Normed, Plain};
 use crate::compute::Output::{Add, Replace};
-use crate::compute::{Backend, Input, Place, Reach, Step};
+use crate::compute::{Backend, Input, Place, Reach, Rotation, Step};
 use crate::task::{Cancel, Cancelled};
 
 pub struct Transformer<B: Backend> {
@@ -31,6 +31,8 @@ struct Scratch<Buffer> {
     branch: Buffer,
     /// `[vocabulary]`
     logits: Buffer,
+    /// For each rope, `[cosines + sines]`
+    turns: Vec<Buffer>,
 }
 
 impl<B: Backend> Transformer<B> {
@@ -42,15 +44,17 @@ impl<B: Backend> Transformer<B> {
     pub fn forward(&mut self, rows: &[Row], cancel: &Cancel, out: &mut Vec<f32>) -> Result<(), Cancelled> {
         rows.iter().for_each(|row| self.open(row.sequence));
         let Self { spec, backend, weights, caches, scratch } = self;
-        let Scratch { x, qkv, attended, gate_up, branch, logits } = scratch;
+        let Scratch { x, qkv, attended, gate_up, branch, logits, turns } = scratch;
         let &mut Spec { family, dim, heads, norm_epsilon: epsilon, attention_scale: scale, .. } = spec;
         let norm = |gain, columns| Step::Norm { gain, columns, epsilon };
         let tokens: Vec<_> = rows.iter().map(|row| row.token).collect();
         let mut places: Vec<_> = rows.iter().map(|row| Place { cache: row.sequence, position: row.position }).collect();
 
         backend.begin(cancel);
-        let turns = |rope: &Rope| rows.iter().flat_map(|row| rope.turns(row.position)).collect::<Vec<_>>();
-        let turns: Vec<_> = spec.ropes.iter().map(|rope| backend.vector(&turns(rope))).collect();
+        turns.resize_with(spec.ropes.len(), Default::default);
+        for (rope, turns) in spec.ropes.iter().zip(&mut *turns) {
+            backend.write(&Vec::from_iter(rows.iter().flat_map(|row| rope.turns(row.position))), rows.len(), turns);
+        }
         backend.embed(&weights.embedding, &tokens, x);
         if family.scaled_embedding {
             backend.apply(x, Step::Scale((dim as f32).sqrt()));
@@ -64,10 +68,8 @@ impl<B: Backend> Transformer<B> {
                 backend.apply(qkv, norm(query_gain, 0..heads.output_width()));
                 backend.apply(qkv, norm(key_gain, heads.key_columns()));
             }
-            if let Some(rope) = kind.rope {
-                backend.rope(qkv, heads, spec.pairing, &turns[rope]);
-            }
-            backend.store(qkv, &places, caches, index);
+            let rotation = kind.rope.map(|rope| Rotation { pairing: spec.pairing, turns: &turns[rope] });
+            backend.store(qkv, rotation, &places, caches, index);
 
             // Once the last keys and values are stored, a row that needs no logits has no more to give.
             if index + 1 == weights.layers.len() {

@@ -29,7 +29,7 @@ use simd::{Simd, dispatch};
 use steps::Step;
 
 use super::packed::Packed;
-use super::{Arena, Backend, Excerpt, Heads, Output, Pairing, Place, ROW_BLOCK, Reach};
+use super::{Arena, Backend, Excerpt, Heads, Output, Place, ROW_BLOCK, Reach, Rotation};
 use crate::format::Stack;
 use crate::task::Cancel;
 
@@ -94,10 +94,6 @@ impl Backend for Cpu {
     type Buffer = Buffer;
     type Cache = Cache;
 
-    fn vector(&mut self, values: &[f32]) -> Vec<f32> {
-        values.to_vec()
-    }
-
     fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
         Cache::new(self.precision, layers, heads)
     }
@@ -112,6 +108,13 @@ impl Backend for Cpu {
 
     fn begin(&mut self, cancel: &Cancel) {
         self.pool.cancel = cancel.clone();
+    }
+
+    fn write(&mut self, values: &[f32], rows: usize, out: &mut Buffer) {
+        out.reshape(rows, values.len() / rows);
+        out.rows_mut()
+            .zip(values.chunks(values.len() / rows))
+            .for_each(|(out, row)| out[..row.len()].copy_from_slice(row));
     }
 
     fn embed(&mut self, table: &Packed, tokens: &[u32], out: &mut Buffer) {
@@ -135,11 +138,17 @@ impl Backend for Cpu {
         dispatch!(self.isa, |s| step.apply(s, &mut self.pool, rows));
     }
 
-    fn rope(&mut self, qkv: &mut Buffer, heads: Heads, pairing: Pairing, turns: &Vec<f32>) {
-        dispatch!(self.isa, |s| attention::rope(s, &mut self.pool, qkv, heads, pairing, turns));
-    }
-
-    fn store(&mut self, qkv: &Buffer, places: &[Place], caches: &mut [Cache], layer: usize) {
+    fn store(
+        &mut self,
+        qkv: &mut Buffer,
+        rotation: Option<Rotation<Buffer>>,
+        places: &[Place],
+        caches: &mut [Cache],
+        layer: usize,
+    ) {
+        if let Some(rotation) = rotation {
+            dispatch!(self.isa, |s| attention::rope(s, &mut self.pool, qkv, caches[places[0].cache].heads, rotation));
+        }
         dispatch!(self.isa, |s| attention::store(s, &mut self.pool, qkv, places, caches, layer));
     }
 

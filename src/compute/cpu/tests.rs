@@ -8,8 +8,8 @@ use fastrand::Rng;
 use half::{bf16, f16};
 
 use super::*;
-use crate::compute::Activation;
 use crate::compute::packed::{GROUP, Layout};
+use crate::compute::{Activation, Pairing};
 use crate::format::{Encoding, MappedFile, Tensor};
 
 type Rows = Vec<Vec<f32>>;
@@ -64,7 +64,7 @@ fn tensor(bytes: &[u8], encoding: Encoding, shape: [usize; 2]) -> Tensor {
 
 fn quantized(cpu: &mut Cpu, weights: &Rows, layout: Layout) -> Packed {
     let pending = Pending::new(stack(weights, Encoding::F32), Some(layout));
-    OnDemand { cpu, arena: Arena::default(), on_packed: &mut |_| {} }.finish(pending)
+    OnDemand { cpu, arena: Arena::default(), on_packed: &mut |_| {} }.pack(pending)
 }
 
 fn unpacked(cpu: &mut Cpu, packed: &Packed) -> Rows {
@@ -218,7 +218,8 @@ fn a_quarter_turn_swaps_each_pair_of_queries_and_keys() {
             (Pairing::Halves, [-3.0, 2.0, 1.0, 4.0, -7.0, 6.0, 5.0, 8.0]),
         ] {
             let mut qkv = buffer(&vec![(1..=12).map(|i| i as f32).collect()]);
-            cpu.rope(&mut qkv, heads, pairing, &vec![0.0, 1.0, 1.0, 0.0]);
+            let (turns, mut caches) = (&buffer(&vec![vec![0.0, 1.0, 1.0, 0.0]]), [cpu.cache(1, heads)]);
+            cpu.store(&mut qkv, Some(Rotation { pairing, turns }), &[Place { cache: 0, position: 0 }], &mut caches, 0);
             assert_eq!(rows_of(&qkv), [[&turned[..], &values].concat()]);
         }
     }
@@ -258,7 +259,7 @@ fn attention_matches_across_pages_for_any_heads_and_window() {
             for mut cpu in each_cpu() {
                 cpu.precision = precision;
                 let (mut caches, mut out) = ([cpu.cache(2, heads), cpu.cache(2, heads)], Buffer::default());
-                cpu.store(&buffer(&rows), &places, &mut caches, 1);
+                cpu.store(&mut buffer(&rows), None, &places, &mut caches, 1);
                 for asked in (1..=8).map(|count| length - count..length).chain([0..3, length - 11..length - 1]) {
                     cpu.attend(
                         &buffer(&rows[asked.clone()].to_vec()),

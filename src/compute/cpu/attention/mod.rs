@@ -13,15 +13,21 @@ use super::buffer::Buffer;
 use super::input::ELEMENT_COST;
 use super::pool::Pool;
 use super::simd::Simd;
-use crate::compute::{Heads, Pairing, Place, Reach};
+use crate::compute::{Heads, Pairing, Place, Reach, Rotation};
 
 /// The floats of partial results that may exist at once. More rows than that are attended in waves.
 const PARTIALS_BUDGET: usize = 4 << 20;
 
-pub fn rope<S: Simd>(s: S, pool: &mut Pool, qkv: &mut Buffer, heads: Heads, pairing: Pairing, turns: &[f32]) {
-    let (width, turned) = (heads.key_columns().end, turns.len() / qkv.rows);
+pub fn rope<S: Simd>(
+    s: S,
+    pool: &mut Pool,
+    qkv: &mut Buffer,
+    heads: Heads,
+    Rotation { pairing, turns }: Rotation<Buffer>,
+) {
+    let (width, turned) = (heads.key_columns().end, turns.width);
     pool.for_each(qkv.rows_mut(), width * ELEMENT_COST / 4, |row, values| {
-        let (cosines, sines) = turns[row * turned..][..turned].split_at(turned / 2);
+        let (cosines, sines) = turns.row(row)[..turned].split_at(turned / 2);
         let turn = |a: &mut f32, b: &mut f32, cos: f32, sin: f32| (*a, *b) = (*a * cos - *b * sin, *a * sin + *b * cos);
         s.run(
             #[inline(always)]

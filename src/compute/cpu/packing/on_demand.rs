@@ -12,7 +12,7 @@ use crate::compute::cpu::simd::{Isa, dispatch};
 use crate::compute::cpu::steps::Step;
 use crate::compute::cpu::{Cache, Cpu};
 use crate::compute::packed::{Layout, Packed};
-use crate::compute::{Arena, Backend, Heads, Output, Pairing, Place, Reach};
+use crate::compute::{Arena, Backend, Heads, Output, Place, Reach, Rotation};
 use crate::format::Stack;
 use crate::task::Cancel;
 
@@ -39,7 +39,7 @@ pub struct OnDemand<'a> {
 
 impl OnDemand<'_> {
     /// The packed matrix. One that no projection used, such as an embedding table, is packed now.
-    pub fn finish(&mut self, matrix: Pending) -> Packed {
+    pub fn pack(&mut self, matrix: Pending) -> Packed {
         let packed = || match matrix.layout {
             Some(layout) => self.quantize(&matrix.stored, layout, None),
             None => {
@@ -96,8 +96,8 @@ impl Backend for OnDemand<'_> {
         self.cpu.read(buffer, out);
     }
 
-    fn vector(&mut self, values: &[f32]) -> Vec<f32> {
-        self.cpu.vector(values)
+    fn write(&mut self, values: &[f32], rows: usize, out: &mut Buffer) {
+        self.cpu.write(values, rows, out);
     }
 
     fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
@@ -120,12 +120,15 @@ impl Backend for OnDemand<'_> {
         self.cpu.apply(rows, step);
     }
 
-    fn rope(&mut self, qkv: &mut Buffer, heads: Heads, pairing: Pairing, turns: &Vec<f32>) {
-        self.cpu.rope(qkv, heads, pairing, turns);
-    }
-
-    fn store(&mut self, qkv: &Buffer, places: &[Place], caches: &mut [Cache], layer: usize) {
-        self.cpu.store(qkv, places, caches, layer);
+    fn store(
+        &mut self,
+        qkv: &mut Buffer,
+        rotation: Option<Rotation<Buffer>>,
+        places: &[Place],
+        caches: &mut [Cache],
+        layer: usize,
+    ) {
+        self.cpu.store(qkv, rotation, places, caches, layer);
     }
 
     fn attend(&mut self, qkv: &Buffer, places: &[Place], caches: &[Cache], reach: Reach, out: &mut Buffer) {
