@@ -11,7 +11,7 @@ use crate::format::blocks::{Blocks, LONG_BLOCK};
 /// One byte for each of 16 rows and 4 columns.
 pub type Quad = [u8; 64];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Exact {
     /// Of a code: 3, 4, 5, 6 or 8. Codes are stored plus half their range.
     pub bits: usize,
@@ -22,7 +22,7 @@ pub struct Exact {
     pub has_offsets: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Scales {
     /// A [`Column`] for each part.
     F32,

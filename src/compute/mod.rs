@@ -3,9 +3,13 @@
 mod backend;
 pub mod cpu;
 pub mod exact;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod memory;
 pub mod packed;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 pub use backend::{
     Activation, Backend, CACHE_BLOCK, DeviceFault, Excerpt, Input, Output, Place, ROW_BLOCK, Reach, Rotation, Step,

@@ -25,7 +25,7 @@ pub type Column<T> = [Lanes<T>; 2];
 /// For each panel and each four columns, the four codes of each row.
 pub type ByteCodes = [[Lanes<[u8; 4]>; QUADS]; 2];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Layout {
     /// Strips of [`Column`]s.
     F32,

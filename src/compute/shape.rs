@@ -1,7 +1,7 @@
 //! The sizes and conventions of attention.
 
 /// Grouped-query attention: each key/value head serves `query / key_value` adjacent query heads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Heads {
     pub query: usize,
     pub key_value: usize,

@@ -41,34 +41,31 @@ fn decoded(stack: &Stack) -> Rows {
 #[test]
 fn every_type_is_repacked_without_loss_and_multiplies_without_overflow() {
     let rng = &mut Rng::with_seed(1);
-    for mut cpu in each_cpu() {
+    on_each!(|rig| {
         for blocks in ALL {
             let columns = blocks.form().weights * if blocks.form().weights == 32 { 5 } else { 2 };
             let stack = Stack::new([random_blocks(rng, blocks, [35, columns])]);
-            let (packed, weights) = (cpu.repack(&mut Arena::default(), &stack), decoded(&stack));
+            let (weights, packed) = (decoded(&stack), rig.pack(stack, None));
+            let matrix = rig.backend.hold(packed);
             let largest = weights.concat().into_iter().fold(0.0, |most, weight| weight.abs().max(most));
-            assert_close(&unpacked(&mut cpu, &packed), &weights, 2e-7 * largest, (cpu.isa, blocks));
+            assert_close(&rig.unpack(&matrix, [35, columns]), &weights, 2e-7 * largest, (&rig.name, blocks));
             for tokens in [1, 2, 3, 26] {
-                check_product(&mut cpu, &packed, &weights, &random(rng, tokens, columns), 0.003);
+                rig.check_product(&matrix, &weights, &random(rng, tokens, columns), 0.003);
             }
             let inputs = random(rng, 26, columns);
-            let [alone, together] = [&inputs[..1], &inputs[..]].map(|inputs| {
-                let mut out = Buffer::default();
-                cpu.project(Input::Plain(&buffer(&inputs.to_vec())), &packed, Output::Replace(&mut out));
-                rows_of(&out).remove(0)
-            });
-            assert_eq!(alone, together, "{blocks:?}");
-            check_product(&mut cpu, &packed, &weights, &vec![vec![1.0; columns], vec![-1.0; columns]], 0.01);
+            let [alone, together] = [&inputs[..1], &inputs].map(|inputs| rig.multiply(&matrix, 35, inputs).remove(0));
+            assert_eq!(alone, together, "{}, {blocks:?}", rig.name);
+            rig.check_product(&matrix, &weights, &vec![vec![1.0; columns], vec![-1.0; columns]], 0.01);
         }
-    }
+    });
 }
 
 #[test]
 fn a_layout_takes_about_the_bytes_of_its_type() {
-    let mut cpu = Cpu::new(Isa::available()[0], Some(1));
+    let rig = &mut Cpu::rigs()[0];
     for blocks in ALL.into_iter().filter(|&blocks| blocks != Q2_K) {
         let tensor = random_blocks(&mut Rng::with_seed(2), blocks, [32, 256]);
-        let (stored, packed) = (tensor.bytes().len(), cpu.repack(&mut Arena::default(), &Stack::new([tensor])));
+        let (stored, packed) = (tensor.bytes().len(), rig.pack(Stack::new([tensor]), None));
         assert!(packed.bytes.len() * 100 <= stored * 104, "{blocks:?}");
     }
 }
@@ -76,13 +73,14 @@ fn a_layout_takes_about_the_bytes_of_its_type() {
 #[test]
 fn a_stack_may_mix_types() {
     let rng = &mut Rng::with_seed(3);
-    for mut cpu in each_cpu() {
+    on_each!(|rig| {
         for (rows, pieces) in [([32, 32, 7], 2), ([16, 8, 8], 1)] {
             let types = [(Q4_K, rows[0]), (Q4_K, rows[1]), (Q6_K, rows[2])];
             let stack = Stack::new(types.map(|(blocks, rows)| random_blocks(rng, blocks, [rows, 256])));
-            let packed = cpu.repack(&mut Arena::default(), &stack);
+            let (weights, packed) = (decoded(&stack), rig.pack(stack, None));
             assert_eq!(packed.pieces().count(), pieces);
-            check_product(&mut cpu, &packed, &decoded(&stack), &random(rng, 3, 256), 0.003);
+            let matrix = rig.backend.hold(packed);
+            rig.check_product(&matrix, &weights, &random(rng, 3, 256), 0.003);
         }
-    }
+    });
 }

@@ -1,0 +1,80 @@
+//! The keys and values of one sequence, on the device. `shaders/cache.wgsl` gives their order.
+
+use super::device::{Device, Memory};
+use super::kernel::THREADS;
+use crate::compute::{CACHE_BLOCK, Heads};
+
+/// Raised whenever saved blocks change their meaning.
+pub const CACHE_VERSION: u32 = 1;
+/// The positions that one workgroup attends to.
+pub const SPAN: usize = THREADS;
+const _: () = assert!(SPAN.is_multiple_of(CACHE_BLOCK));
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub heads: Heads,
+    /// Numbers are f32, and not f16.
+    pub is_precise: bool,
+}
+
+impl Shape {
+    /// In one layer.
+    pub fn position_bytes(self) -> usize {
+        2 * self.heads.key_value * self.heads.size * if self.is_precise { 4 } else { 2 }
+    }
+}
+
+pub struct Cache {
+    pub shape: Shape,
+    /// As many whole spans as fit a binding. Most contexts need only one page.
+    pub page_positions: usize,
+    /// The pages of each layer. All but the last have their full size.
+    pub layers: Vec<Vec<Memory>>,
+}
+
+impl Cache {
+    pub fn new(device: &Device, layers: usize, shape: Shape) -> Self {
+        let spans = device.abilities.largest_binding / (SPAN * shape.position_bytes());
+        Self { shape, page_positions: spans.max(1) * SPAN, layers: vec![Vec::new(); layers] }
+    }
+
+    /// Makes room for so many `positions`. A page grows by half, so moves are rare.
+    pub fn reserve(&mut self, device: &mut Device, layer: usize, positions: usize) {
+        let (pages, position_bytes) = (&mut self.layers[layer], self.shape.position_bytes());
+        for index in pages.len().saturating_sub(1)..positions.div_ceil(self.page_positions) {
+            let needed = self.page_positions.min(positions - index * self.page_positions);
+            let held = pages.get(index).map_or(0, |page| page.size() as usize / position_bytes);
+            if needed <= held {
+                continue;
+            }
+            let roomy = needed.max(held + held / 2).next_multiple_of(SPAN).min(self.page_positions);
+            let grown = device.allocate(roomy * position_bytes);
+            if let Some(old) = pages.drain(index..).next() {
+                device.copy((&old, 0), (&grown, 0), held * position_bytes);
+            }
+            pages.push(grown);
+        }
+    }
+
+    pub fn save(&self, device: &mut Device, block: usize, out: &mut Vec<u8>) {
+        let shares = Vec::from_iter((0..self.layers.len()).map(|layer| self.locate(layer, block)));
+        device.receive(&shares, self.share_bytes(), |bytes| out.extend_from_slice(bytes));
+    }
+
+    pub fn restore(&mut self, device: &mut Device, block: usize, bytes: &[u8]) {
+        for (layer, share) in bytes.chunks(self.share_bytes()).enumerate() {
+            self.reserve(device, layer, (block + 1) * CACHE_BLOCK);
+            device.send(share, self.locate(layer, block));
+        }
+    }
+
+    /// Of one layer's share of a block.
+    fn share_bytes(&self) -> usize {
+        CACHE_BLOCK * self.shape.position_bytes()
+    }
+
+    fn locate(&self, layer: usize, block: usize) -> (&Memory, usize) {
+        let blocks = self.page_positions / CACHE_BLOCK;
+        (&self.layers[layer][block / blocks], block % blocks * self.share_bytes())
+    }
+}
