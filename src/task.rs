@@ -61,6 +61,8 @@ pub enum Stage {
     Downloading,
     /// Hundredths of laying the weights out for the kernels.
     Loading,
+    /// Hundredths of moving them to a GPU, and of trying them there.
+    Uploading,
     /// Prompt tokens that the model has not seen yet.
     Reading,
 }

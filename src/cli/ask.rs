@@ -218,7 +218,13 @@ impl Output {
         let mut filter = ThinkingFilter::default();
         let outcome = loop {
             match worker.reports().recv()?.event {
-                Event::Progress(progress) => meter.show(progress),
+                // A bar would overwrite the reply's last line.
+                Event::Progress(progress) if self.times.is_empty() => meter.show(progress),
+                Event::Moved(moved) => {
+                    meter.clear();
+                    let shares_line = self.mid_line && io::stdout().is_terminal() && io::stderr().is_terminal();
+                    note(&format!("{}llamatty: {moved}", if shares_line { "\n" } else { "" }));
+                }
                 Event::Fitted(Fit { prompt_tokens, dropped }) => {
                     self.prompt_tokens = prompt_tokens;
                     if dropped > 0 {

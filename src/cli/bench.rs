@@ -11,7 +11,7 @@ use super::flags::{self, EngineFlags, ModelFlags};
 use crate::compute::cpu::{Cpu, Isa};
 use crate::files::expand_home;
 use crate::generate::{Sampler, Sampling};
-use crate::model::{Engine, Row, Spec};
+use crate::model::{Engine, Row, Spec, gpu_bandwidth};
 use crate::task::Cancel;
 use crate::text::TokenId;
 
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
     let tokens: Vec<TokenId> = (0..needed).map(|_| random.u32(..info.vocabulary as u32)).collect();
 
     engine.forward(&Row::run(0, 0, &tokens[..depth], 0), &Cancel::default())?;
-    let prefill_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..prompt], 1), prompt)?;
+    let prefill_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..prompt], 1), prompt.min(info.batch))?;
     let decode_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..generate], generate), 1)?;
     let attended = spec.attended(depth + generate.div_ceil(2));
     let decode_bytes = info.weight_bytes + info.cache_bytes_per_position * attended as u64;
@@ -90,12 +90,18 @@ pub fn run(args: Args) -> Result<()> {
     let draw = median_seconds(|| Ok(sampler.draw(&logits, &sampling, &[], 0).map(drop)?))?;
     drop(engine);
 
-    let mut cpu = Cpu::new(Isa::choose().map_err(anyhow::Error::msg)?, request.engine.threads);
-    let beside = |used: f64, unit: &str, most: f64| {
-        format!("{:.1} {unit}, {:.0}% of this machine's {:.1}", used / 1e9, 100.0 * used / most, most / 1e9)
+    let (owner, peak, bandwidth) = if info.is_on_gpu() {
+        ("GPU", None, gpu_bandwidth()?)
+    } else {
+        let mut cpu = Cpu::new(Isa::choose().map_err(anyhow::Error::msg)?, request.engine.threads);
+        ("machine", Some(cpu.integer_peak()), cpu.read_bandwidth())
     };
-    let products = beside(prefill_tok_s * spec.layer_parameters() as f64, "GMAC/s", cpu.integer_peak());
-    let bytes = beside(decode_tok_s * decode_bytes as f64, "GB/s", cpu.read_bandwidth());
+    let beside = |used: f64, unit: &str, most: Option<f64>| {
+        let share = most.map(|most| format!(", {:.0}% of this {owner}'s {:.1}", 100.0 * used / most, most / 1e9));
+        format!("{:.1} {unit}{}", used / 1e9, share.unwrap_or_default())
+    };
+    let products = beside(prefill_tok_s * spec.layer_parameters() as f64, "GMAC/s", peak);
+    let bytes = beside(decode_tok_s * decode_bytes as f64, "GB/s", Some(bandwidth));
     let cost =
         format!("a pass takes {:.2} times as long as over one token", GROUP as f64 * decode_tok_s / grouped_tok_s);
     writeln!(out, "{} {} on {} ({}), at depth {depth}", request.model, info.weights, info.device, info.device_detail)?;

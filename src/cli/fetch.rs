@@ -75,6 +75,7 @@ impl Meter {
         let template = match stage {
             Stage::Downloading => "{wide_bar} {decimal_bytes} at {decimal_bytes_per_sec}, {eta} left ",
             Stage::Loading => "Loading {bar:30} {percent}%",
+            Stage::Uploading => "Loading onto the GPU {bar:30} {percent}%",
             Stage::Reading => "Reading {bar:30} {pos}/{len} tokens",
         };
         let style = ProgressStyle::with_template(template).expect("the template is valid");

@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::model::has_loaded_drivers;
 use crate::task::Cancelled;
 use crate::text::printable;
 
@@ -74,22 +75,32 @@ pub fn main() -> ExitCode {
     // A write past `ulimit -f` then fails as on a full disk, where the signal would end the program.
     #[cfg(unix)]
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    let status = run(Cli::parse()).map_or_else(explain, |()| 0);
+    if has_loaded_drivers() {
+        // Another thread may still be inside a driver, and would crash if the driver's own exit handlers ran.
+        let _ = io::stdout().flush();
+        signal_hook::low_level::exit(status.into());
+    }
+    status.into()
+}
+
+/// Returns the exit status.
+fn explain(error: anyhow::Error) -> u8 {
     if error.is::<Cancelled>() {
-        return ExitCode::from(INTERRUPTED);
+        return INTERRUPTED;
     }
     // A reader such as `head` has all that it wants.
     if error.chain().any(is_closed_pipe) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         note(usage.to_string().trim_end());
-        return ExitCode::from(2);
+        return 2;
     }
     // Every other file's errors come with its name.
     let is_of_stdout = error.chain().next().is_some_and(|outermost| outermost.is::<io::Error>());
     note(&format!("llamatty: {}{error:#}", if is_of_stdout { "cannot write to stdout: " } else { "" }));
-    ExitCode::FAILURE
+    1
 }
 
 /// Wrong usage that the parser of flags cannot see. It exits with status 2.

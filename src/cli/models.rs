@@ -81,7 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         Action::Prune { dry_run } => {
             let folders = Folders::find()?;
-            let removal = hub.plan_pruning(&[&folders.packed(), &folders.conversation_caches()]);
+            let removal = hub.plan_pruning(&[&folders.packed(), &folders.conversation_caches(), &folders.gpu_notes()]);
             show(&removal)?;
             delete(removal, dry_run)
         }

@@ -10,7 +10,7 @@ use super::note;
 use crate::config::parse;
 use crate::files::expand_home;
 use crate::generate::Llama2cSampler;
-use crate::model::{Engine, EngineOptions, Language, Quant, Row, Source};
+use crate::model::{Device, Engine, EngineOptions, Language, Quant, Row, Source};
 use crate::task::Cancel;
 use crate::text::{TokenId, Tokenizer, Utf8Stream, printable};
 
@@ -91,8 +91,9 @@ pub fn run(args: Args) -> Result<()> {
     let language = Language::open(&source, Some("none"))?;
     let context = source.spec()?.context;
     let steps = usize::try_from(args.steps).ok().filter(|steps| (1..context).contains(steps)).unwrap_or(context);
-    let options =
-        EngineOptions { quant: args.quant, threads: args.threads, context: Some(steps), ..Default::default() };
+    // A GPU rounds otherwise, and the text must be run.c's.
+    let (quant, threads) = (args.quant, args.threads);
+    let options = EngineOptions { quant, threads, device: Device::Cpu, context: Some(steps), ..Default::default() };
     let mut session = Session {
         engine: source.load(&options, &Cancel::default(), &mut |_| {})?,
         tokenizer: language.tokenizer(),

@@ -9,7 +9,7 @@ use super::fetch::{self, Meter};
 use super::flags::{self, EngineFlags, ModelFlags};
 use super::usage_error;
 use crate::files::{Replacement, expand_home, read_text, read_text_from};
-use crate::model::{self, Language, Quant, Row, log_sum_exp};
+use crate::model::{self, Device, Language, Quant, Row, log_sum_exp};
 use crate::task::{Cancel, Progress, Stage};
 use crate::text::TokenId;
 
@@ -25,7 +25,7 @@ pub struct Args {
     /// Write every position's logits, as f32 [positions, vocabulary]
     #[arg(long, value_name = "OUT.npy")]
     logits: Option<PathBuf>,
-    /// Leave out the KL divergence, which runs the stored weights too and takes most of the time
+    /// Leave out the KL divergence, which runs the stored weights on the CPU too and takes most of the time
     #[arg(long)]
     no_kl: bool,
     /// Print one JSON object in place of the table
@@ -63,9 +63,9 @@ pub fn run(args: Args) -> Result<()> {
     let mut npy = args.logits.map(|path| Npy::create(expand_home(path), [tokens.len(), vocabulary])).transpose()?;
 
     let mut engine = fetch::engine(&source, &request)?;
-    let quantized =
-        source.quant_for(std::mem::replace(&mut request.engine.quant, Quant::Stored), &spec) != Quant::Stored;
-    let mut stored = (quantized && !args.no_kl).then(|| fetch::engine(&source, &request)).transpose()?;
+    let is_reference = source.quant_for(request.engine.quant, &spec) == Quant::Stored && !engine.info().is_on_gpu();
+    (request.engine.quant, request.engine.device) = (Quant::Stored, Device::Cpu);
+    let mut stored = (!is_reference && !args.no_kl).then(|| fetch::engine(&source, &request)).transpose()?;
     let (info, cancel, mut meter) = (engine.info().clone(), Cancel::default(), Meter::new(&request.model));
     let (mut loss, mut divergence, mut done) = (0.0, 0.0, 0);
     for window in windows(&tokens, info.context) {

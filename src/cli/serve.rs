@@ -67,9 +67,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut meter = Meter::new(settings.model());
     let tell = move |news: News| match news {
         News::Loading(progress) => meter.show(progress),
-        News::Ready(Model { name, context, places, .. }) => {
+        News::Ready(Model { name, context, device, places, .. }) => {
             meter.clear();
-            note(&format!("Serving {name} with a context of {context}, {places} at a time. Ctrl+C stops it"));
+            let how = format!("with a context of {context}, {places} at a time, on the {device}");
+            note(&format!("Serving {name} {how}. Ctrl+C stops it"));
         }
         News::Trouble(message) => note(&format!("llamatty: {message}")),
     };

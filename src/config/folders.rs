@@ -58,6 +58,11 @@ impl Folders {
         self.cache.join("bandwidth")
     }
 
+    /// What was found out about this machine's GPUs.
+    pub fn gpu_notes(&self) -> PathBuf {
+        self.cache.join("gpu")
+    }
+
     /// Weights laid out for the kernels.
     pub fn packed(&self) -> PathBuf {
         self.cache.join("packed")

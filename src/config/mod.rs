@@ -177,6 +177,7 @@ impl Settings {
                 threads: layers.iter().find_map(|layer| layer.threads),
                 context: layers.iter().find_map(|layer| layer.context),
                 cache_dir: Some(self.folders.packed()),
+                gpu_notes: Some(self.folders.gpu_notes()),
             },
             draft: layers.iter().find_map(|layer| layer.draft.clone()).unwrap_or_default(),
         }

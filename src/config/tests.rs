@@ -53,7 +53,7 @@ fn the_example_shows_the_real_defaults() {
     assert_eq!(shown.caches(), Settings { folders: shown.folders.clone(), ..real.clone() }.caches());
     let request = |settings: &Settings| {
         let request = settings.load_request(settings.model());
-        LoadRequest { engine: EngineOptions { cache_dir: None, ..request.engine.clone() }, ..request }
+        LoadRequest { engine: EngineOptions { cache_dir: None, gpu_notes: None, ..request.engine.clone() }, ..request }
     };
     assert_eq!(request(&shown), request(&real));
 }

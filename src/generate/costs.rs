@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::model::EngineInfo;
+use crate::model::{EngineInfo, Pace};
 
 /// First guesses, which a few passes replace: bytes a second, and the rows whose arithmetic takes as long as reading.
 const BANDWIDTH: f64 = 30e9;
@@ -39,13 +39,14 @@ struct Estimate {
 }
 
 impl PassCosts {
-    pub fn guess(engine: &EngineInfo) -> Self {
+    /// GPUs differ a thousandfold, so theirs must start from a `measured` pace.
+    pub fn guess(engine: &EngineInfo, measured: Option<Pace>) -> Self {
         let bytes = engine.weight_bytes.max(1 << 20) as f64;
-        Self::new(bytes / BANDWIDTH, engine.cache_bytes_per_position as f64 / bytes)
+        let usual = Pace { token: bytes / BANDWIDTH, prompt_token: bytes / BANDWIDTH / BALANCED_ROWS };
+        Self::new(measured.unwrap_or(usual), engine.cache_bytes_per_position as f64 / bytes)
     }
 
-    fn new(reading: f64, position_share: f64) -> Self {
-        let row = reading / BALANCED_ROWS;
+    fn new(Pace { token: reading, prompt_token: row }: Pace, position_share: f64) -> Self {
         let [reading, row, attending] =
             [reading, row, row * position_share * CACHE_DEARNESS].map(|seconds| Estimate { seconds, doubt: DOUBT });
         Self { reading, row, attending, position_share, depth: 0.0 }
@@ -106,7 +107,8 @@ mod tests {
 
     #[test]
     fn it_learns_a_machine_from_noisy_passes_and_follows_a_change() {
-        let (mut costs, mut random) = (PassCosts::new(0.001, 1e-4), fastrand::Rng::with_seed(1));
+        let first = Pace { token: 0.001, prompt_token: 0.001 / BALANCED_ROWS };
+        let (mut costs, mut random) = (PassCosts::new(first, 1e-4), fastrand::Rng::with_seed(1));
         for (reading, row) in [(0.010_f64, 0.0015), (0.024, 0.0075), (0.006, 0.0015)] {
             let truth = |depth: usize, rows: usize| {
                 reading.hypot(row * rows as f64) + depth as f64 * (reading * 1e-4 + rows as f64 * row * 5e-4)

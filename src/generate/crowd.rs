@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use super::reader::Feed;
 use super::reply::Reply;
-use super::{Finish, GenerateError, Generator, Pass, Request, Sampling, Step};
-use crate::model::Language;
+use super::{Finish, GenerateError, Generator, Move, Pass, Reader, Request, Sampling, Step};
+use crate::compute::DeviceFault;
+use crate::model::{Language, LoadError, PassError};
 use crate::task::{Cancel, Progress, Stage};
 
 /// The prompt tokens that a pass takes while others wait on it for their next token.
@@ -84,7 +85,10 @@ impl<'a> Crowd<'a> {
     ) -> Vec<(Place, Result<Finish, GenerateError>)> {
         let is_over = |member: &Member| member.failure.is_some() || member.reply.finish().is_some();
         if !self.members.iter().any(is_over)
-            && let Err(error) = self.pass(cancel, sampling, report)
+            && let Err(error) = self.pass(cancel, sampling, report).or_else(|error| match error {
+                GenerateError::Pass(PassError::Device(fault)) => self.move_to_cpu(fault, cancel, report),
+                error => Err(error),
+            })
         {
             self.members.iter_mut().for_each(|member| member.failure = Some(error.clone()));
         }
@@ -94,6 +98,27 @@ impl<'a> Crowd<'a> {
             (place, failure.map_or(Ok(reply.finish().unwrap_or(Finish::Stop)), Err))
         };
         self.members.extract_if(.., |member| is_over(member)).map(end).collect()
+    }
+
+    /// A failed pass has drawn nothing, and each reply knows its own tokens, so only the caches are lost.
+    fn move_to_cpu(
+        &mut self,
+        fault: DeviceFault,
+        cancel: &Cancel,
+        report: &mut dyn FnMut(Place, Step),
+    ) -> Result<(), GenerateError> {
+        let (reader, place) = (&mut self.generator.reader, self.members[0].place);
+        let mut progress = |progress| report(place, Step::Reloading(progress));
+        progress(Progress { stage: Stage::Loading, done: 0, total: 100 });
+        *reader = Reader::new(reader.engine.replacement(cancel, &mut progress).map_err(|error| match error {
+            LoadError::Cancelled(cancelled) => cancelled.into(),
+            error => GenerateError::Stranded { fault: fault.clone(), cause: error.to_string() },
+        })?);
+        report(place, Step::Moved(Move { fault, device: reader.info().device_name() }));
+        for member in &mut self.members {
+            (member.cached, member.sampling, member.has_begun) = (0, None, false);
+        }
+        Ok(())
     }
 
     fn pass(

@@ -1,7 +1,10 @@
 //! Runs replies on an engine.
 
+use std::fmt;
+
 use super::draft::Speculator;
 use super::{BrokenLogits, Crowd, Finish, InvalidSampling, Reader, Request, Sampling, Token};
+use crate::compute::DeviceFault;
 use crate::model::{Engine, EngineInfo, Language, PassError};
 use crate::task::{Cancel, Cancelled, Progress};
 use crate::text::TokenId;
@@ -14,6 +17,24 @@ pub enum Step {
     Token(Token),
     /// Follows the tokens that it drew.
     Pass(Pass),
+    /// Of loading the model onto the CPU, after its GPU has failed.
+    Reloading(Progress),
+    /// That is done. One reply hears of it, and all read their tokens again and go on.
+    Moved(Move),
+}
+
+/// A model's move from a GPU that failed to the CPU.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Move {
+    pub fault: DeviceFault,
+    /// As [`EngineInfo::device_name`] gives it.
+    pub device: String,
+}
+
+impl fmt::Display for Move {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "the GPU failed ({}), so the model now runs on the CPU", self.fault)
+    }
 }
 
 /// One forward pass of the main model. It draws one token more than it accepts drafts.
@@ -39,6 +60,8 @@ pub enum GenerateError {
     TooLong { tokens: usize, context: usize },
     #[error("this model has no token {0}, so another one wrote the reply; /retry answers afresh")]
     ForeignToken(TokenId),
+    #[error("the GPU failed ({fault}), and the CPU cannot take over: {cause}")]
+    Stranded { fault: DeviceFault, cause: String },
 }
 
 impl From<PassError> for GenerateError {

@@ -14,7 +14,7 @@ mod sampling;
 mod stop;
 
 pub use crowd::{Crowd, Place};
-pub use generator::{GenerateError, Generator, Pass, Step};
+pub use generator::{GenerateError, Generator, Move, Pass, Step};
 pub use llama2c::Llama2cSampler;
 pub use reader::Reader;
 pub use reply::Request;

@@ -27,7 +27,7 @@ pub(super) struct Feed {
 
 impl Reader {
     pub(super) fn new(engine: Box<dyn Engine>) -> Self {
-        Self { costs: PassCosts::guess(engine.info()), engine, cached: vec![Vec::new()] }
+        Self { costs: PassCosts::guess(engine.info(), engine.pace()), engine, cached: vec![Vec::new()] }
     }
 
     pub fn info(&self) -> &EngineInfo {

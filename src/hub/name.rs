@@ -138,6 +138,13 @@ impl ModelName {
         };
         Path::new(&whole).file_name().map_or(whole.clone(), |name| name.to_string_lossy().into_owned())
     }
+
+    /// [`Self::short`] for the screen, where a file's format is of no interest.
+    pub fn title(&self) -> String {
+        let mut title = self.short();
+        title.truncate(title.to_ascii_lowercase().strip_suffix(".gguf").map_or(title.len(), str::len));
+        title
+    }
 }
 
 fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
@@ -254,6 +261,13 @@ mod tests {
         let name = ModelName::parse("./src/").unwrap();
         assert_eq!(name, ModelName::Path(std::env::current_dir().unwrap().join("src")));
         assert_eq!(name.short(), "src");
+    }
+
+    #[test]
+    fn a_title_drops_the_format_and_nothing_else() {
+        for (path, title) in [("/a/Phi-3.5-Q8_0.gguf", "Phi-3.5-Q8_0"), ("/é.GGUF", "é"), ("/a/Phi-3.5", "Phi-3.5")] {
+            assert_eq!(ModelName::Path(path.into()).title(), title);
+        }
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! The object-safe face of a loaded model. Generics end here, and tests put scripted models behind it.
 
+use super::LoadError;
 use crate::compute::{CACHE_BLOCK, DeviceFault};
-use crate::task::{Cancel, Cancelled};
+use crate::task::{Cancel, Cancelled, Progress};
 use crate::text::TokenId;
 
 /// A small number that names a key/value cache. A sequence exists from the first row that names it.
@@ -41,6 +42,24 @@ impl EngineInfo {
     pub fn block_bytes(&self) -> usize {
         self.cache_bytes_per_position as usize * CACHE_BLOCK
     }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.device == "gpu"
+    }
+
+    /// Such as `CPU: AVX2, 8 threads`.
+    pub fn device_name(&self) -> String {
+        format!("{}: {}", self.device.to_uppercase(), self.device_detail)
+    }
+}
+
+/// What passes were measured to take, in seconds.
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Pace {
+    /// A pass over one row.
+    pub token: f64,
+    /// Each row of a long pass.
+    pub prompt_token: f64,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -88,6 +107,16 @@ pub trait Engine: Send {
     /// Returns false and changes nothing if it has the wrong size, would leave a gap, or lies outside the context.
     fn restore(&mut self, _sequence: SequenceId, _block: usize, _bytes: &[u8]) -> bool {
         false
+    }
+
+    /// Where loading has measured it.
+    fn pace(&self) -> Option<Pace> {
+        None
+    }
+
+    /// After a [`PassError::Device`]: the same model on the CPU, with no sequences. It may be asked for again if it fails.
+    fn replacement(&mut self, _: &Cancel, _: &mut dyn FnMut(Progress)) -> Result<Box<dyn Engine>, LoadError> {
+        Err(LoadError::Unavailable("this model runs nowhere else".into()))
     }
 }
 

@@ -1,5 +1,8 @@
 //! From a model's files to an engine.
 
+use std::sync::LazyLock;
+
+use super::gpu::place;
 use super::packed_file::{PackedFile, digest};
 use super::quantize::{Packer, Plan};
 use super::runner::Runner;
@@ -7,7 +10,7 @@ use super::source::repacked_bytes;
 use super::tensors::Stored;
 use super::transformer::Transformer;
 use super::weights::InMemory;
-use super::{Device, Engine, EngineInfo, EngineOptions, Language, LoadError, Quant, Source, Spec};
+use super::{Engine, EngineInfo, EngineOptions, Language, LoadError, Quant, Source, Spec};
 use crate::compute::cpu::{Cache, Cpu, Isa, Precision};
 use crate::compute::packed::Packed;
 use crate::format::{FileError, Stamp};
@@ -23,6 +26,9 @@ const SAMPLE_BYTES: usize = 4096;
 /// What a load maps besides the weights: the rest of an arena, and the buffers of a pass.
 const SPARE_BYTES: u64 = 512 << 20;
 
+/// Loads a model onto the CPU, where every model starts. One that has moved on to a GPU comes back by a second call.
+pub(super) type Load = Box<dyn Fn(&Cancel, &mut dyn FnMut(Progress)) -> Result<Runner<Cpu>, LoadError> + Send>;
+
 impl Source {
     pub fn load(
         &self,
@@ -30,7 +36,19 @@ impl Source {
         cancel: &Cancel,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Box<dyn Engine>, LoadError> {
-        let spec = self.spec()?;
+        let (source, spec, kept) = (self.clone(), self.spec()?, options.clone());
+        let parameters = spec.parameters();
+        let load: Load = Box::new(move |cancel, progress| source.load_on_cpu(spec.clone(), &kept, cancel, progress));
+        place(parameters, load, options, cancel, progress)
+    }
+
+    fn load_on_cpu(
+        &self,
+        spec: Spec,
+        options: &EngineOptions,
+        cancel: &Cancel,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Runner<Cpu>, LoadError> {
         let Stored { weights: stored, files, kind } = Stored::open(self, &spec)?;
         let check_files = || files.iter().try_for_each(|file| file.check());
         check_files()?;
@@ -39,7 +57,7 @@ impl Source {
         let quant = self.quant_for(options.quant, &spec);
         let as_stored = || stored.matrices().map(repacked_bytes).sum();
         check_room(if quant == Quant::Stored { as_stored() } else { spec.weight_bytes(quant) })?;
-        let mut cpu = open_device(options)?;
+        let mut cpu = open_cpu(options)?;
         cpu.pool.cancel = cancel.clone();
 
         let recipe = (&spec, files.iter().map(|file| file.stamp()).collect::<Vec<_>>(), CALIBRATION_TEXT);
@@ -69,8 +87,9 @@ impl Source {
 
     /// See [`Engine::fingerprint`]. The program's own file counts too, since another build may round differently.
     fn fingerprint(&self, recipe: &impl serde::Serialize, isa: Isa, weights: &InMemory) -> Option<String> {
-        let program = std::env::current_exe().and_then(std::fs::metadata).ok().map(Stamp::from);
-        let build = (env!("CARGO_PKG_VERSION"), program, Cache::VERSION, isa.names());
+        static PROGRAM: LazyLock<Option<Stamp>> =
+            LazyLock::new(|| std::env::current_exe().and_then(std::fs::metadata).ok().map(Stamp::from));
+        let build = (env!("CARGO_PKG_VERSION"), &*PROGRAM, Cache::VERSION, isa.names());
         let sample = |matrix: &Packed| crc32fast::hash(&matrix.bytes[..matrix.bytes.len().min(SAMPLE_BYTES)]);
         let samples: Vec<_> = weights.matrices().map(|matrix| (matrix.layout, sample(matrix))).collect();
         Some(digest(&serde_json::to_vec(&(build, self.packed_prefix(), recipe, samples)).ok()?))
@@ -102,10 +121,7 @@ fn check_room(weights: u64) -> Result<(), LoadError> {
     })
 }
 
-pub(super) fn open_device(options: &EngineOptions) -> Result<Cpu, LoadError> {
-    if options.device == Device::Gpu {
-        return Err(LoadError::Unavailable("this build has no GPU back end; use --device cpu".into()));
-    }
+pub(super) fn open_cpu(options: &EngineOptions) -> Result<Cpu, LoadError> {
     Ok(Cpu::new(Isa::choose().map_err(LoadError::Unavailable)?, options.threads))
 }
 
@@ -117,7 +133,7 @@ pub(super) fn engine(
     kind: Option<&str>,
     fingerprint: Option<String>,
     options: &EngineOptions,
-) -> Box<dyn Engine> {
+) -> Runner<Cpu> {
     let [most, rest] = [&weights.layers[0].gate_up, &weights.layers[0].qkv].map(|matrix| matrix.layout);
     cpu.precision = if most.is_float() { Precision::F32 } else { Precision::I16 };
     cpu.expect_order(&weights.projections().collect::<Vec<_>>());
@@ -132,5 +148,5 @@ pub(super) fn engine(
         weight_bytes: weights.projections().flat_map(Packed::pieces).map(|matrix| matrix.bytes.len() as u64).sum(),
         cache_bytes_per_position: cpu.precision.bytes_per_position(spec.layers.len(), spec.heads) as u64,
     };
-    Box::new(Runner::new(Transformer::new(spec, cpu, weights), info, fingerprint))
+    Runner::new(Transformer::new(spec, cpu, weights), info, fingerprint)
 }

@@ -1,6 +1,11 @@
 //! What a model is, how it is loaded, and its forward pass.
 
 mod engine;
+#[cfg(feature = "gpu")]
+mod gpu;
+#[cfg(not(feature = "gpu"))]
+#[path = "gpu/absent.rs"]
+mod gpu;
 mod language;
 mod load;
 mod memory;
@@ -18,7 +23,8 @@ mod transformer;
 mod weights;
 
 pub use crate::compute::CACHE_BLOCK;
-pub use engine::{Engine, EngineInfo, PassError, Row, SequenceId};
+pub use engine::{Engine, EngineInfo, Pace, PassError, Row, SequenceId};
+pub use gpu::{gpu_bandwidth, has_loaded_drivers};
 pub use language::{Language, LanguageError, Recommended};
 pub use memory::Memory;
 pub use options::{Device, EngineOptions, Quant};

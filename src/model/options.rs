@@ -1,5 +1,7 @@
 //! The choices that shape a loaded model.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 /// How weights are held in memory.
@@ -23,6 +25,7 @@ pub enum Device {
     /// The fastest device that works
     #[default]
     Auto,
+    /// The processor, and no graphics driver is loaded
     Cpu,
     /// A GPU, or an error that says why not
     Gpu,
@@ -37,5 +40,7 @@ pub struct EngineOptions {
     /// `None` is the model's own, up to 8192.
     pub context: Option<usize>,
     /// Where packed weights may be kept between runs.
-    pub cache_dir: Option<std::path::PathBuf>,
+    pub cache_dir: Option<PathBuf>,
+    /// Where what was found out about GPUs may be kept.
+    pub gpu_notes: Option<PathBuf>,
 }

@@ -3,16 +3,26 @@
 use bytemuck::{Pod, cast_slice_mut};
 use half::bf16;
 
-use super::load::{engine, open_device};
+use super::gpu::place;
+use super::load::{Load, engine, open_cpu};
 use super::quantize::Plan;
+use super::runner::Runner;
 use super::tensors::{Manifest, Naming, Wanted};
 use super::{Engine, EngineOptions, LoadError, Memory, Spec};
 use crate::compute::Arena;
+use crate::compute::cpu::Cpu;
 use crate::compute::packed::{Layout, Packed, Q4Tile, Q8Tile};
+use crate::task::Cancel;
 
 impl Spec {
     /// `auto` is q8, and `stored` is bf16.
     pub fn load_random(&self, options: &EngineOptions) -> Result<Box<dyn Engine>, LoadError> {
+        let (spec, kept) = (self.clone(), options.clone());
+        let load: Load = Box::new(move |_, _| spec.random_on_cpu(&kept));
+        place(self.parameters(), load, options, &Cancel::default(), &mut |_| {})
+    }
+
+    pub(super) fn random_on_cpu(&self, options: &EngineOptions) -> Result<Runner<Cpu>, LoadError> {
         let (needed, total) = (self.weight_bytes(options.quant), Memory::measure().total);
         if needed > total {
             return Err(LoadError::Unavailable(format!(
@@ -30,7 +40,7 @@ impl Spec {
         };
         let manifest = Manifest::of(self, Naming::Safetensors, &|_| false);
         let weights = manifest.map_all(matrix, |parts| vec![1.0; rows(&parts)]);
-        Ok(engine(self.clone().settled(options.context), open_device(options)?, weights, None, None, options))
+        Ok(engine(self.clone().settled(options.context), open_cpu(options)?, weights, None, None, options))
     }
 }
 

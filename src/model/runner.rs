@@ -8,9 +8,9 @@ use crate::task::Cancel;
 use crate::text::TokenId;
 
 pub struct Runner<B: Backend> {
-    transformer: Transformer<B>,
-    info: EngineInfo,
-    fingerprint: Option<String>,
+    pub transformer: Transformer<B>,
+    pub info: EngineInfo,
+    pub fingerprint: Option<String>,
     /// The positions that each sequence holds.
     lengths: Vec<usize>,
     shortlist: Option<Shortlist<B::Matrix>>,

@@ -93,7 +93,7 @@ pub fn run(
             }
             let _cores = workshop.drafting.cores.lock();
             while cancel.check().is_ok() && room.admit(&mut crowd, queue) {
-                room.step(&mut crowd, cancel);
+                room.step(&mut crowd, cancel, tell);
             }
         }
     }) {
@@ -127,10 +127,12 @@ impl Room {
         !crowd.is_empty()
     }
 
-    fn step(&mut self, crowd: &mut Crowd, cancel: &Cancel) {
+    fn step(&mut self, crowd: &mut Crowd, cancel: &Cancel, tell: &mut dyn FnMut(News)) {
         let samplings: HashMap<_, _> = self.seats.iter().map(|(&place, seat)| (place, seat.job.sampling)).collect();
         let ended = crowd.step(cancel, &mut |place| samplings[&place], &mut |place, step| {
-            if let (Step::Token(mut token), Some(seat)) = (step, self.seats.get_mut(&place)) {
+            if let Step::Moved(moved) = step {
+                tell(News::Trouble(&moved.to_string()));
+            } else if let (Step::Token(mut token), Some(seat)) = (step, self.seats.get_mut(&place)) {
                 if !seat.job.wants_rivals {
                     token.rivals = Rivals::default();
                 }

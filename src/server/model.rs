@@ -20,6 +20,8 @@ pub type Loader = fn(&Source, &EngineOptions, &Cancel, &mut dyn FnMut(Progress))
 pub struct Model {
     pub name: String,
     pub context: usize,
+    /// Where it started.
+    pub device: String,
     /// Replies that run together.
     pub places: usize,
     pub(super) language: Language,
@@ -42,7 +44,8 @@ impl Workshop {
         cancel: &Cancel,
         progress: &mut dyn FnMut(Progress),
     ) -> anyhow::Result<Generator> {
-        let mut generator = Generator::new((self.loader)(&self.source, &self.options, cancel, progress)?);
+        let load = || (self.loader)(&self.source, &self.options, cancel, progress);
+        let mut generator = Generator::new(self.drafting.while_resting(load)?);
         self.drafting.equip_new(&mut generator, language, cancel, progress)?;
         Ok(generator)
     }
@@ -72,7 +75,8 @@ pub(super) fn load(
     // Even with every context full, the caches leave half of the free memory.
     let full_cache = engine.cache_bytes_per_position.saturating_mul(engine.context as u64).max(1);
     let places = parallel.unwrap_or((Memory::measure().available / 2 / full_cache).clamp(1, USUAL_PLACES) as usize);
-    Ok((Model { name: name.short(), context: engine.context, places, language, defaults }, generator, workshop))
+    let (context, device) = (engine.context, engine.device_name());
+    Ok((Model { name: name.short(), context, device, places, language, defaults }, generator, workshop))
 }
 
 impl Model {

@@ -10,7 +10,7 @@ use thread_priority::ThreadPriority;
 use super::{Draft, LoadRequest};
 use crate::generate::Generator;
 use crate::hub::{Hub, ModelName, Need, catalog};
-use crate::model::{Engine, EngineOptions, Language, Memory, Quant, Source};
+use crate::model::{Device, Engine, EngineOptions, Language, LoadError, Memory, Quant, Source};
 use crate::task::{Cancel, Progress};
 
 /// What a model's drafts come from. Dropping it stops the work in the background.
@@ -76,6 +76,12 @@ impl Drafting {
         };
         // Whatever goes wrong, replies go on without it.
         self.coming = std::thread::Builder::new().name("drafter".into()).spawn(prepare).ok().map(|_| receiver);
+    }
+
+    /// Holds up the quantizing of a drafter during `work`, which may be timing the CPU.
+    pub fn while_resting<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _cores = self.cores.lock();
+        work()
     }
 
     /// Waits until a drafter that is being quantized is on disk. Short runs would otherwise never get it there.
@@ -160,6 +166,8 @@ fn kindred_drafter(hub: &Hub, request: &LoadRequest) -> Option<&'static catalog:
 }
 
 /// A drafter's errors cost only time, so it takes few bits: ours, unless its file already has as few.
+///
+/// One that comes in the background stays on the CPU: it could take the model's room on a GPU, or be timed during a reply.
 fn find(
     hub: &Hub,
     name: &str,
@@ -167,7 +175,8 @@ fn find(
     cancel: &Cancel,
     progress: &mut dyn FnMut(Progress),
 ) -> anyhow::Result<(Source, EngineOptions)> {
-    let options = EngineOptions { quant: Quant::Q4, context: None, ..main.engine.clone() };
+    let device = if matches!(main.draft, Draft::Model(_)) { main.engine.device } else { Device::Cpu };
+    let options = EngineOptions { quant: Quant::Q4, context: None, device, ..main.engine.clone() };
     let source =
         hub.source(&ModelName::parse(name)?, main.tokenizer.clone(), Need::Weights(&options), cancel, progress)?;
     let weights = |quant| source.memory_needed(&EngineOptions { quant, context: Some(1), ..options.clone() });
@@ -197,5 +206,11 @@ fn load(
         ours.size(),
         main.model
     );
-    Ok(source.load(&options, cancel, progress)?)
+    match source.load(&options, cancel, progress) {
+        // The model itself may have filled the GPU.
+        Err(LoadError::Unavailable(_)) if options.device == Device::Gpu => {
+            Ok(source.load(&EngineOptions { device: Device::Cpu, ..options }, cancel, progress)?)
+        }
+        loaded => Ok(loaded?),
+    }
 }

@@ -13,8 +13,7 @@ use crate::chat::Caches;
 use crate::chat::context::{FitError, fit};
 use crate::generate::{Generator, Request, SamplingOverrides, Step};
 use crate::hub::{Hub, ModelName, Need, catalog};
-use crate::model::Memory;
-use crate::model::{Engine, EngineOptions, Language, LoadError, Source};
+use crate::model::{Device, Engine, EngineOptions, Language, LoadError, Memory, Source};
 use crate::task::{Cancel, Cancelled, Progress};
 use crate::text::{Message, TokenId};
 
@@ -103,9 +102,13 @@ impl Local {
         })?;
         let name = self.hub.pin(name);
         let pending = PendingLanguage::open(&source, template, &line.cancel);
-        let mut load = || (self.loader)(&source, &options, &line.cancel, &mut progress);
+        let mut load = || drafting.while_resting(|| (self.loader)(&source, &options, &line.cancel, &mut progress));
+        // How much room a GPU has shows only by trying.
+        let earlier = self.model.as_ref().and_then(|earlier| earlier.generator.as_ref());
+        let holds_gpu = options.device != Device::Cpu && earlier.is_some_and(|earlier| earlier.info().is_on_gpu());
         // An earlier model that is in the way goes only once the new one's language has proved sound.
-        let is_crowded = self.model.is_some() && source.memory_needed(&options)? > Memory::measure().available;
+        let is_crowded =
+            self.model.is_some() && (source.memory_needed(&options)? > Memory::measure().available || holds_gpu);
         let engine = (!is_crowded).then(&mut load);
         let language = match pending.wait(&line.cancel) {
             Ok(language) => language,
@@ -123,9 +126,9 @@ impl Local {
         let listed = catalog::find(&name.id()).map(|entry| entry.sampling).unwrap_or_default();
         line.report(Event::Loaded(ModelInfo {
             id: name.id(),
-            name: name.short(),
+            name: name.title(),
             weights: engine.weights.clone(),
-            device: engine.device_detail.clone(),
+            device: engine.device_name(),
             context: engine.context,
             chats: language.chats(),
             thinks: language.thinks(),
@@ -173,6 +176,7 @@ impl Local {
                 let mut generator =
                     Generator::new((self.loader)(&model.source, &model.options, &line.cancel, &mut progress)?);
                 model.drafting.equip_new(&mut generator, &model.language, &line.cancel, &mut progress)?;
+                line.report(Event::Reloaded(generator.info().device_name()));
                 generator
             }
         };
@@ -184,7 +188,8 @@ impl Local {
             sampling
         };
         let mut report = |step| match step {
-            Step::Reading(progress) => line.report(Event::Progress(progress)),
+            Step::Reading(progress) | Step::Reloading(progress) => line.report(Event::Progress(progress)),
+            Step::Moved(moved) => line.report(Event::Moved(moved)),
             Step::Pass(pass) => line.report(Event::Pass(pass)),
             Step::Token(mut token) => {
                 token.text.insert_str(0, &lead.take().unwrap_or_default());

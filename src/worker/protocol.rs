@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::chat::Id;
-use crate::generate::{Finish, Pass, Sampling, SamplingOverrides, Token};
+use crate::generate::{Finish, Move, Pass, Sampling, SamplingOverrides, Token};
 use crate::model::EngineOptions;
 use crate::task::Progress;
 use crate::text::{Message, TokenId};
@@ -140,6 +140,10 @@ pub enum Event {
     },
     /// Follows the tokens that it drew.
     Pass(Pass),
+    /// The GPU has failed. This reply goes on with the CPU, as do all until the next load.
+    Moved(Move),
+    /// A model that had to be loaded again is on this device.
+    Reloaded(String),
     Ended(Outcome),
 }
 
@@ -151,6 +155,7 @@ pub struct ModelInfo {
     pub name: String,
     /// How the weights are held, such as `q8`.
     pub weights: String,
+    /// Such as `CPU: AVX2, 8 threads`, or an endpoint's host.
     pub device: String,
     /// 0 where an endpoint does not say.
     pub context: usize,
@@ -162,6 +167,12 @@ pub struct ModelInfo {
     pub recommended: SamplingOverrides,
     /// Present when the conversation goes to an endpoint.
     pub remote: Option<RemoteInfo>,
+}
+
+impl ModelInfo {
+    pub fn is_on_gpu(&self) -> bool {
+        self.device.starts_with("GPU: ")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -11,7 +11,7 @@ use tempfile::tempdir;
 
 use crate::ahead::{TURN, home};
 use crate::support::models::{Shape, TinyModel};
-use crate::support::program::{llamatty, stdout};
+use crate::support::program::{engine_options, llamatty, stdout};
 use crate::support::vocabularies::write_tokenizer_json;
 use crate::support::watched::{Watched, cache_files, outlook, write_model};
 
@@ -42,7 +42,7 @@ fn blocks_carry_every_bit_of_their_positions_and_none_of_any_other() {
     let (cancel, mut random) = (Cancel::default(), fastrand::Rng::with_seed(1));
     let tokens: Vec<_> = (0..330).map(|_| random.u32(..256)).collect();
     for quant in [Quant::Stored, Quant::Q8] {
-        let options = EngineOptions { quant, threads: Some(2), ..Default::default() };
+        let options = EngineOptions { quant, threads: Some(2), ..engine_options() };
         let mut engine = Source::at(folder.path(), None).unwrap().load(&options, &cancel, &mut |_| {}).unwrap();
         let expected = engine.forward(&Row::run(0, 0, &tokens, 10), &cancel).unwrap().to_vec();
         let blocks: Vec<_> = (0..).map_while(|block| engine.save(0, block)).collect();

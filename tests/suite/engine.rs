@@ -5,12 +5,13 @@ use std::path::Path;
 
 use llamatty::format::llama2c::{Checkpoint, Section};
 use llamatty::model::{Engine, EngineOptions, LoadError, PassError, Quant, Row, Source};
-use llamatty::task::Cancel;
+use llamatty::task::{Cancel, Progress, Stage};
 use safetensors::Dtype;
 use tempfile::tempdir;
 
 use crate::support::models::{Shape, TinyModel};
 use crate::support::outside;
+use crate::support::program::engine_options;
 use crate::support::reference::{self, relative_error};
 use crate::support::vocabularies::write_tokenizer_json;
 
@@ -19,7 +20,7 @@ const Q8_ERROR: f64 = 0.08;
 const TOKENS: [u32; 11] = [1, 77, 3, 200, 200, 15, 0, 91, 255, 42, 7];
 
 fn options(quant: Quant, threads: usize) -> EngineOptions {
-    EngineOptions { quant, threads: Some(threads), ..Default::default() }
+    EngineOptions { quant, threads: Some(threads), ..engine_options() }
 }
 
 fn try_load(path: &Path, options: &EngineOptions) -> Result<Box<dyn Engine>, String> {
@@ -102,7 +103,9 @@ fn quantizing_shows_progress_and_can_be_stopped() {
     assert!(matches!(stopped, Err(LoadError::Cancelled(_))) && source.packed_files(cache.path()).is_empty());
 
     let mut done = Vec::new();
-    source.load(&options, &Cancel::default(), &mut |progress| done.push((progress.done, progress.total))).unwrap();
+    let mut note =
+        |Progress { stage, done: now, total }| done.extend((stage == Stage::Loading).then_some((now, total)));
+    source.load(&options, &Cancel::default(), &mut note).unwrap();
     assert!(done.is_sorted() && done.len() > 10 && done.last() == Some(&(100, 100)), "{done:?}");
 }
 
@@ -207,7 +210,8 @@ fn packed_weights_are_reused_until_they_are_damaged_or_stale() {
     let options = EngineOptions { cache_dir: Some(cache.path().into()), ..options(Quant::Q8, 2) };
     let start = || {
         let mut quantized = false;
-        let mut engine = source.load(&options, &Cancel::default(), &mut |_| quantized = true).unwrap();
+        let mut engine =
+            source.load(&options, &Cancel::default(), &mut |step| quantized |= step.stage == Stage::Loading).unwrap();
         (quantized, logits(&mut *engine, &TOKENS))
     };
     let (_, first) = start();

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use llamatty::model::{Engine, EngineOptions, Quant, Row, Source, Spec};
-use llamatty::task::Cancel;
+use llamatty::task::{Cancel, Stage};
 use safetensors::SafeTensors;
 use tempfile::{TempDir, tempdir};
 
+use crate::support::program::engine_options;
 use crate::support::reference::relative_error;
 use crate::support::vocabularies::write_tokenizer_json;
 
@@ -56,7 +57,7 @@ impl Case {
 }
 
 fn options(quant: Quant, context: usize) -> EngineOptions {
-    EngineOptions { quant, context: Some(context), threads: Some(1), ..Default::default() }
+    EngineOptions { quant, context: Some(context), threads: Some(1), ..engine_options() }
 }
 
 fn load(path: &Path, options: &EngineOptions) -> Box<dyn Engine> {
@@ -135,7 +136,8 @@ fn longrope_follows_the_context_and_so_do_the_caches() {
     let [short, shorter, long] = [256, 100, 257].map(|context| {
         let options = EngineOptions { cache_dir: Some(cache.path().into()), ..options(Quant::Q8, context) };
         let mut quantized = false;
-        let engine = source.load(&options, &Cancel::default(), &mut |_| quantized = true).unwrap();
+        let engine =
+            source.load(&options, &Cancel::default(), &mut |step| quantized |= step.stage == Stage::Loading).unwrap();
         (quantized, engine.fingerprint().unwrap().to_owned())
     });
     assert_eq!([short.0, shorter.0, long.0], [true, false, true]);

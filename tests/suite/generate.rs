@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
+use llamatty::compute::DeviceFault;
 use llamatty::generate::{Finish, GenerateError, Generator, Request, Sampling, Step, Token};
-use llamatty::model::{Engine, EngineInfo, PassError, Row, SequenceId};
-use llamatty::task::Cancel;
+use llamatty::model::{Engine, EngineInfo, LoadError, PassError, Row, SequenceId};
+use llamatty::task::{Cancel, Cancelled, Progress};
 use llamatty::text::TokenId;
 use serde_json::Value;
 
@@ -56,7 +57,37 @@ impl Engine for Scripted {
     }
 }
 
+/// A GPU that is lost after so many passes. Each attempt to replace it has the next of the `outcomes`.
+struct Doomed {
+    engine: Scripted,
+    passes: usize,
+    outcomes: Vec<Result<Scripted, LoadError>>,
+}
+
+impl Engine for Doomed {
+    fn info(&self) -> &EngineInfo {
+        &self.engine.info
+    }
+
+    fn forward(&mut self, rows: &[Row], cancel: &Cancel) -> Result<&[f32], PassError> {
+        self.passes = self.passes.checked_sub(1).ok_or(DeviceFault("lost".into()))?;
+        self.engine.forward(rows, cancel)
+    }
+
+    fn release(&mut self, _: SequenceId) {}
+
+    fn replacement(&mut self, _: &Cancel, _: &mut dyn FnMut(Progress)) -> Result<Box<dyn Engine>, LoadError> {
+        Ok(Box::new(self.outcomes.remove(0)?))
+    }
+}
+
 fn generator(context: usize, script: Script) -> (Generator, Arc<Mutex<Vec<usize>>>) {
+    let engine = scripted(context, script);
+    let passes = engine.passes.clone();
+    (Generator::new(Box::new(engine)), passes)
+}
+
+fn scripted(context: usize, script: Script) -> Scripted {
     let info = EngineInfo {
         vocabulary: VOCABULARY,
         context,
@@ -67,9 +98,7 @@ fn generator(context: usize, script: Script) -> (Generator, Arc<Mutex<Vec<usize>
         weight_bytes: 0,
         cache_bytes_per_position: 0,
     };
-    let passes = Arc::<Mutex<_>>::default();
-    let engine = Scripted { info, script, cache: Vec::new(), logits: Vec::new(), passes: passes.clone() };
-    (Generator::new(Box::new(engine)), passes)
+    Scripted { info, script, cache: Vec::new(), logits: Vec::new(), passes: Arc::default() }
 }
 
 /// Answers [`PROMPT`] with `reply`, and then ends its turn. It likes a padding row even better.
@@ -195,7 +224,7 @@ fn each_step_is_reported_before_the_next_pass_and_sampling_can_change_between_to
     let mut sampling = || Sampling { temperature: temperature.get(), ..Sampling::default() };
     let finish = generator.reply(&tiny_language(None), request, &Cancel::default(), &mut sampling, &mut |step| {
         let step = match step {
-            Step::Pass(_) => return,
+            Step::Pass(_) | Step::Reloading(_) | Step::Moved(_) => return,
             Step::Reading(progress) => format!("{}/{}", progress.done, progress.total),
             Step::Token(token) => format!("t={} was {}", token.sampling.temperature, temperature.replace(1.5)),
         };
@@ -245,6 +274,43 @@ fn text_held_back_for_a_stop_string_is_not_lost_when_the_reply_is_cut_short() {
     let request = Request { stop: &["STOP".into()], ..REQUEST };
     assert_eq!(texts(&reply(&mut generator, request, 4).0).concat(), "a ST");
     assert_eq!(texts(&reply(&mut generator, Request { max_tokens: 5, ..request }, 99).0).concat(), "a STO");
+}
+
+fn doomed(passes: usize, failures: Vec<LoadError>) -> Generator {
+    let outcomes = failures.into_iter().map(Err).chain([Ok(scripted(64, babbling()))]).collect();
+    Generator::new(Box::new(Doomed { engine: scripted(64, babbling()), passes, outcomes }))
+}
+
+#[test]
+fn a_reply_goes_on_unchanged_whichever_pass_loses_the_gpu() {
+    let request = Request { prompt: &byte_ids("0123456789"), max_tokens: 6, ..REQUEST };
+    let expected = ids(&reply(&mut generator(64, babbling()).0, request, 99).0);
+    // Three passes read the prompt, and five more finish the reply.
+    for passes in 0..8 {
+        let (mut tokens, mut moves) = (Vec::new(), Vec::new());
+        let mut report = |step| match step {
+            Step::Token(token) => tokens.push(token.id),
+            Step::Moved(moved) => moves.push(moved.to_string()),
+            _ => {}
+        };
+        let mut sampling = || Sampling { repeat_penalty: 1.3, ..Sampling::default() };
+        let (mut generator, language) = (doomed(passes, Vec::new()), tiny_language(None));
+        let finish = generator.reply(&language, request, &Cancel::default(), &mut sampling, &mut report);
+        assert_eq!((&tokens, finish.unwrap()), (&expected, Finish::Length), "after {passes}");
+        assert_eq!(moves, ["the GPU failed (lost), so the model now runs on the CPU"]);
+    }
+}
+
+#[test]
+fn a_move_to_the_cpu_that_is_stopped_or_fails_keeps_what_was_said_and_is_tried_again() {
+    let request = Request { max_tokens: 6, ..REQUEST };
+    let expected = ids(&reply(&mut generator(64, babbling()).0, request, 99).0);
+    let mut generator = doomed(2, vec![LoadError::Unavailable("no memory".into()), Cancelled.into()]);
+    let (tokens, finish) = reply(&mut generator, request, 99);
+    assert_eq!(ids(&tokens), expected[..2]);
+    assert_eq!(finish.unwrap_err().to_string(), "the GPU failed (lost), and the CPU cannot take over: no memory");
+    assert!(matches!(reply(&mut generator, request, 99).1, Err(GenerateError::Cancelled(_))));
+    assert_eq!(ids(&reply(&mut generator, request, 99).0), expected);
 }
 
 #[test]

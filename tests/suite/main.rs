@@ -14,6 +14,7 @@ mod files;
 mod generate;
 mod gguf;
 mod gguf_language;
+mod gpu;
 mod history;
 mod hub;
 mod hub_faults;

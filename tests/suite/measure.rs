@@ -8,7 +8,7 @@ use tempfile::{TempDir, tempdir};
 
 use crate::support::models::{Shape, TinyModel};
 use crate::support::outside;
-use crate::support::program::{llamatty, stderr, stdout};
+use crate::support::program::{device, llamatty, stderr, stdout};
 use crate::support::reference::{self, relative_error};
 use crate::support::vocabularies::write_tokenizer_json;
 
@@ -40,7 +40,9 @@ fn score_gives_the_loss_and_logits_of_ids_past_the_context() {
     };
     let loss = expected.iter().zip(&ids[1..]).map(surprise).sum::<f64>() / 20.0;
     assert!((report["loss"].as_f64().unwrap() - loss).abs() < 1e-4, "{report} for {loss}");
-    assert_eq!((&report["tokens"], &report["kl"]), (&21.into(), &0.0.into()));
+    assert_eq!(report["tokens"], 21);
+    // The divergence is from the CPU, which a GPU does not match to the last bit.
+    assert!(report["kl"].as_f64().unwrap().abs() <= if device() == "gpu" { 1e-6 } else { 0.0 }, "{report}");
 
     let npy = fs::read(home.path().join("out.npy")).unwrap();
     let (header, data) = npy.split_at(10 + usize::from(u16::from_le_bytes([npy[8], npy[9]])));
@@ -60,7 +62,7 @@ fn bench_counts_the_weights_and_the_cache_in_use() {
     let (home, model) = home();
     let [shallow, deep] =
         [0, 8].map(|depth| report(&home, &format!("bench --prompt 4 --generate 2 --quant stored --depth {depth}"), ""));
-    assert_eq!(shallow["device"], "cpu");
+    assert_eq!(shallow["device"], device());
     assert!(shallow["prefill_tok_s"].as_f64().unwrap() > 0.0 && shallow["decode_tok_s"].as_f64().unwrap() > 0.0);
     let [shallow, deep] = [shallow, deep].map(|report| report["decode_bytes"].as_u64().unwrap() as usize);
     let Shape { dim, hidden, layers, vocabulary, .. } = model.shape;
@@ -88,7 +90,13 @@ fn the_bench_table_sets_speed_beside_the_limits_of_the_machine() {
     let (home, model) = home();
     let args = ["bench", "--model", ".", "--prompt", "4", "--generate", "4"];
     let table = stdout(&llamatty(home.path()).args(args).assert().success());
-    for words in ["GMAC/s", "GB/s", "by 4s", &format!("drawing from {} tokens", model.shape.vocabulary)] {
+    for words in [
+        "GMAC/s",
+        "GB/s",
+        "by 4s",
+        &format!(" on {} (", device()),
+        &format!("drawing from {} tokens", model.shape.vocabulary),
+    ] {
         assert!(table.contains(words), "{table}");
     }
 }
@@ -115,7 +123,6 @@ fn what_cannot_be_measured_is_named() {
         ("score missing.txt", "missing.txt"),
         ("score", "at least two tokens"),
         ("bench", "context of 512 tokens, but there are 16"),
-        ("bench --prompt 1 --generate 1 --device gpu", "--device cpu"),
     ] {
         let run = llamatty(home.path()).args(args.split(' ')).args(["--model", "."]).write_stdin("").assert().code(1);
         assert!(stderr(&run).contains(named), "{}", stderr(&run));

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::hub::{Fault, StandIn};
 use crate::support::models::{Shape, TinyModel};
-use crate::support::program::{llamatty, stderr, stdout};
+use crate::support::program::{engine_options, llamatty, stderr, stdout};
 use crate::support::reciter::{write_chanter, write_reciter};
 use crate::support::vocabularies::{tiny_language, write_llama2c_vocabulary, write_tokenizer_json};
 
@@ -27,7 +27,7 @@ struct Lent {
 
 impl Lent {
     fn load(folder: &Path, quant: Quant, threads: usize) -> Self {
-        let options = EngineOptions { quant, threads: Some(threads), ..Default::default() };
+        let options = EngineOptions { quant, threads: Some(threads), ..engine_options() };
         let engine = Source::Folder(folder.into()).load(&options, &Cancel::default(), &mut |_| {}).unwrap();
         Self { info: engine.info().clone(), engine: Arc::new(Mutex::new(engine)), logits: Vec::new(), spoil: |_| {} }
     }
@@ -81,7 +81,7 @@ fn reply(
         Step::Pass(pass) => {
             *total = Pass { drafted: total.drafted + pass.drafted, accepted: total.accepted + pass.accepted }
         }
-        Step::Reading(_) => {}
+        Step::Reading(_) | Step::Reloading(_) | Step::Moved(_) => {}
     };
     let finish = generator.reply(language, request, &Cancel::default(), &mut sampling, &mut report).unwrap();
     (tokens, finish)

@@ -346,6 +346,8 @@ impl State {
     fn hear(&mut self, Report { job, event }: Report) -> Handled {
         match event {
             Event::Loaded(model) => self.effects.push(Effect::Adopt(model)),
+            Event::Moved(moved) => self.hear_move(moved),
+            Event::Reloaded(device) => self.set_device(device),
             Event::Counted(tokens) => self.attachments.counted(job, tokens),
             Event::Fitted(fit) if self.measuring == Some(job) => self.gauges.fit = fit,
             event if self.turn.as_ref().is_some_and(|turn| turn.job == job) => return self.hear_turn(event),

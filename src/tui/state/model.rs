@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Chore, Effect, Gauges, State, Tone};
 use crate::config::ReplySettings;
+use crate::generate::Move;
 use crate::task::Progress;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::ModelPicker;
@@ -85,6 +86,18 @@ impl State {
             _ => {}
         }
         Ok(())
+    }
+
+    pub(super) fn hear_move(&mut self, Move { fault, device }: Move) {
+        let text = format!("The GPU failed ({fault}), so the model now runs on the CPU. /reload tries the GPU again.");
+        self.notify(Tone::Error, text);
+        self.set_device(device);
+    }
+
+    pub(super) fn set_device(&mut self, device: String) {
+        if let Some(model) = &mut self.model {
+            model.device = device;
+        }
     }
 
     pub(super) fn stop_loading(&mut self) {

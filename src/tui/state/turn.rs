@@ -145,7 +145,7 @@ impl State {
                 return Err(problem);
             }
             Event::Pass(pass) => gauges.count_pass(pass),
-            Event::Loaded(_) | Event::Counted(_) => {}
+            Event::Loaded(_) | Event::Moved(_) | Event::Reloaded(_) | Event::Counted(_) => {}
         }
         Ok(())
     }

@@ -53,7 +53,7 @@ fn model(name: &str, chats: bool) -> ModelInfo {
         id: format!("owner/{name}"),
         name: name.into(),
         weights: "q8".into(),
-        device: "AVX2, 8 threads".into(),
+        device: "CPU: AVX2, 8 threads".into(),
         context: 8192,
         chats,
         thinks: None,

@@ -1,6 +1,8 @@
 //! The model picker.
 
 use super::*;
+use crate::compute::DeviceFault;
+use crate::generate::Move;
 use crate::hub::Keeper;
 use crate::task::{Progress, Stage};
 use crate::tui::state::Plan;
@@ -109,4 +111,19 @@ fn the_model_in_use_and_other_programs_files_stay() {
     let theirs = Plan { files: Vec::new(), ..plan("owner/theirs") };
     assert!(chat.update(Message::Chore(Done::Planned(theirs))).notice().contains("deletes no others"));
     assert!(chat.say("/model big").say("/remove big").notice().contains("Wait"));
+}
+
+#[test]
+fn the_screen_names_the_device_and_follows_a_move_to_the_cpu() {
+    let mut chat = Chat::without_model();
+    chat.size = (120, 40);
+    chat.say("/model big").report(Event::Progress(Progress { stage: Stage::Uploading, done: 1, total: 4 }));
+    chat.sees("Loading big onto the GPU");
+    chat.loaded(ModelInfo { device: "GPU: Apple M2".into(), ..model("Mistral-Small-24B-Instruct-2501-Q4_K_M", true) });
+    chat.sees("Q4_K_M q8 · GPU").sees("│ Mistral-Small-24B-Instruct-250… │").sees("│ q8 · GPU: Apple M2 ");
+
+    let moved = Move { fault: DeviceFault("it was lost".into()), device: "CPU: NEON, 4 threads".into() };
+    chat.say("one").stream(&["Hel"]).report(Event::Moved(moved)).reply("lo");
+    chat.sees("The GPU failed (it was lost)").sees("│ q8 · CPU: NEON, 4 threads ").misses("· GPU");
+    assert_eq!(chat.said(), ["one", "Hello"]);
 }

@@ -56,9 +56,13 @@ fn loading(loading: &Loading, width: usize, theme: &Theme) -> [Line<'static>; 2]
         }
     }
     let facts = facts.join(" · ");
-    let verb = if stage == Stage::Downloading { "Downloading" } else { "Loading" };
     let name = loading.model.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next().unwrap_or_default();
-    let what = wrap::clip(&format!("{verb} {name}"), width.saturating_sub(wrap::width(&facts) + 2));
+    let what = match stage {
+        Stage::Downloading => format!("Downloading {name}"),
+        Stage::Uploading => format!("Loading {name} onto the GPU"),
+        Stage::Loading | Stage::Reading => format!("Loading {name}"),
+    };
+    let what = wrap::clip(&what, width.saturating_sub(wrap::width(&facts) + 2));
     [
         parts::spread(what, Span::styled(facts, theme.muted), width),
         Line::from_iter(parts::bar(fraction, width, theme.accent, theme)),

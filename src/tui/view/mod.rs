@@ -80,7 +80,8 @@ fn draw_header(frame: &mut Frame, area: Rect, state: &State, theme: &Theme) {
     if let Some(model) = &state.model {
         left.push_span(Span::styled(" · ", theme.muted));
         left.push_span(wrap::visible(&model.name).into_owned());
-        left.push_span(Span::styled(format!(" {}", model.weights), theme.muted));
+        let device = if model.is_on_gpu() { " · GPU" } else { "" };
+        left.push_span(Span::styled(format!(" {}{device}", model.weights), theme.muted));
     }
     let room = usize::from(area.width).saturating_sub(left.width() + 4);
     let title = state.conversation.title().filter(|_| room >= 12).unwrap_or_default();

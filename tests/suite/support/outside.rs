@@ -19,6 +19,6 @@ pub fn json<T: serde::de::DeserializeOwned>(name: &str) -> T {
 /// The real program with its settings in `home`, but with this machine's Hugging Face cache and network.
 pub fn llamatty_online(home: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_llamatty"));
-    command.current_dir(home).env("LLAMATTY_HOME", home);
+    command.current_dir(home).env("LLAMATTY_HOME", home).env("LLAMATTY_DEVICE", super::program::device());
     command
 }

@@ -4,6 +4,17 @@ use std::path::Path;
 
 use assert_cmd::Command;
 use assert_cmd::assert::Assert;
+use llamatty::model::{Device, EngineOptions};
+
+/// Where the tests run their models: `gpu` if `LLAMATTY_TEST_DEVICE` says so, and else `cpu`.
+pub fn device() -> &'static str {
+    if std::env::var("LLAMATTY_TEST_DEVICE").is_ok_and(|device| device == "gpu") { "gpu" } else { "cpu" }
+}
+
+/// The defaults, on that device.
+pub fn engine_options() -> EngineOptions {
+    EngineOptions { device: if device() == "gpu" { Device::Gpu } else { Device::Cpu }, ..Default::default() }
+}
 
 /// Works in `home`, and keeps every file there.
 pub fn llamatty(home: &Path) -> Command {
@@ -24,6 +35,8 @@ pub fn process(home: &Path) -> std::process::Command {
     // Other programs' models are sought under the home folder, and the machine is not measured.
     command.env("HOME", home).env("USERPROFILE", home).env("LLAMATTY_BANDWIDTH", "20");
     command.env("OLLAMA_MODELS", home.join("ollama")).env("LLAMA_CACHE", home.join("llama.cpp"));
+    // The default stays under test, and keeps tiny models on the CPU.
+    command.envs((device() == "gpu").then_some(("LLAMATTY_DEVICE", "gpu")));
     command
 }
 

@@ -205,7 +205,7 @@ fn sparkline(state: &State, width: usize, rows: usize, theme: &Theme) -> Vec<Lin
 
 fn model(state: &State, theme: &Theme) -> Vec<Line<'static>> {
     let Some(model) = &state.model else { return Vec::new() };
-    let mut lines = wrap::lines(&model.name, INSIDE, Style::new());
+    let mut lines = vec![Line::from(wrap::clip(&model.name, INSIDE))];
     lines.extend(wrap::lines(&format!("{} · {}", model.weights, model.device), INSIDE, theme.muted));
     lines
 }

@@ -1,0 +1,76 @@
+//! Calls into a driver cannot be stopped and may never return, so they get a thread that can be left behind.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{RecvTimeoutError, unbounded};
+
+use crate::model::PassError;
+use crate::task::{Cancel, Cancelled, Progress, Stage, survive};
+
+/// How long `auto` waits for one step, of which compiling shaders is the longest.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// A user who stops a step after this long has most likely given up on it.
+const SUSPICIOUS: Duration = Duration::from_secs(10);
+
+/// Why a GPU is not used.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Setback {
+    #[error("stopped")]
+    Stopped { was_stuck: bool },
+    /// It may be different tomorrow.
+    #[error("{0}")]
+    Passing(String),
+    /// It takes another driver.
+    #[error("{0}")]
+    Lasting(String),
+}
+
+impl From<Cancelled> for Setback {
+    fn from(_: Cancelled) -> Self {
+        Self::Stopped { was_stuck: false }
+    }
+}
+
+impl From<PassError> for Setback {
+    fn from(error: PassError) -> Self {
+        match error {
+            PassError::Cancelled(cancelled) => cancelled.into(),
+            error => Self::Passing(error.to_string()),
+        }
+    }
+}
+
+/// Runs `work`, which reports the hundredths that it has done. With `patience`, it may be silent for only so long.
+pub fn watch<T: Send + 'static>(
+    patience: Option<Duration>,
+    cancel: &Cancel,
+    progress: &mut dyn FnMut(Progress),
+    work: impl FnOnce(&Cancel, &mut dyn FnMut(u64)) -> Result<T, Setback> + Send + 'static,
+) -> Result<T, Setback> {
+    let (abandoned, (sender, reports)) = (Cancel::default(), unbounded());
+    let flag = abandoned.clone();
+    let run = move || survive("the GPU's back end", || work(&flag, &mut |done| _ = sender.send(done)));
+    let thread = std::thread::Builder::new().name("gpu".into()).spawn(run);
+    let thread = thread.map_err(|error| Setback::Passing(format!("a thread cannot start ({error})")))?;
+    let mut heard = Instant::now();
+    let setback = loop {
+        if cancel.check().is_err() {
+            break Setback::Stopped { was_stuck: heard.elapsed() > SUSPICIOUS };
+        } else if patience.is_some_and(|patience| heard.elapsed() > patience) {
+            break Setback::Lasting("its driver stopped answering".into());
+        }
+        match reports.recv_timeout(Duration::from_millis(20)) {
+            Ok(done) => {
+                progress(Progress { stage: Stage::Uploading, done, total: 100 });
+                heard = Instant::now();
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                let outcome = thread.join().expect("its panics are caught");
+                return outcome.unwrap_or_else(|crash| Err(Setback::Lasting(crash.to_string())));
+            }
+        }
+    };
+    abandoned.cancel();
+    Err(setback)
+}
