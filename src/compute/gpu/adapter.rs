@@ -31,6 +31,7 @@ impl Adapter {
     pub fn all() -> Vec<Self> {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
         descriptor.memory_budget_thresholds.for_resource_creation = Some(BUDGET_PERCENT);
+        descriptor.flags.remove(wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL);
         let backends = descriptor.backends;
         let found = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
         let mut all: Vec<_> = found.into_iter().map(|adapter| Self { info: adapter.get_info(), adapter }).collect();
@@ -49,10 +50,11 @@ impl Adapter {
         self.info.name.clone()
     }
 
-    /// Changes with the adapter or its driver.
+    /// Changes with the adapter or its driver. Metal's driver has no version but the system's.
     pub fn identity(&self) -> String {
         let wgpu::AdapterInfo { name, vendor, device, driver, driver_info, backend, .. } = &self.info;
-        format!("{name} {vendor:x}:{device:x} {backend} {driver} {driver_info}")
+        let system = (*backend == Backend::Metal).then(sysinfo::System::os_version).flatten().unwrap_or_default();
+        format!("{name} {vendor:x}:{device:x} {backend} {driver} {driver_info}{system}")
     }
 
     pub fn is_software(&self) -> bool {

@@ -51,6 +51,8 @@ impl Cache {
             let grown = device.allocate(roomy * position_bytes);
             if let Some(old) = pages.drain(index..).next() {
                 device.copy((&old, 0), (&grown, 0), held * position_bytes);
+                // Otherwise every layer's old page would live to the end of the pass.
+                device.hand_over();
             }
             pages.push(grown);
         }

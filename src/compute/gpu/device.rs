@@ -18,6 +18,10 @@ const UPLOAD_BYTES: usize = 8 << 20;
 /// How long a wait goes on before it looks whether it has been cancelled.
 const POLL: Duration = Duration::from_millis(20);
 
+/// About how many multiply-adds of a long prompt go into one submission: some 30 ms on a small GPU. The system ends
+/// one that runs for seconds, and none can be stopped.
+const WORK_PER_SUBMISSION: usize = 1 << 34;
+
 /// Bytes on the device. Clones share them.
 pub type Memory = wgpu::Buffer;
 
@@ -39,6 +43,14 @@ pub struct Device {
     outbox: Vec<u8>,
     upload: Memory,
     download: Memory,
+    /// Each compute pass ends by counting itself here, since wgpu does not report one that Metal has aborted.
+    ticks: Memory,
+    passes: u32,
+    /// All that was recorded is known to have run.
+    is_settled: bool,
+    latest: Option<wgpu::SubmissionIndex>,
+    /// Multiply-adds since then.
+    work: usize,
     pub tally: Tally,
 }
 
@@ -73,6 +85,11 @@ impl Device {
             nothing: create(&device, 0, BufferUsages::STORAGE),
             upload: create(&device, UPLOAD_BYTES, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC),
             download: create(&device, 0, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            ticks: create(&device, 0, BufferUsages::STORAGE | BufferUsages::COPY_SRC),
+            passes: 0,
+            is_settled: true,
+            latest: None,
+            work: 0,
             device,
             queue,
             fault,
@@ -108,6 +125,7 @@ impl Device {
         if self.fault.get().is_some() {
             return;
         }
+        self.is_settled = false;
         let Self { device, abilities, encoder, tally, .. } = self;
         let compile = || Pipeline::new(device, &kernel.source(*abilities), [reads.len(), writes.len()], job.len());
         let pipeline = self.pipelines.entry(kernel).or_insert_with(compile);
@@ -129,7 +147,8 @@ impl Device {
 
     /// Records a copy of so many `bytes`, from and to an offset.
     pub fn copy(&mut self, (source, from): (&Memory, usize), (target, to): (&Memory, usize), bytes: usize) {
-        self.pass = None;
+        self.end_pass();
+        self.is_settled = false;
         let encoder = self.encoder.get_or_insert_with(|| self.device.create_command_encoder(&Default::default()));
         encoder.copy_buffer_to_buffer(source, from as u64, target, to as u64, bytes as u64);
     }
@@ -148,25 +167,54 @@ impl Device {
     /// Runs all that is recorded, and shows `take` a `share` of bytes from each source, unless that is cancelled or fails.
     pub fn receive(&mut self, sources: &[(&Memory, usize)], share: usize, take: impl FnOnce(&[u8])) {
         let bytes = sources.len() * share;
-        if bytes as u64 > self.download.size() {
+        if (bytes + size_of::<u32>()) as u64 > self.download.size() {
             self.tally.allocations += 1;
-            self.download = create(&self.device, bytes, self.download.usage());
+            self.download = create(&self.device, bytes + size_of::<u32>(), self.download.usage());
         }
+        let download = &self.download.clone();
         for (index, &source) in sources.iter().enumerate() {
-            self.copy(source, (&self.download.clone(), index * share), share);
+            self.copy(source, (download, index * share), share);
         }
+        self.copy((&self.ticks.clone(), 0), (download, bytes), size_of::<u32>());
         self.submit();
-        self.map(&self.download, MapMode::Read, bytes, &self.cancel, |mapped| {
-            mapped.get_mapped_range().map(|view| take(&view))
+        self.is_settled = self.map(download, MapMode::Read, bytes + size_of::<u32>(), &self.cancel, |mapped| {
+            mapped.get_mapped_range().map(|view| match view.split_at(bytes) {
+                (results, ticks) if ticks == self.passes.to_le_bytes() => take(results),
+                _ => self.fail("the system aborted its work".into()),
+            })
         });
+    }
+
+    /// Counts so many multiply-adds as recorded, and hands them over once they are many.
+    pub fn pace(&mut self, work: usize) {
+        self.work += work;
+        if self.work >= WORK_PER_SUBMISSION {
+            self.hand_over();
+        }
+    }
+
+    /// Submits what is recorded, and waits for the submission before it. So the device is kept busy, but not far behind.
+    pub fn hand_over(&mut self) {
+        let previous = self.latest.take();
+        self.submit();
+        if previous.is_some() {
+            self.wait(previous, &self.cancel, || true);
+        }
     }
 
     /// Runs all that is recorded and waits for it.
     pub fn finish(&mut self) -> Result<(), DeviceFault> {
-        self.submit();
-        self.wait(&self.cancel, |is_idle| is_idle);
+        if !self.is_settled {
+            self.receive(&[], 0, |_| {});
+        }
         self.cancel = Cancel::default();
         self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// As if a pass had been aborted in silence.
+    #[cfg(test)]
+    pub fn miss_a_pass(&mut self) {
+        self.passes += 1;
     }
 
     pub fn breaker(&self) -> impl Fn() + Send + use<> {
@@ -174,9 +222,16 @@ impl Device {
         move || device.destroy()
     }
 
+    fn end_pass(&mut self) {
+        if self.pass.is_some() {
+            self.dispatch(Kernel::Tick, &[], &[&self.ticks.clone()], &[1], [1; 3]);
+            (self.pass, self.passes) = (None, self.passes.wrapping_add(1));
+        }
+    }
+
     /// Even a cancelled pass is submitted, since it may hold the move of a cache that has grown.
     fn submit(&mut self) {
-        self.pass = None;
+        self.end_pass();
         if !self.outbox.is_empty() {
             self.map(&self.upload, MapMode::Write, self.outbox.len(), &Cancel::default(), |mapped| {
                 mapped.get_mapped_range_mut().map(|mut view| view.copy_from_slice(&self.outbox))
@@ -185,11 +240,12 @@ impl Device {
         }
         if let Some(encoder) = self.encoder.take().filter(|_| self.fault.get().is_none()) {
             self.tally.submissions += 1;
-            self.guard(|| self.queue.submit([encoder.finish()]));
+            (self.latest, self.work) = (self.guard(|| self.queue.submit([encoder.finish()])).flatten(), 0);
         }
     }
 
-    /// Waits until the device is done with the first `bytes` of `memory`, and lends them to `access`.
+    /// Waits until the device rests, and lends the first `bytes` of `memory` to `access`. Returns whether it did.
+    /// The mapping alone is not waited for, since one that was cancelled can make the next finish early.
     fn map<E: Error>(
         &self,
         memory: &Memory,
@@ -197,12 +253,12 @@ impl Device {
         bytes: usize,
         cancel: &Cancel,
         access: impl FnOnce(wgpu::BufferSlice) -> Result<(), E>,
-    ) {
+    ) -> bool {
         let (slice, outcome) = (memory.slice(..bytes as u64), Arc::new(OnceLock::new()));
         let report = outcome.clone();
         slice.map_async(mode, move |mapped| drop(report.set(mapped)));
-        self.wait(cancel, |_| outcome.get().is_some());
-        let accessed = outcome.get().map(|mapped| match mapped {
+        let is_ready = self.wait(None, cancel, || outcome.get().is_some());
+        let accessed = outcome.get().filter(|_| is_ready).map(|mapped| match mapped {
             Ok(()) => access(slice).map_err(|error| error.to_string()),
             Err(error) => Err(error.to_string()),
         });
@@ -210,17 +266,18 @@ impl Device {
             self.fail(cause);
         }
         memory.unmap();
+        is_ready
     }
 
-    /// `is_done` is told whether the device has run all that was submitted.
-    fn wait(&self, cancel: &Cancel, is_done: impl Fn(bool) -> bool) {
+    /// Waits for a submission, or else the latest, and until `is_ready`. Returns false after a fault or a cancel.
+    fn wait(&self, submission: Option<wgpu::SubmissionIndex>, cancel: &Cancel, is_ready: impl Fn() -> bool) -> bool {
         while self.fault.get().is_none() && cancel.check().is_ok() {
-            let polled =
-                self.guard(|| self.device.poll(wgpu::PollType::Wait { submission_index: None, timeout: Some(POLL) }));
-            if is_done(matches!(polled, Some(Ok(_)))) {
-                return;
+            let wait = wgpu::PollType::Wait { submission_index: submission.clone(), timeout: Some(POLL) };
+            if matches!(self.guard(|| self.device.poll(wait)), Some(Ok(_))) && is_ready() {
+                return true;
             }
         }
+        false
     }
 
     /// Some of wgpu's calls report a lost device by a panic.

@@ -26,6 +26,7 @@ pub enum Kernel {
     Merge(Shape),
     Retain,
     Stream,
+    Tick,
 }
 
 /// What is done to rows, before a product or in place.
@@ -97,6 +98,7 @@ impl Kernel {
             }
             Self::Merge(shape) => shaders!(source.cache(shape), "spans", "merge"),
             Self::Retain => shaders!(source, "retain"),
+            Self::Tick => shaders!(source, "tick"),
             Self::Stream => shaders!(source, "stream"),
         };
         source.0

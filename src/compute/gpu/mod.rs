@@ -1,6 +1,7 @@
 //! The back end for GPUs, on wgpu: Vulkan, Metal and DX12.
 //!
-//! Operations only record work. It is submitted, all at once, when a result is read or the pass is finished.
+//! Operations only record work. It is submitted, all at once, when a result is read or the pass is finished. Only a long
+//! prompt, or a cache that grows, is handed over in parts.
 
 mod adapter;
 mod attention;

@@ -28,9 +28,10 @@ impl Pipeline {
             immediate_size: (words * size_of::<u32>()) as u32,
         });
         let descriptor = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
-        // The counter that wgpu would add to every loop keeps drivers from unrolling it. Bounds are still checked.
-        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: every loop in our shaders counts up to a bound that is far below where its counter would wrap.
+        // wgpu's checks would count in every loop, which keeps drivers from unrolling it, and clamp every load in it.
+        let checks = wgpu::ShaderRuntimeChecks::unchecked();
+        // SAFETY: our shaders' loops count up to small bounds, and their indices follow from the sizes of what is
+        // bound, which the job gives. None comes from the weights, and the only ones from tokens are clamped.
         let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
         let compiled = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,

@@ -51,6 +51,9 @@ impl Prepared {
                 adds.into(),
             ];
             device.dispatch(kernel, &[&piece.strips, self.quads.memory(), self.parts.memory()], &[out], &job, grid);
+            if matches!(kernel, Kernel::TiledProduct(_)) {
+                device.pace(tokens * piece.rows * matrix.columns);
+            }
         }
     }
 

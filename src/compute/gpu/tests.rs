@@ -114,8 +114,9 @@ fn a_cancelled_pass_leaves_the_device_usable() {
 
 #[test]
 #[ignore = "needs an adapter"]
-fn a_lost_device_or_a_refused_allocation_is_a_fault_from_then_on() {
-    let breakages: [fn(&mut Gpu); 2] = [|gpu| gpu.breaker()(), |gpu| drop(gpu.device.allocate(1 << 50))];
+fn an_aborted_pass_a_lost_device_or_a_refused_allocation_is_a_fault_from_then_on() {
+    let breakages: [fn(&mut Gpu); 3] =
+        [|gpu| gpu.device.miss_a_pass(), |gpu| gpu.breaker()(), |gpu| drop(gpu.device.allocate(1 << 50))];
     for breakage in breakages {
         let rig = &mut rig(|own| own);
         let mut buffer = rig.buffer(&[vec![1.0]]);

@@ -4,6 +4,8 @@
 alias Quad = u32;
 // Four rows by four columns of weights: a word for each row.
 alias Block = vec4u;
+// One weight, before its scale.
+alias Level = i32;
 alias Sums = vec4i;
 
 const ROUNDS_INPUTS = true;
@@ -14,6 +16,10 @@ fn to_quad(values: vec4f) -> Quad {
 
 fn to_block(codes: vec4u) -> Block {
     return codes;
+}
+
+fn join_columns(a: vec4i, b: vec4i, c: vec4i, d: vec4i) -> Block {
+    return bitcast<vec4u>(insertBits(insertBits(insertBits(a, b, 8u, 8u), c, 16u, 8u), d, 24u, 8u));
 }
 
 fn multiply_add(block: Block, quad: Quad, sums: Sums) -> Sums {

@@ -4,6 +4,8 @@
 alias Quad = vec4f;
 // Four rows by four columns of weights: a vector for each column.
 alias Block = mat4x4f;
+// One weight, before its scale.
+alias Level = f32;
 alias Sums = vec4f;
 
 const ROUNDS_INPUTS = false;
@@ -21,6 +23,10 @@ fn to_block(codes: vec4u) -> Block {
         vec4f((words << vec4u(8u)) >> top),
         vec4f(words >> top),
     );
+}
+
+fn join_columns(a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> Block {
+    return Block(a, b, c, d);
 }
 
 // Written out, so that every kernel sums in the same order.

@@ -5,12 +5,12 @@ const TILE_PARTS = TILE_QUADS / PART_QUADS;
 const EACH_BYTE = 0x01010101u;
 
 // Threads look up different entries at once, which only workgroup memory serves in one step.
-var<workgroup> levels: array<u32, 16>;
+var<workgroup> levels: array<Level, 16>;
 
 fn open_weights(thread: Thread) {
     if HAS_LEVELS {
         if thread.index < 16u {
-            levels[thread.index] = extractBits(LEVELS[thread.index / 4u], thread.index % 4u * 8u, 8u);
+            levels[thread.index] = Level(unpack4xI8(LEVELS[thread.index / 4u])[thread.index % 4u]);
         }
         workgroupBarrier();
     }
@@ -31,9 +31,10 @@ fn read_plane(rows: Rows, quad: u32, width: u32, lowest: u32) -> vec4u {
     return ((words >> vec4u(bit % 8u)) & vec4u(((1u << width) - 1u) * EACH_BYTE)) << vec4u(lowest);
 }
 
-fn look_up(codes: u32) -> u32 {
-    return levels[codes & 15u] | (levels[(codes >> 8u) & 15u] << 8u) | (levels[(codes >> 16u) & 15u] << 16u)
-        | (levels[codes >> 24u] << 24u);
+// The levels of one column: the byte of each row's codes from the bit `shift` on.
+fn look_up(codes: vec4u, shift: u32) -> vec4<Level> {
+    let column = (codes >> vec4u(shift)) & vec4u(15u);
+    return vec4(levels[column.x], levels[column.y], levels[column.z], levels[column.w]);
 }
 
 fn read_block(rows: Rows, quad: u32, columns: u32) -> Block {
@@ -42,7 +43,7 @@ fn read_block(rows: Rows, quad: u32, columns: u32) -> Block {
         codes |= read_plane(rows, quad, HIGH_BITS, LOW_BITS);
     }
     if HAS_LEVELS {
-        return to_block(vec4u(look_up(codes.x), look_up(codes.y), look_up(codes.z), look_up(codes.w)));
+        return join_columns(look_up(codes, 0u), look_up(codes, 8u), look_up(codes, 16u), look_up(codes, 24u));
     }
     // Takes the zero point from each byte, without borrowing from its neighbour.
     return to_block((codes + vec4u((128u - ZERO) * EACH_BYTE)) ^ vec4u(128u * EACH_BYTE));
