@@ -31,6 +31,8 @@ const CRASHES: TokenId = 1_000_003;
 enum Script {
     Quick,
     Slow,
+    /// Other logits, for the same probabilities.
+    Shifted,
     /// Quick, and right but for passes of one row.
     Wrong,
     Small,
@@ -99,6 +101,7 @@ impl Engine for Replay {
             (_, LOSES) => return Err(DeviceFault("it was lost".into()).into()),
             (_, OVERFLOWS) => self.logits.fill(f32::NAN),
             (_, CRASHES) => panic!("a broken kernel"),
+            (Script::Shifted, _) => self.logits.iter_mut().for_each(|logit| *logit += 8.0),
             (Script::Slow, _) => std::thread::sleep(Duration::from_millis(100)),
             (Script::Wrong, _) if rows.len() == 1 => self.logits.reverse(),
             _ => {}
@@ -199,6 +202,7 @@ fn insisting_takes_a_slow_gpu_and_names_what_is_wrong_with_others() {
     let machine = Machine::new();
     assert_eq!(machine.auto(Script::Slow), ("cpu", true));
     assert!(machine.start(Script::Slow, INSISTING).unwrap().info().is_on_gpu());
+    assert!(Machine::new().start(Script::Shifted, INSISTING).is_ok());
     for (script, reason) in [
         (Script::Wrong, "self-check"),
         (Script::Small, "do not fit"),

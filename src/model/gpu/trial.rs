@@ -62,10 +62,9 @@ impl Reference {
         let expected = logits.iter().flat_map(|pass| self.logits[self.logits.len() - pass.len()..].chunks(vocabulary));
         let (mut error, mut spread) = (0.0, 0.0);
         for (found, expected) in logits.iter().flat_map(|pass| pass.chunks(vocabulary)).zip(expected) {
-            let mean = expected.iter().copied().map(f64::from).sum::<f64>() / vocabulary as f64;
-            for (&found, &expected) in found.iter().zip(expected) {
-                error += f64::from(found - expected).powi(2);
-                spread += (f64::from(expected) - mean).powi(2);
+            for (found, expected) in centered(found).zip(centered(expected)) {
+                error += (found - expected).powi(2);
+                spread += expected.powi(2);
             }
         }
         // Damaged weights are no fault of the GPU's, and the first reply names them.
@@ -75,6 +74,13 @@ impl Reference {
         }
         Ok(Race { cpu: self.pace, gpu: pace(gpu, cancel)? })
     }
+}
+
+/// A shift of a whole row changes no probability.
+fn centered(logits: &[f32]) -> impl Iterator<Item = f64> {
+    let wide = logits.iter().copied().map(f64::from);
+    let mean = wide.clone().sum::<f64>() / logits.len() as f64;
+    wide.map(move |logit| logit - mean)
 }
 
 /// Runs a pass of each length, all ending at the same position, and returns their logits. Reports the share done.
