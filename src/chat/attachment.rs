@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::hub::si;
+use crate::files::si;
 
 /// For one file, and for piped text: far more than any context holds.
 pub const MAX_BYTES: u64 = 1 << 20;

@@ -7,7 +7,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::note;
 use crate::config::Settings;
-use crate::hub::{Hub, ModelName, Need, si};
+use crate::files::si;
+use crate::hub::{Hub, ModelName, Need};
 use crate::model::{Engine, Source};
 use crate::task::{Cancel, Progress, Stage};
 use crate::worker::LoadRequest;

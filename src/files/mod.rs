@@ -67,6 +67,11 @@ pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
     }
 }
 
+/// A size as people read it, in decimal units.
+pub fn si(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

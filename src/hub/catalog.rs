@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::generate::SamplingOverrides;
+use crate::model::Language;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -81,6 +82,12 @@ pub fn find(name: &str) -> Option<&'static Entry> {
 
 fn without_tag(name: &str) -> &str {
     name.split_once(':').map_or(name, |(repository, _)| repository)
+}
+
+/// What the catalog recommends for a model, or else what its own files do.
+pub fn sampling_for(name: &str, language: &Language) -> SamplingOverrides {
+    let listed = find(name).map(|entry| entry.sampling).filter(|listed| *listed != SamplingOverrides::default());
+    listed.unwrap_or_else(|| language.recommended().into())
 }
 
 #[cfg(test)]

@@ -4,9 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytesize::ByteSize;
-
 use super::{Repository, Tag};
+use crate::files::si;
 use crate::model::LoadError;
 use crate::task::Cancelled;
 use crate::text::printable;
@@ -76,11 +75,6 @@ impl HubError {
 
 fn when(wait: Option<Duration>) -> String {
     wait.filter(|wait| wait.as_secs() > 1).map_or("later".into(), |wait| format!("in {} seconds", wait.as_secs()))
-}
-
-/// A size as people read it, in the hub's decimal units.
-pub fn si(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
 }
 
 pub(super) fn disk(path: &Path) -> impl Fn(io::Error) -> HubError {

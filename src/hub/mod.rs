@@ -22,7 +22,7 @@ mod transfer;
 
 pub use download::Need;
 pub use environment::Hub;
-pub use error::{HubError, si};
+pub use error::HubError;
 pub use held::Keeper;
 pub use inventory::{Listed, bytes_on_disk};
 pub use machine::Machine;

@@ -10,9 +10,10 @@ use super::source::repacked_bytes;
 use super::tensors::Stored;
 use super::transformer::Transformer;
 use super::weights::InMemory;
-use super::{Engine, EngineInfo, EngineOptions, Language, LoadError, Quant, Source, Spec};
+use super::{Engine, EngineInfo, EngineOptions, LoadError, PendingLanguage, Quant, Source, Spec};
 use crate::compute::cpu::{Cache, Cpu, Isa, Precision};
 use crate::compute::packed::Packed;
+use crate::files::si;
 use crate::format::{FileError, Stamp};
 use crate::task::{Cancel, Progress};
 use crate::text::TokenId;
@@ -97,13 +98,8 @@ impl Source {
 
     /// The chat template plays no part, since some write the date, and the weights must come out the same every day.
     fn calibration_tokens(&self, spec: &Spec, cancel: &Cancel) -> Result<Vec<TokenId>, LoadError> {
-        // A large vocabulary takes a second to read, and stopping must not wait for that.
-        let (source, (sender, receiver)) = (self.clone(), crossbeam_channel::bounded(1));
-        let encode =
-            move || Ok(Language::open(&source, Some("none"))?.tokenizer().encode_with_bos(CALIBRATION_TEXT)?);
-        std::thread::spawn(move || sender.send(encode()).is_ok());
-        let tokens =
-            cancel.wait_for(&receiver)?.ok_or(FileError::new(self.path(), "has a vocabulary that cannot be read"))?;
+        let language = PendingLanguage::open(self, Some("none".into()), &Cancel::default()).wait(cancel)?;
+        let tokens = language.and_then(|language| Ok(language.tokenizer().encode_with_bos(CALIBRATION_TEXT)?));
         let mut tokens = tokens.map_err(|error| LoadError::Language(Box::new(error)))?;
         tokens.truncate(CALIBRATION_TOKENS.min(spec.context));
         tokens.iter_mut().for_each(|token| *token %= spec.vocabulary as TokenId);
@@ -114,7 +110,7 @@ impl Source {
 /// Asks the system for all the memory at once, since a refusal later on would end the process.
 fn check_room(weights: u64) -> Result<(), LoadError> {
     memmap2::MmapMut::map_anon((weights + SPARE_BYTES).try_into().unwrap_or(usize::MAX)).map(drop).map_err(|_| {
-        let weights = bytesize::ByteSize(weights).display().si();
+        let weights = si(weights);
         LoadError::Unavailable(format!(
             "the system refuses the memory for {weights} of weights; try --quant q4 or a smaller model"
         ))

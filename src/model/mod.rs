@@ -25,7 +25,7 @@ mod weights;
 pub use crate::compute::CACHE_BLOCK;
 pub use engine::{Engine, EngineInfo, Pace, PassError, Row, SequenceId};
 pub use gpu::{gpu_bandwidth, has_loaded_drivers};
-pub use language::{Language, LanguageError, Recommended};
+pub use language::{Language, LanguageError, PendingLanguage, Recommended};
 pub use memory::Memory;
 pub use options::{Device, EngineOptions, Quant};
 pub use scoring::{divergence, log_sum_exp};

@@ -4,9 +4,9 @@ use super::error::ApiError;
 use super::request::Input;
 use super::{News, Options};
 use crate::config::ReplySettings;
-use crate::generate::{GenerateError, Generator, SamplingOverrides};
+use crate::generate::{GenerateError, Generator};
 use crate::hub::{ModelName, Need, catalog};
-use crate::model::{Engine, EngineOptions, Language, LoadError, Memory, Source};
+use crate::model::{Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
 use crate::task::{Cancel, Progress};
 use crate::text::{Message, Role, TokenId};
 use crate::worker::Drafting;
@@ -44,10 +44,13 @@ impl Workshop {
         cancel: &Cancel,
         progress: &mut dyn FnMut(Progress),
     ) -> anyhow::Result<Generator> {
-        let load = || (self.loader)(&self.source, &self.options, cancel, progress);
-        let mut generator = Generator::new(self.drafting.while_resting(load)?);
+        let mut generator = self.load(cancel, progress)?;
         self.drafting.equip_new(&mut generator, language, cancel, progress)?;
         Ok(generator)
+    }
+
+    fn load(&self, cancel: &Cancel, progress: &mut dyn FnMut(Progress)) -> Result<Generator, LoadError> {
+        self.drafting.while_resting(|| (self.loader)(&self.source, &self.options, cancel, progress)).map(Generator::new)
     }
 }
 
@@ -63,15 +66,16 @@ pub(super) fn load(
     let source = hub.source(&name, request.tokenizer.clone(), Need::Weights(&request.engine), cancel, &mut |done| {
         progress(drafting.add_download(done))
     })?;
-    let language = Language::open(&source, request.template.as_deref())?;
+    let language = PendingLanguage::open(&source, request.template.clone(), cancel);
     let mut workshop = Workshop { loader: *loader, source, options: request.engine.clone(), drafting };
-    let generator = workshop.make(&language, cancel, &mut progress)?;
+    let generator = workshop.load(cancel, &mut progress);
+    // The language's failure comes first, since it is what stopped the weights.
+    let (language, mut generator) = (language.wait(cancel)??, generator?);
+    workshop.drafting.equip_new(&mut generator, &language, cancel, &mut progress)?;
     settings.remember_tokenizer(&request);
 
     let (name, engine) = (hub.pin(name), generator.info());
-    let listed = catalog::find(&name.id()).map(|entry| entry.sampling);
-    let recommended = listed.filter(|listed| *listed != SamplingOverrides::default());
-    let defaults = settings.for_model(&name.id(), &recommended.unwrap_or(language.recommended().into()));
+    let defaults = settings.for_model(&name.id(), &catalog::sampling_for(&name.id(), &language));
     // Even with every context full, the caches leave half of the free memory.
     let full_cache = engine.cache_bytes_per_position.saturating_mul(engine.context as u64).max(1);
     let places = parallel.unwrap_or((Memory::measure().available / 2 / full_cache).clamp(1, USUAL_PLACES) as usize);

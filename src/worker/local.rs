@@ -5,16 +5,15 @@ use std::time::Instant;
 use crossbeam_channel::never;
 
 use super::drafter::Drafting;
-use super::pending::PendingLanguage;
 use super::{
     Event, Fit, Job, Line, LoadRequest, ModelInfo, Opening, Outcome, Outlook, Pause, ReplyRequest, Service, ahead,
 };
 use crate::chat::Caches;
 use crate::chat::context::{FitError, fit};
-use crate::generate::{Generator, Request, SamplingOverrides, Step};
+use crate::generate::{Generator, Request, Step};
 use crate::hub::{Hub, ModelName, Need, catalog};
-use crate::model::{Device, Engine, EngineOptions, Language, LoadError, Memory, Source};
-use crate::task::{Cancel, Cancelled, Progress};
+use crate::model::{Device, Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
+use crate::task::{Cancel, Progress};
 use crate::text::{Message, TokenId};
 
 type Loader = Box<
@@ -110,9 +109,8 @@ impl Local {
         let is_crowded =
             self.model.is_some() && (source.memory_needed(&options)? > Memory::measure().available || holds_gpu);
         let engine = (!is_crowded).then(&mut load);
-        let language = match pending.wait(&line.cancel) {
+        let language = match pending.wait(&line.cancel)? {
             Ok(language) => language,
-            Err(error) if error.is::<Cancelled>() => return Ok(Outcome::Stopped),
             Err(error) => return Ok(Outcome::Failed(error.to_string())),
         };
         let mut generator = Generator::new(engine.unwrap_or_else(|| {
@@ -123,7 +121,6 @@ impl Local {
         line.cancel.check()?;
 
         let engine = generator.info();
-        let listed = catalog::find(&name.id()).map(|entry| entry.sampling).unwrap_or_default();
         line.report(Event::Loaded(ModelInfo {
             id: name.id(),
             name: name.title(),
@@ -132,7 +129,7 @@ impl Local {
             context: engine.context,
             chats: language.chats(),
             thinks: language.thinks(),
-            recommended: if listed == SamplingOverrides::default() { language.recommended().into() } else { listed },
+            recommended: catalog::sampling_for(&name.id(), &language),
             remote: None,
         }));
         let context = engine.context;

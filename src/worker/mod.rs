@@ -4,7 +4,6 @@ mod ahead;
 mod drafter;
 mod engines;
 mod local;
-mod pending;
 mod protocol;
 mod remote;
 

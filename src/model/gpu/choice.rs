@@ -9,6 +9,7 @@ use super::upload::{NO_ROOM, bytes_of};
 use super::watch::{Setback, watch};
 use crate::compute::cpu::Cpu;
 use crate::compute::packed::Packed;
+use crate::files::si;
 use crate::model::load::Load;
 use crate::model::packed_file::digest;
 use crate::model::runner::Runner;
@@ -124,7 +125,7 @@ fn shortage(gpu: &impl Candidate, cpu: &Runner<Cpu>) -> Option<String> {
     let weights: u64 = cpu.transformer.weights.matrices().map(bytes_of).sum();
     let needed = weights + cpu.info.cache_bytes_per_position * cpu.info.context as u64;
     let room = gpu.room(&Memory::measure()).filter(|&room| room < needed)?;
-    let [needed, room] = [needed, room].map(|bytes| bytesize::ByteSize(bytes).display().si());
+    let [needed, room] = [needed, room].map(si);
     Some(format!("{NO_ROOM} (they take {needed}, and it may have {room})"))
 }
 

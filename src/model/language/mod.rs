@@ -4,14 +4,17 @@ mod checkpoint;
 mod folder;
 mod format;
 mod gguf;
+mod pending;
 
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
 use self::format::{Format, NO_TEMPLATE};
+pub use self::pending::PendingLanguage;
 use super::{LoadError, Source};
 use crate::files::TextError;
+use crate::task::Crashed;
 use crate::text::{Decoder, Message, THINKING_TAGS, Template, TokenId, TokenizeError, Tokenizer};
 
 /// Control tokens that end a turn or a text in every family that has them. Many models list only one of theirs.
@@ -38,6 +41,8 @@ pub enum LanguageError {
     Read(#[from] TextError),
     #[error(transparent)]
     Tokenize(#[from] TokenizeError),
+    #[error(transparent)]
+    Crashed(#[from] Crashed),
     #[error("{} is not valid: {cause}; mend it or download it again", path.display())]
     Json { path: PathBuf, cause: serde_json::Error },
     #[error("no template is named {0:?}; --template takes {NO_TEMPLATE}, {names}, or the path of a Jinja file",

@@ -7,7 +7,8 @@ use ratatui::text::{Line, Span};
 
 use super::list::{HEAD_ROWS, List, Row};
 use super::{Dialog, Response};
-use crate::hub::{Keeper, Listed, catalog, si};
+use crate::files::si;
+use crate::hub::{Keeper, Listed, catalog};
 use crate::task::{Progress, Stage};
 use crate::tui::keys::Input;
 use crate::tui::mouse::Regions;

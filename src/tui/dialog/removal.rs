@@ -9,7 +9,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span, Text};
 
 use super::{Confirm, Dialog, Response};
-use crate::hub::si;
+use crate::files::si;
 use crate::tui::keys::Input;
 use crate::tui::state::{Chore, Message, Plan};
 use crate::tui::theme::Theme;

@@ -1,7 +1,7 @@
 //! The draft: sending it, running it as a command, and getting earlier words back into it.
 
 use super::{Effect, Focus, Keeping, State, Tone};
-use crate::hub::si;
+use crate::files::si;
 use crate::tui::action::{self, Handled};
 use crate::tui::dialog::Palette;
 use crate::tui::editor::Editor;

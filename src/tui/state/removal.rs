@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Chore, Effect, State, Tone};
-use crate::hub::si;
+use crate::files::si;
 use crate::tui::action::Handled;
 use crate::tui::dialog::RemovalReview;
 

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::parts;
-use crate::hub::si;
+use crate::files::si;
 use crate::task::{Progress, Stage};
 use crate::tui::state::{Keeping, Loading, Notice, State, Tone};
 use crate::tui::theme::Theme;

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Clear, Padding};
 
 use super::parts;
-use crate::hub::si;
+use crate::files::si;
 use crate::tui::action::shortcut;
 use crate::tui::fuzzy::highlight;
 use crate::tui::mouse::Regions;
