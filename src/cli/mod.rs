@@ -1,7 +1,6 @@
 //! The command line. Each command is a file with its `Args` and its `run`, and all end at one exit point.
 
 mod ask;
-mod ask_history;
 mod bench;
 mod chat;
 pub mod fetch;

@@ -4,23 +4,18 @@ mod costs;
 mod crowd;
 mod draft;
 mod generator;
-mod llama2c;
-mod profile;
 mod reader;
 mod reply;
-mod rivals;
-mod sampler;
 mod sampling;
 mod stop;
 
 pub use crowd::{Crowd, Place};
 pub use generator::{GenerateError, Generator, Move, Pass, Step};
-pub use llama2c::Llama2cSampler;
 pub use reader::Reader;
 pub use reply::Request;
-pub use rivals::{Chance, Rival, Rivals};
-pub use sampler::{BrokenLogits, Sampler};
-pub use sampling::{InvalidSampling, Sampling, SamplingOverrides};
+pub use sampling::{
+    BrokenLogits, Chance, InvalidSampling, Llama2cSampler, Rival, Rivals, Sampler, Sampling, SamplingOverrides,
+};
 
 use crate::text::TokenId;
 

@@ -1,6 +1,6 @@
 //! One reply in the making. It takes logits and gives tokens, and knows nothing of who runs the model or how.
 
-use super::sampler::Noise;
+use super::sampling::Noise;
 use super::stop::StopFilter;
 use super::{Finish, GenerateError, Rivals, Sampler, Sampling, Token};
 use crate::model::{EngineInfo, Language, PassError};

@@ -19,8 +19,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::blob::RemoteFile;
 use super::error::disk;
-use super::listing::{RemoteFile, is_plain_path};
+use super::paths::{children, descendants, file_name, is_plain_path};
 use super::{HubError, Repository};
 use crate::files::write_atomically;
 
@@ -225,27 +226,4 @@ pub(super) fn shards(snapshot: &Path) -> io::Result<BTreeSet<String>> {
     }
     let index: Index = serde_json::from_reader(io::BufReader::new(File::open(snapshot.join(INDEX))?))?;
     Ok(index.weight_map.into_values().collect())
-}
-
-pub(super) fn file_name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
-}
-
-/// The way from `folder` down to `path`, with slashes.
-pub(super) fn relative(path: &Path, folder: &Path) -> Option<String> {
-    let steps: Option<Vec<_>> = path.strip_prefix(folder).ok()?.iter().map(|step| step.to_str()).collect();
-    Some(steps?.join("/"))
-}
-
-/// In order. A folder that cannot be read has none.
-pub(super) fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
-}
-
-/// The files and links at any depth. Links are not followed.
-pub(super) fn descendants(folder: &Path) -> Vec<PathBuf> {
-    let within = |path: PathBuf| if path.is_dir() && !path.is_symlink() { descendants(&path) } else { vec![path] };
-    children(folder).into_iter().flat_map(within).collect()
 }

@@ -1,32 +1,25 @@
-//! The catalog, the models on this machine, and downloads.
+//! The catalog, the models on this machine, and downloads. [`Hub::source`] is the way in.
 
+mod blob;
 mod cache;
 pub mod catalog;
-mod client;
 mod download;
 mod environment;
 mod error;
-mod gguf_download;
-mod held;
-mod inventory;
-mod listing;
+mod local;
 mod machine;
 mod name;
-mod neighbours;
-mod ollama;
-mod redirect;
-mod removal;
-mod retries;
+mod paths;
+mod source;
 mod tag;
-mod transfer;
 
-pub use download::Need;
 pub use environment::Hub;
 pub use error::HubError;
-pub use held::Keeper;
-pub use inventory::{Listed, bytes_on_disk};
+pub use local::held::Keeper;
+pub use local::inventory::{Listed, bytes_on_disk};
+pub use local::neighbours::Neighbours;
+pub use local::removal::Removal;
 pub use machine::Machine;
 pub use name::{ModelName, NameError, Repository};
-pub use neighbours::Neighbours;
-pub use removal::Removal;
+pub use source::Need;
 pub use tag::Tag;

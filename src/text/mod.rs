@@ -3,13 +3,8 @@
 mod control;
 mod decoder;
 mod error;
-mod escape;
-mod gguf;
-mod json;
 mod message;
 mod printable;
-mod sandbox;
-mod scored;
 mod template;
 mod tokenizer;
 mod watchdog;

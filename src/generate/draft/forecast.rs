@@ -6,8 +6,7 @@
 
 use super::lookup::Echo;
 use crate::generate::Sampling;
-use crate::generate::profile::{best, within};
-use crate::generate::sampler::Noise;
+use crate::generate::sampling::{Noise, best, within};
 use crate::text::TokenId;
 
 const LOGIT_WEIGHT: f32 = 1.2;

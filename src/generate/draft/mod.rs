@@ -15,7 +15,7 @@ use lookup::Echo;
 
 use super::costs::PassCosts;
 use super::reply::Reply;
-use super::sampler::penalize;
+use super::sampling::penalize;
 use super::{Rivals, Sampling};
 use crate::model::{Engine, PassError};
 use crate::task::Cancel;

@@ -8,7 +8,7 @@ use super::watch::{PATIENCE, Setback, watch};
 use crate::compute::gpu::Adapter;
 use crate::format::Stamp;
 use crate::model::LoadError;
-use crate::model::packed_file::digest;
+use crate::model::load::digest;
 use crate::task::{Cancel, Cancelled};
 
 static HAS_LOADED_DRIVERS: AtomicBool = AtomicBool::new(false);

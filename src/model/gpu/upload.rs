@@ -10,7 +10,7 @@ use crate::compute::cpu::{Cpu, Precision};
 use crate::compute::gpu::{Adapter, CACHE_VERSION, Gpu};
 use crate::compute::packed::Packed;
 use crate::compute::{Backend, DeviceFault};
-use crate::model::packed_file::digest;
+use crate::model::load::digest;
 use crate::model::runner::Runner;
 use crate::model::transformer::Transformer;
 use crate::model::{Engine, EngineInfo, Memory, Row};

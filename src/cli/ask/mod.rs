@@ -1,0 +1,181 @@
+//! `llamatty ask`: one reply on stdout, for scripts.
+//!
+//! Ctrl+C needs no handler: every token is already flushed, and a shell loop stops only if the signal ends us.
+
+mod output;
+mod record;
+
+use std::io::{self, IsTerminal};
+
+use self::output::Output;
+use self::record::Record;
+use super::fetch::Meter;
+use super::flags::{self, EndpointFlag, EngineFlags, ModelFlags, ReplyFlags};
+use super::{note, usage_error};
+use crate::config::ReplySettings;
+use crate::files::read_text_from;
+use crate::generate::Finish;
+use crate::hub::Hub;
+use crate::task::Cancelled;
+use crate::text::{Message, Role};
+use crate::worker::{
+    Engines, Event, Job, JobId, LoadRequest, Local, ModelInfo, Opening, Outcome, Past, RemoteId, ReplyRequest, Worker,
+};
+
+pub const NO_THINKING_SWITCH: &str = "llamatty: this model has no switch for thinking, so --think changes nothing";
+/// Far more than any context holds.
+const MAX_STDIN_BYTES: u64 = 8 << 20;
+const LOAD: JobId = 0;
+const REPLY: JobId = 1;
+const KEEP: JobId = 2;
+const SETTLE: JobId = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to ask. Piped input is added after it
+    prompt: Option<String>,
+    /// Leave stdin unread, as in a `while read` loop
+    #[arg(long)]
+    no_stdin: bool,
+    /// Write a line of JSON for each token, then one for the whole reply
+    #[arg(long)]
+    json: bool,
+    /// Keep the conversation in the history
+    #[arg(long)]
+    save: bool,
+    /// Go on with a stored conversation, by its id or the start of that [default: the latest]
+    #[arg(long, value_name = "ID")]
+    resume: Option<Option<String>>,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    endpoint: EndpointFlag,
+    #[command(flatten)]
+    engine: EngineFlags,
+    #[command(flatten)]
+    reply: ReplyFlags,
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    // In `ask --resume "And then?"`, the words are the prompt.
+    if let (None, Some(id)) = (&args.prompt, &mut args.resume) {
+        args.prompt = id.take_if(|id| !id.chars().all(|c| c.is_ascii_hexdigit()));
+    }
+    let (has_own_system, mut resume_flags) = (args.reply.system.is_some(), args.model.for_resuming());
+    let has_think_flag = args.reply.think.is_some();
+    let mut settings = flags::settings(args.model, args.engine, args.reply)?;
+    let prompt = whole_prompt(args.prompt, !args.no_stdin && !io::stdin().is_terminal())?;
+    let resume = args.resume.as_ref().map(Option::as_deref);
+    let mut record = (args.save || resume.is_some()).then(|| Record::open(&settings, resume)).transpose()?;
+    let hub = Hub::from_environment();
+    let resumed_model = record.as_ref().and_then(|record| record.model.as_deref());
+    resume_flags += &args.endpoint.apply(&mut settings, resumed_model)?;
+    if resume.is_some() && args.endpoint.endpoint.is_none() {
+        check_stays_here(settings.named_model().or(resumed_model))?;
+    }
+    let resumed_model = resumed_model.filter(|model| hub.holds(model));
+    let name = settings.named_model().or(resumed_model).unwrap_or(settings.model());
+    let local = Local::new(hub).with_caches(record.as_ref().and(settings.caches()));
+    let worker = Worker::spawn(Engines::new(local, settings.endpoints()));
+    let mut meter = Meter::new(name);
+    let request = settings.load_request(name);
+    let model = load(&worker, request.clone(), &mut meter)?;
+    settings.remember_tokenizer(&request);
+    if has_think_flag && model.thinks.is_none() {
+        meter.clear();
+        note(NO_THINKING_SWITCH);
+    }
+
+    let ReplySettings { sampling, seed, max_tokens, system, stop, think } =
+        settings.for_model(&model.id, &model.recommended);
+    // Small enough to pass unrounded through any JSON reader.
+    let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let question = Message::new(Role::User, prompt);
+    let messages = match &mut record {
+        Some(record) => {
+            if resume.is_none() || has_own_system {
+                record.conversation.system = system.unwrap_or_default();
+            }
+            record.begin(question, &model, seed)?
+        }
+        None => system.map(|system| Message::new(Role::System, system)).into_iter().chain([question]).collect(),
+    };
+    let request = ReplyRequest { messages, opening: Opening::Empty, sampling, seed, max_tokens, stop, think };
+    worker.send(REPLY, Job::Reply(request));
+
+    let mut output = Output::new(args.json);
+    let outcome = output.stream(&worker, &mut meter, record.as_mut());
+    record.iter_mut().try_for_each(|record| record.end(outcome.as_ref().ok()))?;
+    let conversation = record.as_ref().map(|record| record.conversation.id);
+    let finish = match outcome? {
+        Outcome::Replied(finish) => finish,
+        other => return Err(failure(other)),
+    };
+    if args.json {
+        output.summarize(finish, seed, conversation)?;
+    } else if let Some(id) = conversation.filter(|_| io::stderr().is_terminal()) {
+        note(&format!("To go on with this conversation: llamatty ask --resume {id}{resume_flags}"));
+    }
+    match finish {
+        Finish::Stop => {}
+        Finish::Length if model.remote.is_some() && output.tokens() < max_tokens => {
+            note("llamatty: the reply was cut short by --max-tokens, or by the endpoint's own limit or context")
+        }
+        Finish::Length => {
+            note(&format!("llamatty: the reply was cut short at {max_tokens} tokens; raise --max-tokens"))
+        }
+        Finish::ContextFull => {
+            note(&format!(
+                "llamatty: the reply was cut short by the context of {} tokens; raise --context",
+                model.context
+            ));
+        }
+    }
+    if let Some(record) = record {
+        let past = Past { messages: record.conversation.messages(usize::MAX), think, kept_as: conversation };
+        worker.send(KEEP, Job::Keep(past.into()));
+        worker.reports().recv()?;
+    }
+    worker.send(SETTLE, Job::Settle);
+    worker.reports().recv()?;
+    Ok(())
+}
+
+/// A script cannot be asked, so only `--endpoint` sends a stored conversation away.
+fn check_stays_here(model: Option<&str>) -> anyhow::Result<()> {
+    let Some(RemoteId { endpoint, .. }) = model.and_then(RemoteId::parse) else { return Ok(()) };
+    anyhow::bail!(
+        "this would send a stored conversation to an endpoint; add --endpoint {} to do so, or --model for a local model",
+        shell_words::quote(endpoint)
+    )
+}
+
+fn whole_prompt(given: Option<String>, read_stdin: bool) -> anyhow::Result<String> {
+    let piped = if read_stdin { read_text_from(io::stdin(), "stdin", MAX_STDIN_BYTES)? } else { String::new() };
+    match (given, piped.trim_end_matches('\n')) {
+        (None, "") => Err(usage_error("there is nothing to ask; give a prompt, or pipe one in")),
+        (Some(given), "") => Ok(given),
+        (Some(given), piped) if !given.is_empty() => Ok(format!("{given}\n\n{piped}")),
+        (_, piped) => Ok(piped.into()),
+    }
+}
+
+fn load(worker: &Worker, request: LoadRequest, meter: &mut Meter) -> anyhow::Result<ModelInfo> {
+    worker.send(LOAD, Job::Load(request));
+    let mut model = None;
+    loop {
+        match worker.reports().recv()?.event {
+            Event::Progress(progress) => meter.show(progress),
+            Event::Loaded(info) => model = Some(info),
+            Event::Ended(outcome) => return model.ok_or_else(|| failure(outcome)),
+            _ => {}
+        }
+    }
+}
+
+fn failure(outcome: Outcome) -> anyhow::Error {
+    match outcome {
+        Outcome::Failed(message) | Outcome::Refused(message) => anyhow::anyhow!(message),
+        _ => Cancelled.into(),
+    }
+}

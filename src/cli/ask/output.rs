@@ -1,0 +1,132 @@
+//! A reply on its way to stdout, as text or as lines of JSON.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::record::Record;
+use crate::chat::Id;
+use crate::chat::thinking::ThinkingFilter;
+use crate::cli::fetch::Meter;
+use crate::cli::note;
+use crate::generate::{Finish, Pass};
+use crate::text::{TokenId, printable};
+use crate::worker::{Event, Fit, Outcome, Worker};
+
+#[derive(Default)]
+pub struct Output {
+    json: bool,
+    /// The last thing written did not end its line.
+    mid_line: bool,
+    prompt_tokens: usize,
+    /// When each token was drawn.
+    times: Vec<Duration>,
+    /// Summed over all passes.
+    drafts: Pass,
+}
+
+impl Output {
+    pub fn new(json: bool) -> Self {
+        Self { json, ..Self::default() }
+    }
+
+    /// How many were drawn, those of the thinking too.
+    pub fn tokens(&self) -> usize {
+        self.times.len()
+    }
+
+    pub fn stream(
+        &mut self,
+        worker: &Worker,
+        meter: &mut Meter,
+        mut record: Option<&mut Record>,
+    ) -> anyhow::Result<Outcome> {
+        let mut filter = ThinkingFilter::default();
+        let outcome = loop {
+            match worker.reports().recv()?.event {
+                // A bar would overwrite the reply's last line.
+                Event::Progress(progress) if self.times.is_empty() => meter.show(progress),
+                Event::Moved(moved) => {
+                    meter.clear();
+                    let shares_line = self.mid_line && io::stdout().is_terminal() && io::stderr().is_terminal();
+                    note(&format!("{}llamatty: {moved}", if shares_line { "\n" } else { "" }));
+                }
+                Event::Fitted(Fit { prompt_tokens, dropped }) => {
+                    self.prompt_tokens = prompt_tokens;
+                    if dropped > 0 {
+                        meter.clear();
+                        note(&format!(
+                            "llamatty: the model no longer sees the first {dropped} messages; raise --context"
+                        ));
+                    }
+                }
+                Event::Token { token, elapsed } => {
+                    meter.clear();
+                    self.times.push(elapsed);
+                    self.write_tokens(filter.push(token.id, &token.text))?;
+                    record.as_mut().map_or(Ok(()), |record| record.extend(token))?;
+                }
+                Event::Pass(Pass { drafted, accepted }) => {
+                    self.drafts.drafted += drafted;
+                    self.drafts.accepted += accepted;
+                }
+                Event::Ended(outcome) => break outcome,
+                _ => {}
+            }
+        };
+        meter.clear();
+        self.write_tokens(filter.release())?;
+        if self.mid_line {
+            self.write("\n")?;
+        }
+        Ok(outcome)
+    }
+
+    fn write_tokens(&mut self, tokens: Vec<(TokenId, String)>) -> io::Result<()> {
+        for (id, text) in tokens {
+            self.write(&if self.json { format!("{}\n", json!({"id": id, "text": text})) } else { text })?;
+        }
+        Ok(())
+    }
+
+    pub fn summarize(&mut self, finish: Finish, seed: u64, conversation: Option<Id>) -> io::Result<()> {
+        // The wait for the first token is the prompt's, so the rate counts from there.
+        let rate = match self.times[..] {
+            [first, .., last] if last > first => (self.times.len() - 1) as f64 / (last - first).as_secs_f64(),
+            _ => 0.0,
+        };
+        let mut summary = json!({
+            "finish": if finish == Finish::Stop { "stop" } else { "length" },
+            "prompt_tokens": self.prompt_tokens,
+            "tokens": self.tokens(),
+            "seed": seed,
+            "tok_s": (rate * 100.0).round() / 100.0,
+            "drafted": self.drafts.drafted,
+            "accepted": self.drafts.accepted,
+        });
+        if let Some(id) = conversation {
+            summary["conversation"] = json!(id);
+        }
+        self.write(&format!("{summary}\n"))
+    }
+
+    fn write(&mut self, text: &str) -> io::Result<()> {
+        let text = if self.json { with_controls_escaped(text).into() } else { printable(text) };
+        if !text.is_empty() {
+            self.mid_line = !text.ends_with('\n');
+        }
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(text.as_bytes())?;
+        stdout.flush()
+    }
+}
+
+/// The same JSON, in which what a terminal would obey is spelt out too. JSON itself asks that only below U+0020.
+fn with_controls_escaped(json: &str) -> String {
+    let spell = |c: char| {
+        let plain = c.to_string();
+        if printable(&plain) == plain { plain } else { format!("\\u{:04x}", u32::from(c)) }
+    };
+    json.chars().map(spell).collect()
+}

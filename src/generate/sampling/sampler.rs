@@ -1,0 +1,213 @@
+//! Draws a token by the Gumbel-max rule, with noise that is a hash of the seed, the token's place and its id.
+//!
+//! The sampler keeps no state between draws. So a reply can resume from any token, and a drafter that is given the
+//! same noise can propose tokens without changing which ones are drawn.
+
+use std::cmp::Ordering;
+
+use super::profile::{Profile, weight, within};
+use super::{Rival, Rivals, Sampling};
+use crate::text::TokenId;
+
+/// How many of the latest tokens, of prompt and reply alike, the repeat penalty counts.
+const REPEAT_WINDOW: usize = 64;
+/// How many rivals are named.
+const NAMED_RIVALS: usize = 10;
+/// How many of the profile's bins make one bin of unnamed rivals.
+const BINS_PER_GROUP: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the model's output is not a number, so its weights are damaged or overflow; try --quant stored, or download it again"
+)]
+pub struct BrokenLogits;
+
+#[derive(Debug, Clone, Copy)]
+struct Candidate {
+    id: TokenId,
+    /// How far its logit lies below the best one.
+    depth: f32,
+    /// Its probability at the temperature, relative to the best one's.
+    weight: f32,
+}
+
+pub struct Sampler {
+    seed: u64,
+    penalized: Vec<f32>,
+    candidates: Vec<Candidate>,
+}
+
+impl Sampler {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, penalized: Vec::new(), candidates: Vec::new() }
+    }
+
+    /// Draws token number `index` of a reply, after the tokens of `history`. The rivals have no text yet.
+    pub fn draw(
+        &mut self,
+        logits: &[f32],
+        sampling: &Sampling,
+        history: &[TokenId],
+        index: usize,
+    ) -> Result<(TokenId, Rivals), BrokenLogits> {
+        self.draw_unless(None, logits, sampling, history, index)
+    }
+
+    /// As [`Self::draw`], but a `picked` token, which must have a logit, takes the place of the drawn one.
+    pub(in crate::generate) fn draw_unless(
+        &mut self,
+        picked: Option<TokenId>,
+        logits: &[f32],
+        sampling: &Sampling,
+        history: &[TokenId],
+        index: usize,
+    ) -> Result<(TokenId, Rivals), BrokenLogits> {
+        let logits = penalize(logits, sampling.repeat_penalty, history, &mut self.penalized);
+        let profile = Profile::of(logits)?;
+        let (top_k, sharpness) = (sampling.most_candidates(), sampling.sharpness());
+
+        // Only tokens near the best can matter, and the profile says how near.
+        let has_top_k = top_k < logits.len();
+        let top_p = f64::from(sampling.top_p);
+        let bounds = (!has_top_k && top_p < 1.0).then(|| profile.total_bounds(sharpness));
+        let reach = match bounds {
+            Some((least, _)) => profile.depth_of_tail(least * (1.0 - top_p), sharpness),
+            None if has_top_k => profile.depth_of_best(top_k),
+            // The margin covers rounding; min-p itself comes later.
+            None => (0.01 - sampling.min_p.ln()) * sampling.temperature,
+        };
+        let named_reach = profile.depth_of_best(NAMED_RIVALS);
+        let candidates = &mut self.candidates;
+        candidates.clear();
+        within(logits, profile.best, reach.max(named_reach), |id, depth| {
+            candidates.push(Candidate { id: id as TokenId, depth, weight: weight(depth, sharpness) });
+        });
+        let mut named: Vec<_> = candidates.iter().filter(|candidate| candidate.depth <= named_reach).copied().collect();
+        named.sort_unstable_by(by_rank);
+        named.truncate(NAMED_RIVALS);
+
+        let candidates = best(candidates, top_k);
+        let noise = Noise::new(self.seed, index);
+        let draw = |candidates: &mut [Candidate], total: f64| {
+            let survivors = if top_p < 1.0 { nucleus(candidates, top_p * total) } else { candidates };
+            race(survivors.iter().filter(|candidate| candidate.weight >= sampling.min_p), noise).unwrap_or(named[0])
+        };
+        let (least, most) = bounds.unwrap_or_else(|| [mass(&*candidates); 2].into());
+        // The winner of the widest possible nucleus is the true one, unless it is so near the edge that it may be out.
+        let mut drawn = draw(candidates, most);
+        if least < most && mass(candidates.iter().filter(|other| by_rank(other, &drawn).is_lt())) >= top_p * least {
+            drawn = draw(candidates, profile.total(logits, sharpness));
+        }
+
+        if let Some(id) = picked {
+            let depth = profile.best - logits[id as usize];
+            drawn = Candidate { id, depth, weight: weight(depth, sharpness) };
+        }
+        if named.iter().all(|rival| rival.id != drawn.id) {
+            named.push(drawn);
+        }
+        Ok((drawn.id, rivals(&named, profile)))
+    }
+}
+
+pub fn penalize<'a>(logits: &'a [f32], penalty: f32, history: &[TokenId], copy: &'a mut Vec<f32>) -> &'a [f32] {
+    if penalty == 1.0 {
+        return logits;
+    }
+    logits.clone_into(copy);
+    for &id in history.iter().rev().take(REPEAT_WINDOW) {
+        if let Some(&logit) = logits.get(id as usize) {
+            copy[id as usize] = if logit > 0.0 { logit / penalty } else { logit * penalty };
+        }
+    }
+    copy
+}
+
+/// Likeliest first, and the lower id among equals.
+fn by_rank(a: &Candidate, b: &Candidate) -> Ordering {
+    a.depth.total_cmp(&b.depth).then(a.id.cmp(&b.id))
+}
+
+/// The best `count` candidates, in no order.
+fn best(candidates: &mut [Candidate], count: usize) -> &mut [Candidate] {
+    if count < candidates.len() { candidates.select_nth_unstable_by(count, by_rank).0 } else { candidates }
+}
+
+fn mass<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> f64 {
+    candidates.into_iter().map(|candidate| f64::from(candidate.weight)).sum()
+}
+
+/// The fewest best candidates whose weights reach `wanted`, at least one, in no order. Halving finds them in linear time.
+fn nucleus(candidates: &mut [Candidate], mut wanted: f64) -> &mut [Candidate] {
+    // The best `low` fall short, and the best `high` suffice.
+    let (mut low, mut high) = (0, candidates.len());
+    while high - low > 1 {
+        let half = (high - low) / 2;
+        let gained = mass(&*best(&mut candidates[low..high], half));
+        if gained >= wanted {
+            high = low + half;
+        } else {
+            wanted -= gained;
+            low += half;
+        }
+    }
+    &mut candidates[..high]
+}
+
+/// The candidate with the greatest `ln(weight) + Gumbel noise`, which is the least `exponential noise / weight`.
+fn race<'a>(candidates: impl Iterator<Item = &'a Candidate>, noise: Noise) -> Option<Candidate> {
+    let (mut winner, mut record) = (None, f64::MAX);
+    for candidate in candidates {
+        let (uniform, weight) = (noise.uniform(candidate.id), f64::from(candidate.weight));
+        // The exponential noise is never below the uniform one, so most candidates lose before the logarithm.
+        if uniform < record * weight {
+            let time = exponential(uniform) / weight;
+            if time < record {
+                (winner, record) = (Some(*candidate), time);
+            }
+        }
+    }
+    winner
+}
+
+/// The luck of every token at one place of a reply.
+#[derive(Debug, Clone, Copy)]
+pub struct Noise(u64);
+
+impl Noise {
+    pub fn new(seed: u64, index: usize) -> Self {
+        Self(mix(mix(seed) ^ index as u64))
+    }
+
+    fn uniform(self, id: TokenId) -> f64 {
+        ((mix(self.0 ^ u64::from(id)) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+    }
+
+    pub fn gumbel(self, id: TokenId) -> f32 {
+        -exponential(self.uniform(id)).ln() as f32
+    }
+}
+
+fn exponential(uniform: f64) -> f64 {
+    -(-uniform).ln_1p()
+}
+
+/// One step of SplitMix64: every bit of the result depends on every bit of `x`.
+fn mix(x: u64) -> u64 {
+    let x = x.wrapping_add(0x9E37_79B9_7F4A_7C15);
+    let x = (x ^ (x >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let x = (x ^ (x >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    x ^ (x >> 31)
+}
+
+fn rivals(named: &[Candidate], mut rest: Profile) -> Rivals {
+    named.iter().for_each(|rival| rest.remove(rival.depth));
+    let groups = named.iter().map(|rival| (rival.depth, 1)).chain(rest.groups(1));
+    let log_total = groups.map(|(depth, count)| weight(depth, 1.0) * count as f32).sum::<f32>().ln();
+    let rival =
+        |rival: &Candidate| Rival { id: rival.id, text: String::new(), log_probability: -rival.depth - log_total };
+    Rivals {
+        top: named.iter().map(rival).collect(),
+        rest: rest.groups(BINS_PER_GROUP).map(|(depth, count)| (-depth - log_total, count)).collect(),
+    }
+}

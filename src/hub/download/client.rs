@@ -1,0 +1,270 @@
+//! Requests to the hub that can be stopped at any moment.
+//!
+//! A blocked socket cannot be interrupted portably, so each request lives on a thread that may be left behind.
+
+use std::cell::Cell;
+use std::io::Read;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use ureq::http::Uri;
+use ureq::tls::{RootCerts, TlsConfig};
+
+use super::redirect;
+use super::retries::Retries;
+use crate::hub::{Hub, HubError, Repository};
+use crate::task::{Cancel, Cancelled};
+
+/// How often a wait looks at the cancel flag.
+pub(super) const POLL: Duration = Duration::from_millis(25);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REDIRECTS: usize = 10;
+const MAX_JSON_BYTES: usize = 16 << 20;
+/// Of a thousand files each.
+const MAX_PAGES: usize = 100;
+const CHUNK_BYTES: usize = 128 << 10;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+
+type Response = ureq::http::Response<ureq::Body>;
+
+pub(super) struct Client<'a> {
+    pub hub: &'a Hub,
+    pub repository: &'a Repository,
+    pub cancel: &'a Cancel,
+    agent: ureq::Agent,
+    has_answered: Cell<bool>,
+}
+
+pub(super) struct Body {
+    /// False when the server ignored the range, and sends the file from its start.
+    pub resumed: bool,
+    /// The query that asks for the next page.
+    next_page: Option<String>,
+    chunks: Receiver<std::io::Result<Vec<u8>>>,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(hub: &'a Hub, repository: &'a Repository, cancel: &'a Cancel) -> Self {
+        // Proxies come from the environment by default.
+        let config = ureq::Agent::config_builder()
+            .user_agent(concat!("llamatty/", env!("CARGO_PKG_VERSION")))
+            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            // Its own redirects would take the token to any port of the hub's host.
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_resolve(Some(CONNECT_TIMEOUT))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_per_read(Some(hub.patience))
+            .timeout_per_write(Some(hub.patience));
+        Self { hub, repository, cancel, agent: config.build().new_agent(), has_answered: Cell::new(false) }
+    }
+
+    /// Whether the hub has answered any request well.
+    pub fn has_answered(&self) -> bool {
+        self.has_answered.get()
+    }
+
+    /// Where a file of the repository is.
+    pub fn path_of(&self, commit: &str, name: &str) -> String {
+        format!("{}/resolve/{commit}/{}", self.repository, utf8_percent_encode(name, ESCAPED))
+    }
+
+    /// The hub redirects small files within itself, where the token is needed, and large ones to other hosts.
+    fn call(&self, path: &str, range: Option<String>) -> Result<Response, HubError> {
+        let first: Uri = format!("{}/{path}", self.hub.endpoint).parse().map_err(|error| self.unreachable(error))?;
+        let mut address = first.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = self.agent.get(&address).header("Accept-Encoding", "identity");
+            if let Some(token) = self.hub.token.as_ref().filter(|_| redirect::is_on_hub(&address, &first)) {
+                request = request.header("Authorization", format!("Bearer {token}"));
+            }
+            if let Some(range) = &range {
+                request = request.header("Range", range);
+            }
+            let response = interruptible(self.cancel, || request.call())?.map_err(|error| self.explain(error))?;
+            if !response.status().is_redirection() {
+                return Ok(response);
+            }
+            let next = header(&response, "Location").and_then(|location| redirect::follow(&address, location));
+            address = next.ok_or_else(|| self.nonsense("a redirect leads nowhere"))?;
+        }
+        Err(self.nonsense("its redirects never end"))
+    }
+
+    /// Asks for `path` from byte `offset` on, and up to `end`.
+    pub fn get(&self, path: &str, offset: u64, end: Option<u64>) -> Result<Body, HubError> {
+        let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
+        let response = self.call(path, (offset > 0 || end.is_some()).then(|| format!("bytes={offset}-{last}")))?;
+        self.check_status(&response)?;
+        self.has_answered.set(true);
+        // No checksum covers the start of a file, so bytes from another place must not pass for it.
+        let first = if response.status() == 206 { first_byte(&response) } else { Some(0) };
+        let resumed = first == Some(offset);
+        if !resumed && first != Some(0) {
+            return Err(self.interrupted("the hub sent another part of the file"));
+        }
+        let next_page = header(&response, "Link").and_then(next_query);
+        let mut reader = response.into_body().into_reader();
+        let (sender, chunks) = bounded(16);
+        std::thread::spawn(move || {
+            let mut buffer = vec![0; CHUNK_BYTES];
+            loop {
+                let chunk = reader.read(&mut buffer).map(|length| buffer[..length].to_vec());
+                let last = !chunk.as_ref().is_ok_and(|chunk| !chunk.is_empty());
+                if sender.send(chunk).is_err() || last {
+                    break;
+                }
+            }
+        });
+        Ok(Body { resumed, next_page, chunks })
+    }
+
+    /// The next bytes of a body, or `None` at its end.
+    pub fn read(&self, body: &Body) -> Result<Option<Vec<u8>>, HubError> {
+        let chunk = receive(&body.chunks, self.cancel)?.map_err(|error| self.interrupted(error))?;
+        Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, HubError> {
+        Ok(self.page(path)?.0)
+    }
+
+    /// A JSON array that may go on over several pages.
+    pub fn pages<T: DeserializeOwned>(&self, path: &str, query: &str) -> Result<Vec<T>, HubError> {
+        let (mut items, mut query) = (Vec::new(), query.to_owned());
+        for _ in 0..MAX_PAGES {
+            let (page, next): (Vec<T>, _) = self.page(&format!("{path}?{query}"))?;
+            items.extend(page);
+            let Some(next) = next else { return Ok(items) };
+            query = next;
+        }
+        Err(self.nonsense("the listing is too long"))
+    }
+
+    fn page<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>), HubError> {
+        let attempt = || {
+            let body = self.get(path, 0, None)?;
+            let mut bytes = Vec::new();
+            while let Some(chunk) = self.read(&body)? {
+                bytes.extend(chunk);
+                if bytes.len() > MAX_JSON_BYTES {
+                    return Err(self.nonsense("the listing is too long"));
+                }
+            }
+            Ok((serde_json::from_slice(&bytes).map_err(|error| self.nonsense(error))?, body.next_page))
+        };
+        let mut retries = Retries::default();
+        loop {
+            match attempt() {
+                Err(error) => retries.pause(self, error, 0)?,
+                page => return page,
+            }
+        }
+    }
+
+    /// Makes `start`, the first bytes of a file, at least `length` long.
+    pub fn read_up_to(&self, path: &str, length: u64, start: &mut Vec<u8>) -> Result<(), HubError> {
+        let attempt = |start: &mut Vec<u8>| {
+            let body = self.get(path, start.len() as u64, Some(length))?;
+            if !body.resumed {
+                start.clear();
+            }
+            while (start.len() as u64) < length {
+                start.extend(self.read(&body)?.ok_or_else(|| self.interrupted("the file ended early"))?);
+            }
+            Ok(())
+        };
+        let mut retries = Retries::default();
+        while (start.len() as u64) < length {
+            attempt(start).or_else(|error| retries.pause(self, error, start.len() as u64))?;
+        }
+        Ok(())
+    }
+
+    fn check_status(&self, response: &Response) -> Result<(), HubError> {
+        let repository = self.repository.clone();
+        Err(match (response.status().as_u16(), header(response, "X-Error-Code")) {
+            (200 | 206, _) => return Ok(()),
+            (_, Some("GatedRepo")) => HubError::Gated { repository, endpoint: self.hub.endpoint.clone() },
+            (404, _) if self.has_answered() => HubError::Gone(repository),
+            (404, _) | (_, Some("RepoNotFound")) => HubError::NotFound(repository),
+            // The hub does not tell strangers whether a repository exists.
+            (401, _) if self.hub.token.is_none() => HubError::NotFound(repository),
+            (status @ (401 | 403), _) => HubError::Denied { repository, status },
+            (status @ (408 | 429 | 500..), _) => {
+                HubError::Busy { repository, status, retry_after: wait_asked(response) }
+            }
+            (status, _) => self.nonsense(format!("status {status}")),
+        })
+    }
+
+    fn explain(&self, error: ureq::Error) -> HubError {
+        use std::io::ErrorKind::{ConnectionAborted, ConnectionReset, UnexpectedEof};
+        let cause = match error {
+            ureq::Error::Io(cause) if matches!(cause.kind(), ConnectionAborted | ConnectionReset | UnexpectedEof) => {
+                return self.interrupted(cause);
+            }
+            ureq::Error::Io(cause) => cause.to_string(),
+            other => other.to_string(),
+        };
+        self.unreachable(cause)
+    }
+
+    fn unreachable(&self, cause: impl ToString) -> HubError {
+        let (repository, endpoint) = (self.repository.clone(), self.hub.endpoint.clone());
+        HubError::Unreachable { repository, endpoint, cause: cause.to_string() }
+    }
+
+    pub fn interrupted(&self, cause: impl ToString) -> HubError {
+        HubError::Interrupted { repository: self.repository.clone(), cause: cause.to_string() }
+    }
+
+    pub fn nonsense(&self, cause: impl ToString) -> HubError {
+        HubError::Nonsense { repository: self.repository.clone(), cause: cause.to_string() }
+    }
+}
+
+fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn first_byte(response: &Response) -> Option<u64> {
+    header(response, "Content-Range")?.strip_prefix("bytes ")?.split_once('-')?.0.trim().parse().ok()
+}
+
+/// The hub says `RateLimit: "api";r=0;t=55`, with the requests and the seconds that remain. Others say `Retry-After`.
+fn wait_asked(response: &Response) -> Option<Duration> {
+    let field = |name| header(response, "RateLimit")?.split(';').find_map(|field| field.trim().strip_prefix(name));
+    let seconds = field("t=").filter(|_| field("r=") == Some("0")).or(header(response, "Retry-After"))?;
+    seconds.parse().ok().map(Duration::from_secs)
+}
+
+/// Only the query is taken from a `Link` header, so that it cannot send the token to another host.
+fn next_query(links: &str) -> Option<String> {
+    let next = links.split('<').find(|link| link.contains("rel=\"next\""))?;
+    Some(next.split_once('>')?.0.split_once('?')?.1.into())
+}
+
+/// Runs a call that may block, and abandons it if the work is stopped.
+pub(super) fn interruptible<T: Send + 'static>(
+    cancel: &Cancel,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Cancelled> {
+    cancel.check()?;
+    let (sender, result) = bounded(1);
+    std::thread::spawn(move || drop(sender.send(call())));
+    receive(&result, cancel)
+}
+
+fn receive<T>(channel: &Receiver<T>, cancel: &Cancel) -> Result<T, Cancelled> {
+    loop {
+        cancel.check()?;
+        match channel.recv_timeout(POLL) {
+            Ok(value) => return Ok(value),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => panic!("a download thread ended without an answer"),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! One file, from the hub into the cache: locked, resumed, retried and verified.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, Write};
+use std::path::PathBuf;
+
+use super::client::{Client, POLL, interruptible};
+use super::retries::Retries;
+use crate::hub::HubError;
+use crate::hub::blob::{Checksum, RemoteFile};
+use crate::hub::cache::Store;
+use crate::hub::error::disk;
+
+/// Puts `file` in the snapshot of `commit`. `progress` hears how many of its bytes are on disk.
+pub(super) fn fetch(
+    client: &Client,
+    store: &Store,
+    commit: &str,
+    file: &RemoteFile,
+    progress: &mut dyn FnMut(u64),
+) -> Result<(), HubError> {
+    let in_snapshot = || store.snapshot(commit).join(&file.name).is_file();
+    if in_snapshot() {
+        return Ok(());
+    }
+    let _lock = loop {
+        if let Some(lock) = store.try_lock(&file.id)? {
+            break lock;
+        }
+        // Another program is fetching this file, so its progress is ours.
+        progress(store.bytes_held(commit, file));
+        client.cancel.check()?;
+        std::thread::sleep(POLL);
+    };
+    if in_snapshot() {
+        return Ok(());
+    }
+    if !store.blob(&file.id).is_file() {
+        let path = client.path_of(commit, &file.name);
+        let mut partial = Partial::open(client, store.partial(&file.id), file)?;
+        match partial.complete(&path, progress) {
+            // The fault may lie in bytes kept from an earlier run, so a fresh start gets one chance.
+            Err(HubError::Corrupt { .. }) => partial.complete(&path, progress)?,
+            other => other?,
+        }
+        let Partial { disk_file, path, .. } = partial;
+        interruptible(client.cancel, move || disk_file.sync_all())?.map_err(disk(&path))?;
+        store.add_blob(&file.id)?;
+    }
+    store.link(commit, file)
+}
+
+/// A file on its way, under a name that no program loads.
+struct Partial<'a> {
+    client: &'a Client<'a>,
+    file: &'a RemoteFile,
+    path: PathBuf,
+    disk_file: File,
+    /// The bytes that are on disk, and in the checksum.
+    length: u64,
+    checksum: Checksum,
+}
+
+impl<'a> Partial<'a> {
+    fn open(client: &'a Client, path: PathBuf, file: &'a RemoteFile) -> Result<Self, HubError> {
+        let open = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            File::options().read(true).write(true).create(true).truncate(false).open(&path)
+        };
+        let disk_file = open().map_err(disk(&path))?;
+        let mut partial = Self { client, file, path, disk_file, length: 0, checksum: Checksum::new(file) };
+        let mut buffer = vec![0; 256 << 10];
+        while let read @ 1.. = partial.disk_file.read(&mut buffer).map_err(disk(&partial.path))? {
+            client.cancel.check()?;
+            partial.count(&buffer[..read]);
+        }
+        Ok(partial)
+    }
+
+    fn count(&mut self, bytes: &[u8]) {
+        self.checksum.update(bytes);
+        self.length += bytes.len() as u64;
+    }
+
+    fn restart(&mut self) -> Result<(), HubError> {
+        (self.length, self.checksum) = (0, Checksum::new(self.file));
+        self.disk_file.set_len(0).and_then(|()| self.disk_file.rewind()).map_err(disk(&self.path))
+    }
+
+    /// Fetches the rest and verifies the whole.
+    fn complete(&mut self, path: &str, progress: &mut dyn FnMut(u64)) -> Result<(), HubError> {
+        let mut retries = Retries::default();
+        while self.length < self.file.size {
+            self.append(path, progress).or_else(|error| retries.pause(self.client, error, self.length))?;
+        }
+        if std::mem::replace(&mut self.checksum, Checksum::new(self.file)).finish() == self.file.id {
+            return Ok(());
+        }
+        self.restart()?;
+        Err(HubError::Corrupt { repository: self.client.repository.clone(), file: self.file.name.clone() })
+    }
+
+    fn append(&mut self, path: &str, progress: &mut dyn FnMut(u64)) -> Result<(), HubError> {
+        let body = self.client.get(path, self.length, None)?;
+        if !body.resumed {
+            self.restart()?;
+        }
+        while self.length < self.file.size {
+            let chunk = self.client.read(&body)?.ok_or_else(|| self.client.interrupted("the file ended early"))?;
+            self.disk_file.write_all(&chunk).map_err(disk(&self.path))?;
+            self.count(&chunk);
+            progress(self.length.min(self.file.size));
+        }
+        Ok(())
+    }
+}

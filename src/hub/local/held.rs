@@ -1,0 +1,121 @@
+//! The GGUF files on this machine, whichever program fetched them, and the names that open them.
+
+use std::path::{Path, PathBuf};
+
+use super::ollama::{self, Additions};
+use crate::format::gguf::{Header, part_names};
+use crate::hub::cache::Store;
+use crate::hub::paths::{descendants, file_name, relative};
+use crate::hub::tag::{self, Tag};
+use crate::hub::{Hub, ModelName, Repository};
+use crate::model::{Language, Spec};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeper {
+    /// Its cache, where llamatty's own downloads go.
+    HuggingFace,
+    LlamaCpp,
+    LmStudio,
+    Ollama,
+}
+
+impl Keeper {
+    /// The other program's name.
+    pub fn program(self) -> Option<&'static str> {
+        match self {
+            Self::HuggingFace => None,
+            Self::LlamaCpp => Some("llama.cpp"),
+            Self::LmStudio => Some("LM Studio"),
+            Self::Ollama => Some("Ollama"),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Held {
+    /// Of the first part.
+    pub path: PathBuf,
+    pub keeper: Keeper,
+    /// Opens it when no tag does.
+    pub own_name: ModelName,
+    /// Where it came from, if that is certain, and its name there.
+    pub repository: Option<Repository>,
+    pub file: String,
+    pub additions: Option<Additions>,
+}
+
+impl Held {
+    /// `None` unless it is a model, and all its parts are there.
+    pub fn new(path: PathBuf, keeper: Keeper, repository: Option<Repository>, file: &str) -> Option<Self> {
+        let path = std::path::absolute(path).ok()?;
+        let is_whole = tag::is_model(file) && parts(&path).iter().all(|part| part.is_file());
+        let own_name = ModelName::Path(path.clone());
+        is_whole.then(|| Self { path, keeper, own_name, repository, file: file.into(), additions: None })
+    }
+
+    /// All under a folder that mirrors a repository.
+    pub fn within(folder: &Path, keeper: Keeper, repository: &Repository) -> Vec<Self> {
+        let model =
+            |path: &PathBuf| Self::new(path.clone(), keeper, Some(repository.clone()), &relative(path, folder)?);
+        descendants(folder).iter().filter_map(model).collect()
+    }
+
+    /// The one that a name opens.
+    pub fn find<'a>(all: &'a [Self], name: &ModelName) -> Option<&'a Self> {
+        let Some(repository) = name.repository() else { return all.iter().find(|held| held.own_name == *name) };
+        let (own, files): (Vec<_>, Vec<_>) = all
+            .iter()
+            .filter(|held| held.repository.as_ref() == Some(repository))
+            .map(|held| (held, &held.file))
+            .unzip();
+        Some(own[tag::choose(&files, name.tag())?])
+    }
+
+    /// The shortest name that opens this one among `all`. A second copy of a file has none.
+    pub fn name(&self, all: &[Self]) -> Option<ModelName> {
+        let Some(repository) = &self.repository else { return Some(self.own_name.clone()) };
+        let first = all.iter().find(|held| held.repository == self.repository && held.file == self.file)?;
+        let opens_this = |name: &ModelName| Self::find(all, name).is_some_and(|held| held.path == self.path);
+        let mut tagged = Tag::all_of(&self.file).map(|tag| ModelName::on_hub(repository.clone(), Some(tag)));
+        (first.path == self.path).then(|| tagged.find(opens_this).unwrap_or(self.own_name.clone()))
+    }
+}
+
+impl Hub {
+    /// In order of preference. `only` spares the search of other repositories' snapshots.
+    pub(super) fn gguf_files(&self, only: Option<&Repository>) -> Vec<Held> {
+        let in_cache = |cache: &Path, keeper| -> Vec<Held> {
+            let stores = Store::all(cache).into_iter().filter(|(name, _)| only.is_none_or(|only| only == name));
+            let snapshots =
+                stores.flat_map(|(name, store)| store.snapshots().into_iter().map(move |at| (name.clone(), at)));
+            snapshots.flat_map(|(repository, snapshot)| Held::within(&snapshot, keeper, &repository)).collect()
+        };
+        let mut all = in_cache(&self.cache, Keeper::HuggingFace);
+        all.extend(self.neighbours.llama_cpp.iter().flat_map(|cache| in_cache(cache, Keeper::LlamaCpp)));
+        all.extend(self.neighbours.flat_llama_cpp_models());
+        all.extend(self.neighbours.lm_studio_models());
+        all.extend(self.neighbours.ollama.iter().flat_map(|folder| ollama::models(folder)));
+        all
+    }
+
+    pub(in crate::hub) fn gguf_file(&self, name: &ModelName) -> Option<Held> {
+        Held::find(&self.gguf_files(name.repository()), name).cloned()
+    }
+}
+
+/// The files of the model that `path` is a part of.
+pub fn parts(path: &Path) -> Vec<PathBuf> {
+    match &part_names(file_name(path))[..] {
+        [_] => vec![path.into()],
+        names => names.iter().map(|name| path.with_file_name(name)).collect(),
+    }
+}
+
+/// Refuses what the start of a model's first file shows could not run.
+pub fn check(header: &Header) -> Result<Spec, String> {
+    let spec = Spec::from_gguf(header)?;
+    header.check_types()?;
+    Language::check_gguf(header)?;
+    Ok(spec)
+}

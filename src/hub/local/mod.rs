@@ -1,0 +1,7 @@
+//! The models on this machine, whichever program fetched them: finding, listing and removing them.
+
+pub(super) mod held;
+pub(super) mod inventory;
+pub(super) mod neighbours;
+mod ollama;
+pub(super) mod removal;

@@ -1,0 +1,153 @@
+//! From a model's files to an engine.
+
+mod packed_file;
+mod quantize;
+mod random;
+
+use std::sync::LazyLock;
+
+use self::packed_file::PackedFile;
+pub(super) use self::packed_file::digest;
+use self::quantize::{Packer, Plan};
+use super::gpu::place;
+use super::runner::Runner;
+use super::source::repacked_bytes;
+use super::tensors::Stored;
+use super::transformer::Transformer;
+use super::weights::InMemory;
+use super::{Engine, EngineInfo, EngineOptions, LoadError, PendingLanguage, Quant, Source, Spec};
+use crate::compute::cpu::{Cache, Cpu, Isa, Precision};
+use crate::compute::packed::Packed;
+use crate::files::si;
+use crate::format::{FileError, Stamp};
+use crate::task::{Cancel, Progress};
+use crate::text::TokenId;
+
+/// Enough rows that reading the weights costs little beside the arithmetic, and few enough to stay in the caches.
+const BATCH: usize = 256;
+const CALIBRATION_TEXT: &str = include_str!("../../../assets/calibration.txt");
+const CALIBRATION_TOKENS: usize = 640;
+/// The start of a matrix is enough to tell one way of rounding it from another.
+const SAMPLE_BYTES: usize = 4096;
+/// What a load maps besides the weights: the rest of an arena, and the buffers of a pass.
+const SPARE_BYTES: u64 = 512 << 20;
+
+/// Loads a model onto the CPU, where every model starts. One that has moved on to a GPU comes back by a second call.
+pub(super) type Load = Box<dyn Fn(&Cancel, &mut dyn FnMut(Progress)) -> Result<Runner<Cpu>, LoadError> + Send>;
+
+impl Source {
+    pub fn load(
+        &self,
+        options: &EngineOptions,
+        cancel: &Cancel,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Box<dyn Engine>, LoadError> {
+        let (source, spec, kept) = (self.clone(), self.spec()?, options.clone());
+        let parameters = spec.parameters();
+        let load: Load = Box::new(move |cancel, progress| source.load_on_cpu(spec.clone(), &kept, cancel, progress));
+        place(parameters, load, options, cancel, progress)
+    }
+
+    fn load_on_cpu(
+        &self,
+        spec: Spec,
+        options: &EngineOptions,
+        cancel: &Cancel,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Runner<Cpu>, LoadError> {
+        let Stored { weights: stored, files, kind } = Stored::open(self, &spec)?;
+        let check_files = || files.iter().try_for_each(|file| file.check());
+        check_files()?;
+        spec.check_proportions().map_err(|problem| FileError::new(self.path(), problem))?;
+        let spec = spec.settled(options.context);
+        let quant = self.quant_for(options.quant, &spec);
+        let as_stored = || stored.matrices().map(repacked_bytes).sum();
+        check_room(if quant == Quant::Stored { as_stored() } else { spec.weight_bytes(quant) })?;
+        let mut cpu = open_cpu(options)?;
+        cpu.pool.cancel = cancel.clone();
+
+        let recipe = (&spec, files.iter().map(|file| file.stamp()).collect::<Vec<_>>(), CALIBRATION_TEXT);
+        let folder = options.cache_dir.as_ref().filter(|_| quant != Quant::Stored);
+        let file = folder.map(|folder| PackedFile::new(folder, self, quant, cpu.isa, &recipe));
+        let kept = file.as_ref().and_then(|file| file.read(&stored.matrices().collect::<Vec<_>>(), &mut cpu.pool));
+        cancel.check()?;
+        let finish = |cpu: Cpu, weights: InMemory| {
+            let fingerprint = self.fingerprint(&recipe, cpu.isa, &weights);
+            engine(spec.clone(), cpu, weights, kind.filter(|_| quant == Quant::Stored), fingerprint, options)
+        };
+        if let Some(mut matrices) = kept {
+            return Ok(finish(cpu, stored.map(|_, _| matrices.remove(0))));
+        }
+
+        let mut packer = Packer { spec: &spec, stored: &stored, cpu: &mut cpu, cancel, progress };
+        let weights = match Plan::first_for(quant) {
+            Plan::Stored => packer.keep_as_stored()?,
+            plan => packer.quantize(plan, &self.calibration_tokens(&spec, cancel)?)?,
+        };
+        check_files()?;
+        // A cache that cannot be written costs only time.
+        let _ = file.map(|file| file.write(&weights.matrices().collect::<Vec<_>>(), cancel));
+        cancel.check()?;
+        Ok(finish(cpu, weights))
+    }
+
+    /// See [`Engine::fingerprint`]. The program's own file counts too, since another build may round differently.
+    fn fingerprint(&self, recipe: &impl serde::Serialize, isa: Isa, weights: &InMemory) -> Option<String> {
+        static PROGRAM: LazyLock<Option<Stamp>> =
+            LazyLock::new(|| std::env::current_exe().and_then(std::fs::metadata).ok().map(Stamp::from));
+        let build = (env!("CARGO_PKG_VERSION"), &*PROGRAM, Cache::VERSION, isa.names());
+        let sample = |matrix: &Packed| crc32fast::hash(&matrix.bytes[..matrix.bytes.len().min(SAMPLE_BYTES)]);
+        let samples: Vec<_> = weights.matrices().map(|matrix| (matrix.layout, sample(matrix))).collect();
+        Some(digest(&serde_json::to_vec(&(build, self.packed_prefix(), recipe, samples)).ok()?))
+    }
+
+    /// The chat template plays no part, since some write the date, and the weights must come out the same every day.
+    fn calibration_tokens(&self, spec: &Spec, cancel: &Cancel) -> Result<Vec<TokenId>, LoadError> {
+        let language = PendingLanguage::open(self, Some("none".into()), &Cancel::default()).wait(cancel)?;
+        let tokens = language.and_then(|language| Ok(language.tokenizer().encode_with_bos(CALIBRATION_TEXT)?));
+        let mut tokens = tokens.map_err(|error| LoadError::Language(Box::new(error)))?;
+        tokens.truncate(CALIBRATION_TOKENS.min(spec.context));
+        tokens.iter_mut().for_each(|token| *token %= spec.vocabulary as TokenId);
+        Ok(tokens)
+    }
+}
+
+/// Asks the system for all the memory at once, since a refusal later on would end the process.
+fn check_room(weights: u64) -> Result<(), LoadError> {
+    memmap2::MmapMut::map_anon((weights + SPARE_BYTES).try_into().unwrap_or(usize::MAX)).map(drop).map_err(|_| {
+        let weights = si(weights);
+        LoadError::Unavailable(format!(
+            "the system refuses the memory for {weights} of weights; try --quant q4 or a smaller model"
+        ))
+    })
+}
+
+fn open_cpu(options: &EngineOptions) -> Result<Cpu, LoadError> {
+    Ok(Cpu::new(Isa::choose().map_err(LoadError::Unavailable)?, options.threads))
+}
+
+/// The weights are named for their layouts, unless they have a `kind`.
+fn engine(
+    spec: Spec,
+    mut cpu: Cpu,
+    weights: InMemory,
+    kind: Option<&str>,
+    fingerprint: Option<String>,
+    options: &EngineOptions,
+) -> Runner<Cpu> {
+    let [most, rest] = [&weights.layers[0].gate_up, &weights.layers[0].qkv].map(|matrix| matrix.layout);
+    cpu.precision = if most.is_float() { Precision::F32 } else { Precision::I16 };
+    cpu.expect_order(&weights.projections().collect::<Vec<_>>());
+    let layouts = if most == rest { most.name().into() } else { format!("{}+{}", most.name(), rest.name()) };
+    let info = EngineInfo {
+        vocabulary: spec.vocabulary,
+        context: spec.context_for(options.context),
+        batch: BATCH,
+        weights: kind.map_or(layouts, String::from),
+        device: "cpu",
+        device_detail: cpu.describe(),
+        weight_bytes: weights.projections().flat_map(Packed::pieces).map(|matrix| matrix.bytes.len() as u64).sum(),
+        cache_bytes_per_position: cpu.precision.bytes_per_position(spec.layers.len(), spec.heads) as u64,
+    };
+    Runner::new(Transformer::new(spec, cpu, weights), info, fingerprint)
+}

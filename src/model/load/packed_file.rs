@@ -1,0 +1,143 @@
+//! Quantized weights kept on disk, so that quantizing happens once.
+//!
+//! A file is one line of JSON and then each matrix's bytes. Whatever is wrong with it, it is simply made again.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::compute::Arena;
+use crate::compute::cpu::{Isa, Pool};
+use crate::compute::exact::Exact;
+use crate::compute::packed::{Layout, Packed, STRIP};
+use crate::files::Replacement;
+use crate::format::{Encoding, Stack};
+use crate::model::{Quant, Source};
+use crate::task::Cancel;
+
+/// Raise this with any change to the layouts or to how weights are rounded.
+const VERSION: u32 = 4;
+const LONGEST_HEADER: u64 = 16 << 20;
+/// Small enough to still be in the processor's cache when it is summed.
+const PIECE: usize = 256 << 10;
+
+pub struct PackedFile {
+    path: PathBuf,
+    recipe: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    /// A digest of all that went into the weights.
+    recipe: String,
+    /// With the CRC-32 of their bytes.
+    matrices: Vec<(Layout, u32)>,
+}
+
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// An exact layout has numbers of its own, and the kernels know only those that a type of tensor gives it.
+fn can_hold(layout: Layout, stack: &Stack) -> bool {
+    match (layout, stack.encoding()) {
+        (Layout::Exact(exact), Some(Encoding::Blocks(blocks))) => exact == Exact::of(blocks),
+        (Layout::Exact(exact), _) => exact == Exact::INT8,
+        _ => true,
+    }
+}
+
+impl Source {
+    /// What the names of this model's packed files start with.
+    pub(super) fn packed_prefix(&self) -> String {
+        let path = self.path().canonicalize().unwrap_or_else(|_| self.path().to_owned());
+        digest(path.as_os_str().as_encoded_bytes())
+    }
+
+    /// The files in `cache_dir` that hold this model's packed weights.
+    pub fn packed_files(&self, cache_dir: &Path) -> Vec<PathBuf> {
+        let (prefix, entries) = (self.packed_prefix(), fs::read_dir(cache_dir).into_iter().flatten().flatten());
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+            .map(|entry| entry.path())
+            .collect()
+    }
+}
+
+impl PackedFile {
+    /// A file written with another `recipe` is stale.
+    pub fn new(folder: &Path, source: &Source, quant: Quant, isa: Isa, recipe: &impl Serialize) -> Self {
+        // Rounding for narrow sums differs, and a shared home folder may see both kinds of processor.
+        let name =
+            format!("{}-{quant:?}{}.packed", source.packed_prefix(), if isa.is_narrow() { "-narrow" } else { "" });
+        let recipe = digest(&serde_json::to_vec(&(VERSION, &name, recipe)).unwrap_or_default());
+        Self { path: folder.join(name.to_lowercase()), recipe }
+    }
+
+    /// The `stored` matrices as they were packed, if the file is there, fresh and whole.
+    pub fn read(&self, stored: &[&Stack], pool: &mut Pool) -> Option<Vec<Packed>> {
+        let mut line = Vec::new();
+        BufReader::new(File::open(&self.path).ok()?.take(LONGEST_HEADER)).read_until(b'\n', &mut line).ok()?;
+        let header: Header = serde_json::from_slice(&line).ok()?;
+        if header.recipe != self.recipe || header.matrices.len() != stored.len() {
+            return None;
+        }
+        let layouts = || header.matrices.iter().map(|&(layout, _)| layout).zip(stored);
+        let bytes = |(layout, stack): (Layout, &&Stack)| {
+            can_hold(layout, stack).then(|| (stack.rows().div_ceil(STRIP) * layout.strip_bytes(stack.columns())) as u64)
+        };
+        if layouts().map(bytes).sum::<Option<u64>>()? > self.path.metadata().ok()?.len() {
+            return None;
+        }
+        let (mut arena, mut end) = (Arena::default(), line.len() as u64);
+        let mut matrices: Vec<_> = layouts()
+            .map(|(layout, stack)| Packed::zeroed(layout, stack.rows(), stack.columns(), &mut arena))
+            .collect();
+        let mut parts: Vec<_> = (matrices.iter_mut().zip(&header.matrices))
+            .map(|(matrix, &(_, checksum))| {
+                end += matrix.bytes.len() as u64;
+                (end - matrix.bytes.len() as u64, &mut matrix.bytes[..], checksum)
+            })
+            .collect();
+        // The largest first, so that no thread is left alone with it at the end.
+        parts.sort_by_key(|(_, bytes, _)| usize::MAX - bytes.len());
+        let (sound, cancel) = (AtomicUsize::new(0), pool.cancel.clone());
+        pool.for_each(parts.into_iter(), usize::MAX, |_, (offset, bytes, checksum)| {
+            if self.read_part(offset, bytes, &cancel).is_ok_and(|found| found == checksum) {
+                sound.fetch_add(1, Ordering::Relaxed);
+            }
+        });
+        (sound.into_inner() == stored.len()).then_some(matrices)
+    }
+
+    /// Returns the checksum. Reading rather than mapping puts the weights in huge pages, out of any writer's reach.
+    fn read_part(&self, offset: u64, bytes: &mut [u8], cancel: &Cancel) -> io::Result<u32> {
+        let (mut file, mut checksum) = (File::open(&self.path)?, crc32fast::Hasher::new());
+        file.seek(SeekFrom::Start(offset))?;
+        for piece in bytes.chunks_mut(PIECE) {
+            cancel.check().map_err(io::Error::other)?;
+            file.read_exact(piece)?;
+            checksum.update(piece);
+        }
+        Ok(checksum.finalize())
+    }
+
+    /// Checksums find what a crash leaves unwritten, so nothing waits for the disk.
+    pub fn write(&self, matrices: &[&Packed], cancel: &Cancel) -> io::Result<()> {
+        let check = || cancel.check().map_err(io::Error::other);
+        let describe = |matrix: &&Packed| check().map(|()| (matrix.layout, crc32fast::hash(&matrix.bytes)));
+        let header =
+            Header { recipe: self.recipe.clone(), matrices: matrices.iter().map(describe).collect::<io::Result<_>>()? };
+        let mut file = Replacement::of(&self.path)?;
+        file.write_all((serde_json::to_string(&header)? + "\n").as_bytes())?;
+        for piece in matrices.iter().flat_map(|matrix| matrix.bytes.chunks(32 * PIECE)) {
+            check()?;
+            file.write_all(piece)?;
+        }
+        file.finish_unsynced()
+    }
+}

@@ -1,0 +1,169 @@
+//! Runs a template that nobody has vouched for.
+//!
+//! MiniJinja's fuel pays for steps and for new bytes. But lists share their parts, so sixty cheap steps make one with
+//! 2^60 of them, or one that holds itself, and printing, comparing or dropping that never ends or overflows the stack.
+//! So the compiled template gets extra steps, which make it pay for the whole size of each value that it builds.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, Token};
+use minijinja::value::ValueKind;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
+
+use crate::text::watchdog::Watchdog;
+
+/// The compiler recurses along chains such as `a + b + c`, so their length must have a limit.
+const MOST_TOKENS: usize = 20_000;
+/// It also folds constants anew at each link.
+const MOST_TOKENS_IN_TAG: usize = 2_000;
+const DEEPEST_VALUE: u64 = 32;
+const BYTES_PER_FUEL: usize = 16;
+/// The clock ends loops over the few steps that cost more than they pay, such as comparing long lists.
+const MICROSECONDS_PER_FUEL: u64 = 3;
+const COMPILING_TIME: Duration = Duration::from_secs(10);
+
+// No template can spell these names of tests.
+const WEIGH: &str = "<weigh>";
+const FIXED: &str = "<fixed>";
+const IN_TIME: &str = "<timely>";
+
+pub(super) struct Sandbox {
+    environment: Environment<'static>,
+    source: Arc<str>,
+    watchdog: Watchdog,
+}
+
+impl Sandbox {
+    /// Checks the syntax.
+    pub fn new(mut environment: Environment<'static>, source: &str) -> Result<Self, Error> {
+        environment.remove_global("debug");
+        environment.set_unknown_method_callback(python_method);
+        environment.add_test(FIXED, |value: &Value| refuse_changeable(value).map(|()| true));
+        // A new text has been paid for already.
+        environment.add_test(WEIGH, |state: &State, value: &Value| {
+            value.as_object().map_or(Ok(()), |_| weigh(state, value, 0)).map(|()| true)
+        });
+        let sandbox = Self { environment, source: source.into(), watchdog: Watchdog::default() };
+        sandbox.watched(COMPILING_TIME, |environment, source| compile(&environment, source).map(drop))?;
+        Ok(sandbox)
+    }
+
+    /// The time, the memory and the length of the text are all bounded in proportion to `fuel`.
+    pub fn render(&self, variables: Value, fuel: u64) -> Result<String, Error> {
+        let time = Duration::from_micros(fuel * MICROSECONDS_PER_FUEL);
+        // The watchdog is for a single slow step, which looks at no clock.
+        self.watched(2 * time, move |mut environment, source| {
+            let deadline = Instant::now() + time;
+            environment.add_test(IN_TIME, move |_: &Value| affordable(Instant::now() < deadline).map(|()| true));
+            environment.set_fuel(Some(fuel));
+            let (program, blocks, mut text) = (compile(&environment, source)?, Default::default(), String::new());
+            let out = &mut machinery::make_string_output(&mut text);
+            machinery::eval(&environment, &program, variables, &blocks, out, AutoEscape::None)?;
+            affordable(text.len() as u64 <= 2 * fuel).map(|()| text)
+        })
+    }
+
+    fn watched<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        work: impl FnOnce(Environment<'static>, &str) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (environment, source) = (self.environment.clone(), self.source.clone());
+        self.watchdog.run(limit, move || work(environment, &source)).ok_or(ErrorKind::OutOfFuel)?
+    }
+}
+
+/// A text's `format` pays only afterwards, so each field pays here for its widths and for any of the arguments.
+fn python_method(state: &mut State, value: &Value, method: &str, arguments: &[Value]) -> Result<Value, Error> {
+    let format = value.as_str().filter(|_| method == "format").unwrap_or_default();
+    for (field, _) in format.split('{').skip(1).filter_map(|part| part.rsplit_once('}')) {
+        let mut widths = field.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<usize>().ok());
+        widths.try_for_each(|width| state.consume_fuel((width / BYTES_PER_FUEL) as u64))?;
+        arguments.iter().try_for_each(|argument| weigh(state, argument, 0))?;
+    }
+    minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+}
+
+/// Charges for every part of a value, as often as it occurs, and by its depth, as indenting it would.
+pub(super) fn weigh(state: &State, value: &Value, depth: u64) -> Result<(), Error> {
+    affordable(depth < DEEPEST_VALUE)?;
+    state.consume_fuel(1 + depth + (value.as_bytes().map_or(0, <[u8]>::len) / BYTES_PER_FUEL) as u64)?;
+    let mut part = |part: Value| refuse_changeable(&part).and_then(|()| weigh(state, &part, depth + 1));
+    let Some(object) = value.as_object() else { return Ok(()) };
+    if value.kind() == ValueKind::Map {
+        object.try_iter_pairs().into_iter().flatten().flat_map(<[Value; 2]>::from).try_for_each(&mut part)
+    } else {
+        object.try_iter().into_iter().flatten().try_for_each(&mut part)
+    }
+}
+
+/// As a part of another value, these could grow after it was weighed, or come to hold it.
+fn refuse_changeable(value: &Value) -> Result<(), Error> {
+    match value.as_object().and_then(|object| object.type_name().rsplit("::").next()) {
+        Some("Namespace" | "Loop") => Err(refusal("a namespace or a loop cannot be kept in another value")),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn affordable(is_so: bool) -> Result<(), Error> {
+    if is_so { Ok(()) } else { Err(ErrorKind::OutOfFuel.into()) }
+}
+
+pub(super) fn refusal(cause: impl ToString) -> Error {
+    Error::new(ErrorKind::InvalidOperation, cause.to_string())
+}
+
+fn compile<'a>(environment: &Environment, source: &'a str) -> Result<Instructions<'a>, Error> {
+    let (name, syntax) = ("template", environment.syntax());
+    let mut in_tag = 0;
+    for (count, (token, _)) in machinery::tokenize(source, false, syntax.clone()).map_while(Result::ok).enumerate() {
+        in_tag = if matches!(token, Token::BlockEnd | Token::VariableEnd) { 0 } else { in_tag + 1 };
+        if count >= MOST_TOKENS || in_tag > MOST_TOKENS_IN_TAG {
+            return Err(refusal(format!(
+                "it has over {MOST_TOKENS} words and signs, or {MOST_TOKENS_IN_TAG} in one tag"
+            )));
+        }
+    }
+    let mut generator = CodeGenerator::new(name, source);
+    generator.compile_stmt(&machinery::parse(source, name, syntax.clone())?);
+    let (plain, _) = generator.finish();
+
+    let groups: Vec<_> = (0..).map_while(|index| plain.get(index)).map(guarded).collect();
+    let mut starts = vec![0];
+    groups.iter().for_each(|group| starts.push(starts[starts.len() - 1] + group.len() as u32));
+    let mut program = Instructions::new(name, source);
+    for (index, group) in (0..).zip(groups) {
+        for mut step in group {
+            use Instruction::*;
+            if let Iterate(to)
+            | Jump(to)
+            | JumpIfFalse(to)
+            | JumpIfFalseOrPop(to)
+            | JumpIfTrueOrPop(to)
+            | BuildMacro(_, to, _) = &mut step
+            {
+                *to = starts[*to as usize];
+            }
+            program.add_with_line(step, plain.get_line(index).unwrap_or(1) as u16);
+        }
+    }
+    Ok(program)
+}
+
+/// A step with the tests that guard it.
+fn guarded<'a>(step: &Instruction<'a>) -> Vec<Instruction<'a>> {
+    use Instruction::*;
+    let test_top = |name| [DupTop, PerformTest(name, Some(1), !0), DiscardTop];
+    let own = [step.clone()];
+    match step {
+        BuildList(_) | BuildTuple(_) | BuildMap(_) | Add | Mul | ApplyFilter(..) | CallFunction(..)
+        | CallMethod(..) | CallObject(_) => [&own[..], &test_top(WEIGH)].concat(),
+        SetAttr(_) => [&[Swap][..], &test_top(FIXED), &[Swap], &own].concat(),
+        // All that repeats is a loop or a macro.
+        Iterate(_) | Return => {
+            [&[LoadConst(().into()), PerformTest(IN_TIME, Some(1), !0), DiscardTop][..], &own].concat()
+        }
+        _ => own.into(),
+    }
+}

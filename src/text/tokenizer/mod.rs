@@ -1,0 +1,196 @@
+//! One face for all kinds of vocabulary.
+
+mod gguf;
+mod json;
+mod scored;
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use self::gguf::{GgufVocabulary, Kind};
+use self::json::JsonVocabulary;
+use self::scored::ScoredVocabulary;
+use super::control::{Control, Controls};
+use super::{THINKING_TAGS, TokenId, TokenizeError};
+use crate::files::{TextError, read_text};
+use crate::format::gguf::Header;
+
+/// The largest real vocabularies are about 40 MB.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+enum Vocabulary {
+    Json(JsonVocabulary),
+    Gguf(GgufVocabulary),
+    Scored(ScoredVocabulary),
+}
+
+pub struct Tokenizer {
+    vocabulary: Vocabulary,
+    size: usize,
+    controls: Controls,
+    bos: Option<TokenId>,
+    adds_space: bool,
+}
+
+impl Tokenizer {
+    /// Reads a `tokenizer.json`. Added tokens that `template` spells are control tokens, even if not marked special.
+    pub fn from_json(path: &Path, template: &str) -> Result<Self, TokenizeError> {
+        let text = read_text(path, MAX_FILE_BYTES)?;
+        let (vocabulary, controls) = contained(|| JsonVocabulary::parse(&text, template))
+            .map_err(|cause| TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() })?;
+        let (size, bos) = (vocabulary.size(), vocabulary.bos());
+        Self::new(Vocabulary::Json(vocabulary), size, controls, bos)
+    }
+
+    /// Refuses, by name, a kind of vocabulary or a pre-tokenizer that cannot be read.
+    pub fn check_gguf(header: &Header) -> Result<(), String> {
+        Kind::of(header).map(drop)
+    }
+
+    /// The vocabulary in the `header` of the file at `path`. `template` is as in [`Self::from_json`].
+    pub fn from_gguf(path: &Path, header: &Header, template: &str) -> Result<Self, TokenizeError> {
+        let kind = Kind::of(header).map_err(|problem| TokenizeError::Unsupported { path: path.into(), problem })?;
+        let (vocabulary, controls) = contained(|| GgufVocabulary::read(header, kind, template))
+            .map_err(|cause| TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() })?;
+        let (size, bos) = (vocabulary.size(), vocabulary.bos());
+        Self::new(Vocabulary::Gguf(vocabulary), size, controls, bos)
+    }
+
+    /// The id that a GGUF file gives to a role such as `eos`, or that its kind of vocabulary implies.
+    pub fn named_in_gguf(header: &Header, role: &str) -> Option<TokenId> {
+        Kind::of(header).ok()?.named(header, role)
+    }
+
+    /// Reads a llama2.c vocabulary such as `tokenizer.bin`.
+    pub fn from_llama2c(path: &Path) -> Result<Self, TokenizeError> {
+        let mut file = Vec::new();
+        File::open(path)
+            .and_then(|opened| opened.take(MAX_FILE_BYTES).read_to_end(&mut file))
+            .map_err(|cause| TextError::Unreadable { name: path.display().to_string(), cause })?;
+        let vocabulary = ScoredVocabulary::parse_llama2c(&file)
+            .map_err(|cause| TokenizeError::Vocabulary { path: path.into(), cause })?;
+        let control =
+            |(id, spelling): (_, &str)| Control { id, spelling: spelling.into(), hidden: true, trims: (false, false) };
+        let controls = (0..).zip(["<unk>", "<s>", "</s>"]).map(control).collect();
+        let size = vocabulary.size();
+        Self::new(Vocabulary::Scored(vocabulary), size, controls, Some(1))
+    }
+
+    fn new(
+        vocabulary: Vocabulary,
+        size: usize,
+        controls: Vec<Control>,
+        bos: Option<TokenId>,
+    ) -> Result<Self, TokenizeError> {
+        let mut tokenizer = Self { vocabulary, size, controls: Controls::new(controls), bos, adds_space: false };
+        let first = tokenizer.encode("a")?.first().copied();
+        tokenizer.adds_space = first.is_some_and(|id| tokenizer.bytes(id).starts_with(b" "));
+        Ok(tokenizer)
+    }
+
+    /// One more than the highest id.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The token that this tokenizer puts before every text, if any.
+    pub fn bos(&self) -> Option<TokenId> {
+        self.bos
+    }
+
+    /// Whether a text is encoded as if a space came before it, as SentencePiece does.
+    pub fn adds_space(&self) -> bool {
+        self.adds_space
+    }
+
+    /// The ids of plain text, without a BOS. The spelling of a control token is text like any other.
+    pub fn encode(&self, text: &str) -> Result<Vec<TokenId>, TokenizeError> {
+        self.encode_run(text, true)
+    }
+
+    /// [`Self::encode`] after the [`Self::bos`].
+    pub fn encode_with_bos(&self, text: &str) -> Result<Vec<TokenId>, TokenizeError> {
+        Ok(self.bos.into_iter().chain(self.encode(text)?).collect())
+    }
+
+    /// The ids of plain text that goes on from other text, and so gains no space.
+    pub fn encode_continuation(&self, text: &str) -> Result<Vec<TokenId>, TokenizeError> {
+        if !self.adds_space {
+            return self.encode(text);
+        }
+        // A line feed takes the added space, and these vocabularies merge it with nothing.
+        let lead = self.encode("\n")?.len();
+        Ok(self.encode(&format!("\n{text}"))?.into_iter().skip(lead).collect())
+    }
+
+    /// The ids of a model's own text, in which the tags around its thinking are the tokens that it would write.
+    pub fn encode_reply(&self, mut text: &str, mut gains_space: bool) -> Result<Vec<TokenId>, TokenizeError> {
+        let mut ids = Vec::new();
+        for tag in THINKING_TAGS.iter().filter_map(|tag| self.controls.spelled(tag)) {
+            if let Some((before, after)) = text.split_once(&tag.spelling) {
+                ids.extend(self.encode_reply(before, gains_space)?);
+                ids.push(tag.id);
+                (text, gains_space) = (after, false);
+            }
+        }
+        ids.extend(if gains_space { self.encode(text)? } else { self.encode_continuation(text)? });
+        Ok(ids)
+    }
+
+    /// Plain text between control tokens. Some tokenizers treat the run that opens a sequence differently.
+    pub(super) fn encode_run(&self, text: &str, opens_sequence: bool) -> Result<Vec<TokenId>, TokenizeError> {
+        let ids = match &self.vocabulary {
+            _ if text.is_empty() => Ok(Vec::new()),
+            Vocabulary::Json(json) => contained(|| json.encode(text, opens_sequence)),
+            Vocabulary::Gguf(gguf) => contained(|| gguf.encode(text)),
+            Vocabulary::Scored(scored) => Ok(scored.encode(text, true)),
+        };
+        ids.map_err(|error| TokenizeError::Encode(error.to_string()))
+    }
+
+    /// What a token stands for, which may be part of a character. Empty for an id outside the vocabulary.
+    pub fn bytes(&self, id: TokenId) -> Cow<'_, [u8]> {
+        match &self.vocabulary {
+            Vocabulary::Json(json) => json.bytes(id).into(),
+            Vocabulary::Gguf(gguf) => gguf.bytes(id).into(),
+            Vocabulary::Scored(scored) => scored.bytes(id).into(),
+        }
+    }
+
+    /// A token on its own, for people: a control token's spelling, or its text with stray bytes as `<0xF0>`.
+    pub fn label(&self, id: TokenId) -> String {
+        if let Some(control) = self.controls.get(id) {
+            return control.spelling.clone();
+        }
+        let mut label = String::new();
+        for chunk in self.bytes(id).utf8_chunks() {
+            label.push_str(chunk.valid());
+            label.extend(chunk.invalid().iter().map(|byte| format!("<0x{byte:02X}>")));
+        }
+        label
+    }
+
+    /// The id of the control token with this spelling.
+    pub fn control_id(&self, spelling: &str) -> Option<TokenId> {
+        self.controls.spelled(spelling).map(|control| control.id)
+    }
+
+    pub(super) fn controls(&self) -> &Controls {
+        &self.controls
+    }
+}
+
+/// The tokenizers crate trusts its input more than we do, so its panics become errors.
+fn contained<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("the vocabulary contradicts itself".into()))
+}
+
+/// The byte that a SentencePiece token such as `<0x0A>` stands for.
+pub(super) fn fallback_byte(piece: &[u8]) -> Option<u8> {
+    let [b'<', b'0', b'x', high, low, b'>'] = *piece else { return None };
+    let digit = |digit| char::from(digit).to_digit(16);
+    Some((digit(high)? * 16 + digit(low)?) as u8)
+}
