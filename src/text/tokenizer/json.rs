@@ -65,7 +65,10 @@ impl JsonVocabulary {
         }));
         file["added_tokens"] = added.into();
         tokenizers::canonicalize_value(&mut file)?;
-        let inner = tokenizers::from_json(&file.to_string())?;
+        let canonical = file.to_string();
+        // The tree is many times the file's size, and the crate is about to build its own.
+        drop(file);
+        let inner = tokenizers::from_json(&canonical)?;
 
         let added = || inner.get_added_vocabulary().get_added_tokens_decoder().filter(|(_, t)| t.content != earlier);
         let size = added().map(|(id, _)| id).fold(highest, TokenId::max) as usize + 1;
