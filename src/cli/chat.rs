@@ -3,21 +3,27 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, ensure};
+use clap::CommandFactory;
 
 use super::flags::{self, EndpointFlag, EngineFlags, ModelFlags, ReplyFlags};
+use super::{Cli, usage_error};
 use crate::chat::attachment;
 use crate::chat::store::Store;
 use crate::config::{Folders, parse};
 use crate::files::read_text_from;
 use crate::hub::{Hub, ModelName};
+use crate::spelling::nearest;
 use crate::tui::{self, Recollection};
 use crate::worker::RemoteId;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The model to chat with, named as for --model [default: the last chat's]
-    #[arg(value_name = "MODEL", conflicts_with = "model", value_parser = parse::not_empty)]
+    #[arg(value_name = "MODEL", value_parser = parse::not_empty)]
     name: Option<String>,
+    /// Never right. They are taken so that the slip can be named.
+    #[arg(hide = true)]
+    more_words: Vec<String>,
     /// Reopen a conversation, by its id or the start of that [default: the latest]
     #[arg(long, value_name = "ID")]
     resume: Option<Option<String>>,
@@ -34,7 +40,10 @@ pub struct Args {
     reply: ReplyFlags,
 }
 
-pub fn run(Args { name, resume, private, mut model, endpoint, engine, reply }: Args) -> anyhow::Result<()> {
+pub fn run(Args { name, more_words, resume, private, mut model, endpoint, engine, reply }: Args) -> anyhow::Result<()> {
+    if let Some(name) = name.as_ref().filter(|_| model.model.is_some() || !more_words.is_empty()) {
+        return Err(usage_error(&explain_stray(name)));
+    }
     model.model = name.or(model.model);
     // A slip on the command line is better told there than on a screen that must first be left.
     let is_local = |name: &str| endpoint.endpoint.is_none() && RemoteId::parse(name).is_none();
@@ -58,4 +67,16 @@ pub fn run(Args { name, resume, private, mut model, endpoint, engine, reply }: A
         read_text_from(io::stdin(), "the piped text", attachment::MAX_BYTES)?
     };
     tui::run(settings, hub, &piped, recollection).context("cannot use the terminal")
+}
+
+/// What is wrong with a command line that has more words than a model's name, and starts them with `word`.
+fn explain_stray(word: &str) -> String {
+    let cli = Cli::command();
+    match nearest(word, cli.get_subcommands().map(clap::Command::get_name)) {
+        Some(command) if command == word => format!("flags go after the command, as in `llamatty {command} --FLAG`"),
+        Some(command) => format!("no command is named {word:?}; did you mean `llamatty {command}`?"),
+        None => {
+            "the chat takes one model's name and no other words; for one reply, use `llamatty ask \"PROMPT\"`".into()
+        }
+    }
 }

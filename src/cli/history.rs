@@ -12,7 +12,7 @@ use crate::chat::store::{Store, Stored, Summary};
 use crate::chat::transcript::{self, FORMATS, SaveError};
 use crate::chat::{Caches, Conversation, age};
 use crate::config::Folders;
-use crate::files::{expand_home, is_stream, read_text, read_text_from, write_atomically};
+use crate::files::{expand_home, is_stream, read_argument, write_atomically};
 use crate::text::printable;
 
 /// Rivals make a transcript large: a token takes a few kilobytes.
@@ -34,6 +34,7 @@ enum Command {
     List(Listing),
     /// List the conversations in which one message has all of these words, or words that start so
     Search {
+        /// In any order and any letter case
         #[arg(required = true, value_name = "WORDS")]
         query: Vec<String>,
         #[command(flatten)]
@@ -51,7 +52,7 @@ enum Command {
     Export(Export),
     /// Add conversations from llamatty's JSON or from arrays of {"role", "content"}, and print their ids
     Import {
-        /// - is stdin
+        /// A JSON file, or - for stdin
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
@@ -105,7 +106,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let format = if json { "json" } else { "md" };
             print(&store()?.open_by(id.as_deref())?.conversation, format)
         }
-        Command::Export(args) => export(&store()?.open_by(args.id.as_deref())?.conversation, args),
+        Command::Export(mut args) => {
+            // In `export notes.md`, the word is the path. A bare word stays an id, so that a mistyped one makes no file.
+            if args.path.is_none() && args.output.is_none() {
+                args.path = args.id.take_if(|id| id.contains(['.', '/', '\\'])).map(PathBuf::from);
+            }
+            export(&store()?.open_by(args.id.as_deref())?.conversation, args)
+        }
         Command::Import { files } => import(&path, &files),
         Command::Remove { ids, .. } => remove(&Store::open_existing(&path)?, &folders.conversation_caches(), &ids),
     }
@@ -166,10 +173,7 @@ fn export(conversation: &Conversation, Export { path, output, format, force, .. 
 fn import(store: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
     let now = Timestamp::now();
     let read = |file: &PathBuf| {
-        let text = match file.to_str() {
-            Some("-") => read_text_from(io::stdin(), "stdin", MAX_IMPORT_BYTES)?,
-            _ => read_text(&expand_home(file), MAX_IMPORT_BYTES)?,
-        };
+        let text = read_argument(file, MAX_IMPORT_BYTES)?;
         transcript::import(&text, now).map_err(|fault| anyhow!("cannot import {}: {fault}", file.display()))
     };
     let stored = |conversation| Stored { conversation, updated: now, model: None, drafts: Vec::new() };

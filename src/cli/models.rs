@@ -15,29 +15,30 @@ use crate::text::printable;
 use crate::worker::{Draft, pull_drafter};
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show the catalog, and what the Hugging Face cache, Ollama, LM Studio and llama.cpp hold
-    List {
-        /// Write a JSON array
-        #[arg(long)]
-        json: bool,
-    },
+    #[command(alias = "ls")]
+    List(Listing),
     /// Download a model and its drafter, make them ready to start, and print the model's path
     Pull(Target),
     /// Describe a model, without the network
     Info(Target),
     /// Delete the files of a model that llamatty downloaded or packed
+    #[command(aliases = ["rm", "delete"])]
     Remove {
         #[command(flatten)]
         target: Target,
         /// Do not ask first
-        #[arg(long)]
+        #[arg(short, long)]
         yes: bool,
         /// Only show what would be deleted
         #[arg(long)]
@@ -49,6 +50,13 @@ enum Action {
         #[arg(long)]
         dry_run: bool,
     },
+}
+
+#[derive(clap::Args)]
+struct Listing {
+    /// Write a JSON array
+    #[arg(long)]
+    json: bool,
 }
 
 #[derive(clap::Args)]
@@ -71,8 +79,8 @@ impl Target {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let hub = Hub::from_environment();
-    match args.action.unwrap_or(Action::List { json: false }) {
-        Action::List { json } => list(&hub, json),
+    match args.action.unwrap_or(Action::List(args.listing)) {
+        Action::List(Listing { json }) => list(&hub, json),
         Action::Pull(target) => pull(&target.settings()?),
         Action::Info(target) => info(&hub, &target.settings()?),
         Action::Remove { target, yes, dry_run } => {

@@ -1,14 +1,14 @@
 //! `llamatty score`: how well a model predicts a text, and what quantizing it costs.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::fetch::{self, Meter};
 use super::flags::{self, EngineFlags, ModelFlags};
 use super::usage_error;
-use crate::files::{Replacement, expand_home, read_text, read_text_from};
+use crate::files::{Replacement, expand_home, read_argument, read_text_from};
 use crate::model::{self, Device, Language, Quant, Row, log_sum_exp};
 use crate::task::{Cancel, Progress, Stage};
 use crate::text::TokenId;
@@ -17,7 +17,7 @@ const MAX_INPUT_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The text; without it, stdin
+    /// The text; without it, or with -, stdin
     file: Option<PathBuf>,
     /// Score this JSON array of token ids in place of a text
     #[arg(long, value_name = "FILE.json", conflicts_with = "file")]
@@ -38,9 +38,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let read = |path: &Path| read_text(&expand_home(path), MAX_INPUT_BYTES);
     let input = match args.ids.as_ref().or(args.file.as_ref()) {
-        Some(path) => read(path)?,
+        Some(path) => read_argument(path, MAX_INPUT_BYTES)?,
         None if io::stdin().is_terminal() => return Err(usage_error("name a file to score, or pipe a text in")),
         None => read_text_from(io::stdin(), "stdin", MAX_INPUT_BYTES)?,
     };

@@ -32,6 +32,11 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, TextError> {
     }
 }
 
+/// Reads the file that a command line names, where `-` is stdin.
+pub fn read_argument(path: &Path, limit: u64) -> Result<String, TextError> {
+    if path == "-" { read_text_from(io::stdin(), "stdin", limit) } else { read_text(&expand_home(path), limit) }
+}
+
 /// Reads UTF-8, or UTF-16 with a byte-order mark, and gives it without the mark and with `\n` for every line ending.
 pub fn read_text_from(reader: impl Read, name: &str, limit: u64) -> Result<String, TextError> {
     let name = name.to_owned();

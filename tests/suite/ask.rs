@@ -150,3 +150,29 @@ fn channels_that_were_silent_in_calibration_keep_their_weights() {
     let run = llamatty(home.path()).args(["ask", "?", "--model", "model", "-n", "9"]).assert().success();
     run.stdout("onetwothree".repeat(3) + "\n");
 }
+
+#[test]
+fn a_dash_is_stdin() {
+    let (home, _) = home_with(&["Hello"]);
+    let prompt_tokens = |command: &mut Command| json_lines(command)[1]["prompt_tokens"].take();
+    assert_eq!(prompt_tokens(ask(&home, &["-"]).write_stdin("?")), 8 + 11);
+    assert_eq!(prompt_tokens(ask(&home, &["-", "--no-stdin"]).write_stdin("unread")), 8 + 11);
+    let scored = llamatty(home.path()).args(["score", "--json", "--ids", "-"]).write_stdin("[5, 6, 7]").assert();
+    assert_eq!(stdout(&scored.success()).parse::<Value>().unwrap()["tokens"], 3);
+}
+
+#[test]
+fn a_mistyped_or_misplaced_command_is_named() {
+    let home = tempfile::tempdir().unwrap();
+    for (line, advice) in [
+        ("asks hi", "did you mean `llamatty ask`"),
+        ("aks hi", "`llamatty ask"),
+        ("model list", "did you mean `llamatty models`"),
+        ("--model tiny ask hi", "flags go after the command"),
+        ("why is it blue", "use `llamatty ask"),
+        ("tiny --model other", "one model's name"),
+    ] {
+        let said = stderr(&llamatty(home.path()).args(line.split(' ')).assert().code(2));
+        assert!(said.contains(advice), "{line}: {said}");
+    }
+}

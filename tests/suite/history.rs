@@ -139,3 +139,12 @@ fn a_faulty_import_names_the_fault_and_adds_nothing() {
     }
     assert_eq!(history(&home, &["list", "--json"]).as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn export_takes_a_path_without_an_id_but_not_a_mistyped_id_for_a_path() {
+    let home = home();
+    import(&home, r#"[{"role": "user", "content": "Why blue?"}]"#).success();
+    run(&home, &["history", "export", "notes.md"]).success();
+    assert!(fs::read_to_string(home.path().join("notes.md")).unwrap().contains("Why blue?"));
+    assert!(stderr(&run(&home, &["history", "export", "12zz"]).code(1)).contains("no conversation has the id"));
+}

@@ -92,3 +92,15 @@ fn a_proxy_gets_the_requests_and_its_refusal_is_not_retried() {
     assert!(stderr(&run).contains(&format!("cannot reach {endpoint}")), "{}", stderr(&run));
     assert_eq!((proxy.requests("").len(), server.requests("").len()), (1, 0));
 }
+
+#[test]
+fn the_short_forms_are_those_of_history() {
+    let (home, server) = scene();
+    online(&home, &server).args(["models", "pull", "owner/tiny"]).assert().success();
+    let run = |args: &[&str]| stdout(&llamatty(home.path()).arg("models").args(args).assert().success());
+    for list in [run(&["--json"]), run(&["ls", "--json"])] {
+        assert_eq!(list.parse::<Value>().unwrap()[0]["name"], "owner/tiny");
+    }
+    run(&["rm", "-y", "owner/tiny"]);
+    assert!(models_here(&home).is_empty());
+}

@@ -32,7 +32,7 @@ const SETTLE: JobId = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to ask. Piped input is added after it
+    /// What to ask. Piped input is added after it, and - stands for that alone
     prompt: Option<String>,
     /// Leave stdin unread, as in a `while read` loop
     #[arg(long)]
@@ -64,7 +64,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let (has_own_system, mut resume_flags) = (args.reply.system.is_some(), args.model.for_resuming());
     let has_think_flag = args.reply.think.is_some();
     let mut settings = flags::settings(args.model, args.engine, args.reply)?;
-    let prompt = whole_prompt(args.prompt, !args.no_stdin && !io::stdin().is_terminal())?;
+    let names_stdin = args.prompt.take_if(|prompt| prompt == "-" && !args.no_stdin).is_some();
+    let prompt = whole_prompt(args.prompt, names_stdin || !(args.no_stdin || io::stdin().is_terminal()))?;
     let resume = args.resume.as_ref().map(Option::as_deref);
     let mut record = (args.save || resume.is_some()).then(|| Record::open(&settings, resume)).transpose()?;
     let hub = Hub::from_environment();
