@@ -1,5 +1,6 @@
 //! AVX-512 with VNNI. A vector is one register.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -16,6 +17,17 @@ impl Avx512 {
         let widths = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
         (widths && is_x86_feature_detected!("avx512vnni")).then_some(Self(()))
     }
+}
+
+/// Given the intrinsic, the compiler splits it in two to shorten a chain, though our kernels have many chains.
+#[target_feature(enable = "avx512vnni")]
+#[inline]
+fn dot_pairs(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+    }
+    sums
 }
 
 impl Simd for Avx512 {
@@ -61,7 +73,7 @@ impl Simd for Avx512 {
         fn widen_bf16(a: &Lanes<bf16>) -> Self::F { cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*a)))) }
         fn narrow_i16(a: Self::I) -> Lanes<i16> { cast(_mm512_cvtsepi32_epi16(a)) }
         fn narrow_i8(a: Self::I) -> Lanes<i8> { cast(_mm512_cvtsepi32_epi8(a)) }
-        fn dot_pairs(sums: Self::I, a: Self::I, b: Self::I) -> Self::I { _mm512_dpwssd_epi32(sums, a, b) }
+        fn dot_pairs(sums: Self::I, a: Self::I, b: Self::I) -> Self::I { dot_pairs(sums, a, b) }
 
         fn widen_i8(a: &Lanes<i8>) -> Self::I { _mm512_cvtepi8_epi32(cast(*a)) }
         fn or(a: Self::I, b: Self::I) -> Self::I { _mm512_or_si512(a, b) }
