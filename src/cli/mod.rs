@@ -11,12 +11,13 @@ mod run;
 mod score;
 #[cfg(feature = "server")]
 mod serve;
+mod shell;
 mod tokenize;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::has_loaded_drivers;
 use crate::task::Cancelled;
@@ -53,6 +54,10 @@ enum Command {
     Score(score::Args),
     /// Measure the engine's speed
     Bench(bench::Args),
+    /// Write the script that completes commands and flags in a shell
+    Completions(shell::Completions),
+    /// Write the manual pages
+    Man(shell::Man),
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
@@ -66,6 +71,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Tokenize(args)) => tokenize::run(args),
         Some(Command::Score(args)) => score::run(args),
         Some(Command::Bench(args)) => bench::run(args),
+        Some(Command::Completions(args)) => shell::completions(args, Cli::command()),
+        Some(Command::Man(args)) => shell::man(args, Cli::command()),
         None => chat::run(cli.chat),
     }
 }

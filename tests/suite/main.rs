@@ -56,6 +56,7 @@ mod screen_terminal;
 mod serve;
 #[cfg(feature = "server")]
 mod serve_faults;
+mod shell;
 mod speculation;
 mod thinking;
 mod tokenize;
