@@ -1,4 +1,4 @@
--- Released: change the schema by adding a file to MIGRATIONS, never by editing this one. docs/history.md explains it.
+-- Released: change the schema by adding a file to MIGRATIONS, never by editing this one. docs/formats.md explains it.
 
 CREATE TABLE conversations (
     serial  INTEGER PRIMARY KEY,

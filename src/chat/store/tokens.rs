@@ -1,4 +1,4 @@
-//! A run of tokens as bytes, without loss. docs/history.md gives the layout, which is released.
+//! A run of tokens as bytes, without loss. docs/formats.md gives the layout, which is released.
 
 use crate::chat::ReplyToken;
 use crate::generate::{Rival, Rivals};

@@ -1,4 +1,4 @@
-//! The families, as data for the one forward pass. `docs/families.md` tells how to add one.
+//! The families, as data for the one forward pass. `docs/architecture.md` tells how to add one.
 
 use serde_json::{Map, Value};
 
