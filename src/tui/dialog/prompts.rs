@@ -12,7 +12,7 @@ use crate::config::prompts::Prompt;
 use crate::tui::fuzzy::highlight;
 use crate::tui::keys::Input;
 use crate::tui::mouse::Regions;
-use crate::tui::state::{Delivery, Message};
+use crate::tui::state::Message;
 use crate::tui::theme::Theme;
 use crate::tui::view::parts;
 use crate::tui::wrap;
@@ -47,7 +47,7 @@ impl Dialog for PromptPicker {
     fn input(&mut self, input: &Input) -> Response {
         let name = self.0.query().trim();
         match (input.key(), self.0.selected().map(|prompt| &prompt.text)) {
-            ("Enter", Some(Ok(text))) => Response::Close(Some(Message::Delivery(Delivery::PromptChosen(text.clone())))),
+            ("Enter", Some(Ok(text))) => Response::Close(Some(Message::PromptChosen(text.clone()))),
             ("Ctrl+S", _) if !name.is_empty() => Response::Close(Some(Message::Run("save-prompt", Some(name.into())))),
             _ => self.0.respond(input),
         }

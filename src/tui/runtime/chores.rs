@@ -1,11 +1,14 @@
-//! The thread that does [`Chore`]s, one at a time and in order where that matters.
+//! The threads that do [`Chore`]s, copy, and wait for the user's editor. All answer on one channel.
 
-use std::thread::JoinHandle;
+use std::io;
+use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
+use super::clipboard::Clipboard;
+use super::{external, files};
 use crate::chat::transcript;
-use crate::config::Settings;
+use crate::config::{Settings, prompts};
 use crate::hub::{Hub, Machine, ModelName};
 use crate::task::survive;
 use crate::tui::state::{Chore, Configured, Done, Plan};
@@ -14,82 +17,112 @@ use crate::worker::ModelInfo;
 /// How a chore went, and the settings if it changed them.
 pub type Finished = (Done, Option<Settings>);
 
-/// Dropping it waits for the chores that were asked for, so that quitting loses no setting.
+/// Dropping it waits for the chores that write, so that quitting loses no setting.
 pub struct Chores {
-    open: Option<(Sender<Order>, JoinHandle<()>)>,
+    hub: Hub,
+    /// For the chores that write, one at a time and in order.
+    writer: Option<(Sender<Order>, JoinHandle<()>)>,
+    pub clipboard: Clipboard,
+    reporter: Sender<Finished>,
     pub finished: Receiver<Finished>,
 }
 
 struct Order {
     chore: Chore,
+    hub: Hub,
     settings: Settings,
     model: Option<ModelInfo>,
 }
 
 impl Chores {
-    pub fn spawn(hub: Hub) -> std::io::Result<Self> {
+    pub fn spawn(hub: Hub) -> io::Result<Self> {
         let ((queue, orders), (reporter, finished)) = (unbounded::<Order>(), unbounded());
-        let thread = std::thread::Builder::new().name("chores".into()).spawn(move || {
-            for order in orders {
-                let (only_looks, hub, reporter) = (order.only_looks(), hub.clone(), reporter.clone());
-                let work = move || {
-                    let outcome =
-                        survive("the command", || order.carry_out(&hub)).unwrap_or_else(|crash| Err(crash.into()));
-                    let _ = reporter.send(outcome.unwrap_or_else(|error| (Done::Failed(error.to_string()), None)));
-                };
-                if only_looks { drop(std::thread::Builder::new().name("models".into()).spawn(work)) } else { work() }
-            }
-        })?;
-        Ok(Self { open: Some((queue, thread)), finished })
+        let reports = reporter.clone();
+        let serve = move || orders.iter().for_each(|order| drop(reports.send(order.finish())));
+        let writer = Some((queue, thread::Builder::new().name("chores".into()).spawn(serve)?));
+        Ok(Self { hub, writer, clipboard: Clipboard::spawn(reporter.clone())?, reporter, finished })
     }
 
     /// `model` is the one that is loaded.
-    pub fn send(&self, chore: Chore, settings: &Settings, model: Option<&ModelInfo>) {
-        if let Some((queue, _)) = &self.open {
-            let _ = queue.send(Order { chore, settings: settings.clone(), model: model.cloned() });
+    pub fn send(&self, chore: Chore, settings: &Settings, model: Option<&ModelInfo>) -> io::Result<()> {
+        let order = Order { chore, hub: self.hub.clone(), settings: settings.clone(), model: model.cloned() };
+        match self.writer.as_ref().filter(|_| !order.only_looks()) {
+            Some((queue, _)) => queue.send(order).map_err(|error| io::Error::other(error.to_string())),
+            None => self.apart(|| order.finish()),
         }
+    }
+
+    pub fn edit(&self, text: String) -> io::Result<()> {
+        let failure = |problem| Done::NotEdited { problem, saved: None };
+        self.apart(move || answer(|| Ok((external::edit(&text), None)), failure))
+    }
+
+    /// For work that may take for ever. Neither a later chore nor quitting waits for it.
+    fn apart(&self, work: impl FnOnce() -> Finished + Send + 'static) -> io::Result<()> {
+        let reporter = self.reporter.clone();
+        thread::Builder::new().name("chore".into()).spawn(move || drop(reporter.send(work()))).map(drop)
     }
 }
 
 impl Drop for Chores {
     fn drop(&mut self) {
-        if let Some((queue, thread)) = self.open.take() {
+        if let Some((queue, thread)) = self.writer.take() {
             drop(queue);
             let _ = thread.join();
         }
     }
 }
 
+/// The screen waits for an answer, so an error or a panic becomes one too, by way of `failure`.
+fn answer(work: impl FnOnce() -> anyhow::Result<Finished>, failure: impl FnOnce(String) -> Done) -> Finished {
+    let outcome = survive("the command", work).unwrap_or_else(|crash| Err(crash.into()));
+    outcome.unwrap_or_else(|error| (failure(error.to_string()), None))
+}
+
 impl Order {
-    /// These may take a while, and neither a later chore nor quitting need wait for them.
     fn only_looks(&self) -> bool {
-        matches!(self.chore, Chore::ListModels | Chore::MeasureMachine)
+        use Chore::*;
+        matches!(self.chore, Offer(_) | Read(..) | Prompts(_) | ListModels | MeasureMachine)
     }
 
-    fn carry_out(self, hub: &Hub) -> anyhow::Result<Finished> {
-        let packed = self.settings.folders.packed();
+    fn finish(self) -> Finished {
+        match self.chore {
+            Chore::Read(job, _) => answer(|| self.carry_out(), |problem| Done::Read(job, Err(problem))),
+            _ => answer(|| self.carry_out(), Done::Failed),
+        }
+    }
+
+    fn carry_out(self) -> anyhow::Result<Finished> {
+        let (hub, folders) = (&self.hub, &self.settings.folders);
         let done = match self.chore {
+            Chore::Offer(listing) => {
+                let choices = files::choices(&listing, hub, folders);
+                Done::Offered(listing, choices)
+            }
+            Chore::Read(job, typed) => Done::Read(job, files::attachments(&typed)),
+            Chore::Prompts(name) => Done::Prompts(name, prompts::all(&folders.prompts())),
             Chore::ListModels => {
                 let mut models = hub.models();
-                if let Some(machine) = Machine::recall(&self.settings.folders.bandwidth()) {
+                if let Some(machine) = Machine::recall(&folders.bandwidth()) {
                     machine.mark_best(&mut models);
                 }
                 Done::Listed(models)
             }
-            Chore::MeasureMachine => Done::Measured(Machine::measure(&self.settings.folders.bandwidth())),
+            Chore::MeasureMachine => Done::Measured(Machine::measure(&folders.bandwidth())),
             Chore::PlanRemoval(model) => {
                 let name = ModelName::parse(&model)?;
-                Done::Planned(Plan { model: name.id(), files: hub.plan_removal(&name, &packed)?.files })
+                Done::Planned(Plan { model: name.id(), files: hub.plan_removal(&name, &folders.packed())?.files })
             }
             Chore::Remove(Plan { model, files }) => {
                 // Planned again, because another program may have begun to use a file while the question was open.
-                let mut removal = hub.plan_removal(&ModelName::parse(&model)?, &packed)?;
+                let mut removal = hub.plan_removal(&ModelName::parse(&model)?, &folders.packed())?;
                 removal.files.retain(|(path, _)| files.iter().any(|(shown, _)| shown == path));
                 let bytes = removal.bytes();
                 removal.carry_out()?;
                 Done::Removed { model, bytes }
             }
             Chore::Save { conversation, path, replace } => Done::Saved(transcript::save(&conversation, &path, replace)),
+            Chore::SavePrompt { name, text, replace } => files::save_prompt(&folders.prompts(), name, text, replace),
             Chore::Theme(name) => return Ok(super::themes::choose(name.as_deref(), &self.settings)),
             Chore::Configure(change) => {
                 let saved = self.settings.save(&change)?;
@@ -99,5 +132,16 @@ impl Order {
             }
         };
         Ok((done, None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chore_that_panics_is_still_answered() {
+        let (done, _) = answer(|| panic!("on cue"), Done::Failed);
+        assert!(matches!(done, Done::Failed(problem) if problem.contains("(on cue)")));
     }
 }

@@ -3,32 +3,31 @@
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Sender;
 
+use super::chores::Finished;
 use crate::task::survive;
-use crate::tui::state::{Copied, Message};
+use crate::tui::state::{Copied, Done};
 
 pub struct Clipboard {
     requests: Sender<(String, String)>,
-    pub finished: Receiver<Message>,
 }
 
 impl Clipboard {
-    pub fn spawn() -> io::Result<Self> {
-        let (answers, finished) = crossbeam_channel::unbounded();
+    pub fn spawn(answers: Sender<Finished>) -> io::Result<Self> {
         let (requests, waiting) = crossbeam_channel::unbounded::<(String, String)>();
         std::thread::Builder::new().name("clipboard".into()).spawn(move || {
             // On X11 the text can be pasted only while this lives.
             let mut system = None;
             waiting.iter().try_for_each(|(text, what)| {
                 let how = survive("the clipboard", || copy(&text, &mut system)).unwrap_or(Copied::Terminal);
-                answers.send(Message::Copied(what, how)).ok()
+                answers.send((Done::Copied(what, how), None)).ok()
             })
         })?;
-        Ok(Self { requests, finished })
+        Ok(Self { requests })
     }
 
-    /// Answered by [`Message::Copied`].
+    /// Answered by [`Done::Copied`].
     pub fn copy(&self, text: String, what: String) {
         let _ = self.requests.send((text, what));
     }

@@ -1,6 +1,6 @@
 //! How the chat looks.
 
-use super::{Chore, Effect, State, Tone};
+use super::{Chore, State, Tone};
 use crate::tui::action::Handled;
 use crate::tui::dialog::ThemePicker;
 use crate::tui::theme::{Depth, Rgb, Scheme, Theme};
@@ -32,7 +32,7 @@ impl State {
     }
 
     pub fn choose_theme(&mut self, name: Option<&str>) -> Handled {
-        self.effects.push(Effect::Chore(Chore::Theme(name.map(String::from))));
+        self.begin_chore(Chore::Theme(name.map(String::from)));
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! The files that will go with the next message.
 
-use super::{Effect, Errand, State, Tone};
+use super::{Chore, Effect, State, Tone};
 use crate::chat::attachment::{self, Attachment};
 use crate::tui::action::{Choice, Handled};
 use crate::worker::{Job, JobId};
@@ -57,7 +57,7 @@ impl State {
         };
         let job = self.next_job();
         self.attachments.reading.push((job, path.into()));
-        self.run_errand(Errand::Read(job, path.into()));
+        self.begin_chore(Chore::Read(job, path.into()));
         Ok(())
     }
 

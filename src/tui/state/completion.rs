@@ -2,7 +2,7 @@
 
 use std::path::is_separator;
 
-use super::{Errand, Listing, State};
+use super::{Chore, Listing, State};
 use crate::tui::action::{self, Action, Choice, Choices, Handled};
 use crate::tui::keys::Input;
 use crate::tui::{fuzzy, keymap};
@@ -105,11 +105,11 @@ impl State {
             return choices.clone().unwrap_or_default();
         }
         self.completion.listing = Some((wanted.clone(), None));
-        self.run_errand(Errand::List(wanted));
+        self.begin_chore(Chore::Offer(wanted));
         Vec::new()
     }
 
-    pub(super) fn listed(&mut self, listing: Listing, choices: Vec<Choice>) {
+    pub(super) fn offered(&mut self, listing: Listing, choices: Vec<Choice>) {
         if let Some((_, slot @ None)) = self.completion.listing.as_mut().filter(|(wanted, _)| *wanted == listing) {
             *slot = Some(choices);
             let owes_tab = self.completion.owes_tab;

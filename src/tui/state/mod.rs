@@ -11,7 +11,6 @@ mod conversation;
 mod copy;
 mod draft;
 mod edit;
-mod errand;
 mod focus;
 mod gauges;
 mod history;
@@ -37,10 +36,9 @@ use jiff::Timestamp;
 
 pub use appearance::Themes;
 pub use attachments::Chip;
-pub use chore::{Chore, Done};
+pub use chore::{Chore, Done, Listing};
 pub use completion::{Completion, Offer};
 pub use copy::Copied;
-pub use errand::{Delivery, Errand, Listing};
 pub use focus::Focus;
 pub use gauges::Gauges;
 pub use history::Keeping;
@@ -77,7 +75,8 @@ pub enum Message {
     Run(&'static str, Option<String>),
     /// A command that the user is to finish in the draft.
     Begin(&'static str),
-    Delivery(Delivery),
+    /// The text of a preset that was picked for the system prompt.
+    PromptChosen(String),
     /// The user agreed to replace this file with the transcript.
     Replace(PathBuf),
     /// The user agreed to this chore.
@@ -88,8 +87,6 @@ pub enum Message {
     Picked(Pick),
     /// New words for this message.
     Edited(Id, String),
-    /// What was copied, and how.
-    Copied(String, Copied),
     Adopted(ModelInfo, ReplySettings),
     Store(Answer),
     /// The model of a reopened conversation would have to be downloaded.
@@ -118,11 +115,9 @@ pub enum Effect {
     Store(Request),
     /// Load the model of a reopened conversation, or answer [`Message::ModelMissing`].
     Reopen(String),
-    /// Answered by [`Message::Delivery`].
-    Errand(Errand),
-    /// Let the user change this text in their own editor. Answered by [`Message::Delivery`].
+    /// Let the user change this text in their own editor. Answered by [`Done::Edited`] or [`Done::NotEdited`].
     Edit(String),
-    /// `what` names it for the user. Answered by [`Message::Copied`].
+    /// `what` names it for the user. Answered by [`Done::Copied`].
     Copy {
         text: String,
         what: String,
@@ -260,8 +255,8 @@ impl State {
     fn commands_answered_by(&self, message: &Message) -> &'static [&'static str] {
         match message {
             Message::Worker(report) if self.loading.as_ref().is_some_and(|it| it.job == report.job) => &["model"],
-            Message::Chore(_) => &["save", "save-preset", "remove", "theme"],
-            Message::Delivery(_) => &["prompt", "save-prompt"],
+            Message::Chore(Done::Read(..) | Done::NotEdited { .. }) => &[],
+            Message::Chore(_) => &["save", "save-preset", "prompt", "save-prompt", "remove", "theme"],
             Message::Store(_) => &["resume"],
             _ => &[],
         }
@@ -276,14 +271,13 @@ impl State {
             Message::Tick => {}
             Message::Run(command, argument) => return self.run(action::named(command)?, argument.as_deref()),
             Message::Begin(command) => self.begin_command(command),
-            Message::Delivery(delivery) => return self.receive(delivery),
+            Message::PromptChosen(text) => return self.use_prompt(&text),
             Message::Replace(path) => self.effects.push(Effect::Save { path, replace: true }),
-            Message::Agreed(chore) => self.effects.push(Effect::Chore(chore)),
+            Message::Agreed(chore) => self.begin_chore(chore),
             Message::Consented(job) => self.consented(job),
             Message::Chore(done) => return self.hear_chore(done),
             Message::Picked(pick) => return self.fork(pick),
             Message::Edited(id, text) => return self.edited(id, text),
-            Message::Copied(what, how) => self.copied(&what, how),
             Message::Adopted(model, settings) => self.adopt(model, settings),
             Message::Store(answer) => return self.hear_store(answer),
             Message::ModelMissing(model) => self.miss_model(&model),

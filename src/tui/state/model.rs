@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Chore, Effect, Gauges, State, Tone};
 use crate::config::ReplySettings;
 use crate::generate::Move;
+use crate::hub::Listed;
 use crate::task::Progress;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::ModelPicker;
@@ -49,7 +50,7 @@ impl State {
     pub fn choose_model(&mut self, name: Option<&str>) -> Handled {
         let Some(model) = name else {
             self.dialogs.push(Box::new(ModelPicker::new()));
-            self.effects.push(Effect::Chore(Chore::ListModels));
+            self.begin_chore(Chore::ListModels);
             return Ok(());
         };
         self.interrupt();
@@ -58,6 +59,14 @@ impl State {
         self.effects.push(Effect::Load(job, model.into()));
         self.loading = Some(Loading { job, model: model.into(), progress: None, recent: VecDeque::new() });
         Ok(())
+    }
+
+    pub(super) fn models_listed(&mut self, models: Vec<Listed>) {
+        // A reply or a load would spoil the measure, and be slowed by it.
+        if self.turn.is_none() && self.loading.is_none() && !models.iter().any(|model| model.best) {
+            self.begin_chore(Chore::MeasureMachine);
+        }
+        self.models = Some(models);
     }
 
     pub fn reload(&mut self, _: Option<&str>) -> Handled {

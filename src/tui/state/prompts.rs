@@ -1,14 +1,14 @@
 //! Presets for the system prompt.
 
-use super::{Delivery, Errand, Message, State};
+use super::{Chore, State};
 use crate::config::prompts::Prompt;
 use crate::spelling::nearest;
 use crate::tui::action::Handled;
-use crate::tui::dialog::{Confirm, PromptPicker};
+use crate::tui::dialog::PromptPicker;
 
 impl State {
     pub fn choose_prompt(&mut self, name: Option<&str>) -> Handled {
-        self.run_errand(Errand::Prompts(name.map(String::from)));
+        self.begin_chore(Chore::Prompts(name.map(String::from)));
         Ok(())
     }
 
@@ -42,11 +42,7 @@ impl State {
         if text.trim().is_empty() {
             return Err("The system prompt is empty, so there is nothing to save.".into());
         }
-        self.run_errand(Errand::SavePrompt { name, text, replace: false });
+        self.begin_chore(Chore::SavePrompt { name, text, replace: false });
         Ok(())
-    }
-
-    pub(super) fn confirm_errand(&mut self, question: String, errand: Errand) {
-        self.dialogs.push(Box::new(Confirm::new(question, "replace", Message::Delivery(Delivery::Confirmed(errand)))));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Chore, Effect, State, Tone};
+use super::{Chore, State, Tone};
 use crate::files::si;
 use crate::tui::action::Handled;
 use crate::tui::dialog::RemovalReview;
@@ -21,7 +21,7 @@ impl State {
         if let Some(loading) = &self.loading {
             return Err(format!("Wait until {} has loaded, or stop it.", loading.model));
         }
-        self.effects.push(Effect::Chore(Chore::PlanRemoval(model.into())));
+        self.begin_chore(Chore::PlanRemoval(model.into()));
         Ok(())
     }
 

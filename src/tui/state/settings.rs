@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::{Chore, Effect, Message, State, Tone};
+use super::{Chore, State, Tone};
 use crate::config::{Change, Place, Preset, ReplySettings};
 use crate::generate::{Sampling, SamplingOverrides};
 use crate::spelling::nearest;
 use crate::tui::action::Handled;
-use crate::tui::dialog::{Confirm, DefaultsChoice, PresetPicker};
+use crate::tui::dialog::{DefaultsChoice, PresetPicker};
 
 /// A change that is on disk, and what the settings say now.
 #[derive(Debug)]
@@ -59,9 +59,9 @@ impl State {
         let chore = Chore::Configure(Change { place: Place::Preset(name.into()), sampling, system: None });
         if self.presets.iter().any(|preset| preset.name == name) {
             let question = format!("There is a preset named {name} already. Replace its sampling?");
-            self.dialogs.push(Box::new(Confirm::new(question, "replace", Message::Agreed(chore))));
+            self.ask_before(question, chore);
         } else {
-            self.effects.push(Effect::Chore(chore));
+            self.begin_chore(chore);
         }
         Ok(())
     }
@@ -75,7 +75,7 @@ impl State {
         let change =
             self.unsaved(place).ok_or("Nothing has been changed on the screen, so there is nothing to save.")?;
         match scope {
-            Some(_) => self.effects.push(Effect::Chore(Chore::Configure(change))),
+            Some(_) => self.begin_chore(Chore::Configure(change)),
             None => {
                 let model = self.ready_model().ok().map(|model| model.name.clone());
                 self.dialogs.push(Box::new(DefaultsChoice::new(change, model)));

@@ -117,8 +117,10 @@ fn code_is_copied_alone_and_a_reply_without_its_thinking_or_escapes() {
     assert_eq!(chat.press("Shift+Tab Down Ctrl+Y").copied(), "ls -l");
     chat.press("Esc").say("/copy 3").sees("from 1 to 2").press("Ctrl+U");
     assert_eq!(chat.say("q").reply("<think>hm</think>\n\nYes\x1b[201~\n").press("Alt+C").copied(), "Yes␛[201~");
-    chat.update(Message::Copied("the reply".into(), Copied::Terminal)).sees("Sent the reply").misses("Copied");
-    chat.update(Message::Copied("the reply".into(), Copied::Clipboard)).sees("Copied the reply.");
+    chat.update(Message::Chore(Done::Copied("the reply".into(), Copied::Terminal)))
+        .sees("Sent the reply")
+        .misses("Copied");
+    chat.update(Message::Chore(Done::Copied("the reply".into(), Copied::Clipboard))).sees("Copied the reply.");
 }
 
 #[test]

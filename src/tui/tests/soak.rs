@@ -15,7 +15,7 @@ use crate::text::Role;
 use crate::tui::action;
 use crate::tui::editor::EDITS;
 use crate::tui::mouse::Gesture;
-use crate::tui::state::{Delivery, Errand, Keeping};
+use crate::tui::state::Keeping;
 use crate::worker::Fit;
 
 const PIECES: &str = "word | |a|\n|\n\n|漢字|e\u{301}|\u{301}|👩\u{200d}👩|\u{200d}|🇳|\u{a0}|\u{202e}|\t|\r|\x1b[2J|\u{9b}|ｶﾞ|İ|\
@@ -125,8 +125,8 @@ impl Soak {
                 Effect::Store(crate::chat::store::Request::Write(number, _)) => {
                     Message::Store(Answer::Written(number, Ok(())))
                 }
-                Effect::Errand(Errand::Read(job, name)) => {
-                    Message::Delivery(Delivery::Read(job, Ok(vec![Attachment::new(&name, &self.text(9))])))
+                Effect::Chore(Chore::Read(job, name)) => {
+                    Message::Chore(Done::Read(job, Ok(vec![Attachment::new(&name, &self.text(9))])))
                 }
                 Effect::Save { .. } | Effect::Chore(_) => Message::Chore(Done::Failed(self.text(9))),
                 _ => continue,

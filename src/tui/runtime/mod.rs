@@ -2,22 +2,21 @@
 
 mod chores;
 mod clipboard;
-mod errands;
 mod external;
+mod files;
 mod history;
 mod themes;
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use chores::Chores;
+use chores::{Chores, Finished};
 use crossbeam_channel::{after, at, never, select};
-use errands::Errands;
 use jiff::Timestamp;
 
 pub use history::Recollection;
 
-use super::state::{Chore, Effect, Keeping, Message, State};
+use super::state::{Chore, Done, Effect, Keeping, Message, State};
 use super::terminal::{self, Signal, Terminal};
 use super::{markdown, reader, view};
 use crate::chat::attachment::Attachment;
@@ -63,20 +62,18 @@ pub fn run_with(
     }
     let signals = terminal::signals()?;
     let worker = Worker::spawn(service);
-    let errands = Errands::new(hub.clone(), settings.folders.clone());
     let chores = Chores::spawn(hub.clone())?;
-    let (clipboard, terminal) = (clipboard::Clipboard::spawn()?, Terminal::open()?);
+    let terminal = Terminal::open()?;
     let mut runtime = Runtime {
         state,
         settings,
         hub,
         chores,
-        errands,
         worker,
         keeper,
-        clipboard,
         terminal,
         began_private,
+        is_editing: false,
         has_quit: false,
     };
     runtime.dispatch(Message::Run("model", model))?;
@@ -94,12 +91,12 @@ struct Runtime {
     settings: Settings,
     hub: Hub,
     chores: Chores,
-    errands: Errands,
     worker: Worker,
     keeper: Keeper,
-    clipboard: clipboard::Clipboard,
     terminal: Terminal,
     began_private: bool,
+    /// The user's editor has the terminal.
+    is_editing: bool,
     has_quit: bool,
 }
 
@@ -113,7 +110,7 @@ impl Runtime {
         while !self.has_quit {
             let theme = self.state.theme();
             // While the user's editor has the terminal, all else goes on unseen.
-            let (inputs, signals) = if self.errands.is_editing {
+            let (inputs, signals) = if self.is_editing {
                 (&never(), &never())
             } else {
                 self.terminal.set_mouse(!self.state.mouse.is_off);
@@ -136,20 +133,9 @@ impl Runtime {
                 },
                 recv(if gather_until.is_some() { &muted } else { &reports }) -> report => first_report = report.ok(),
                 recv(gather_until.map_or_else(never, at)) -> _ => gather_until = None,
-                recv(self.chores.finished) -> finished => {
-                    let (done, settings) = finished.map_err(io::Error::other)?;
-                    settings.into_iter().for_each(|settings| self.settings = settings);
-                    self.dispatch(Message::Chore(done))?;
-                }
+                recv(self.chores.finished) -> finished => self.hear_chore(finished.map_err(io::Error::other)?)?,
                 recv(markdown::colors_arriving()) -> _ => {}
                 recv(answers) -> answer => self.dispatch(Message::Store(answer.map_err(io::Error::other)?))?,
-                recv(self.errands.delivered) -> delivery => {
-                    let delivery = delivery.map_err(io::Error::other)?;
-                    // The terminal may have closed under the editor, and what that saved must still be kept.
-                    let taken = self.errands.take_back(&delivery, &mut self.terminal);
-                    self.dispatch(Message::Delivery(delivery)).and(taken)?;
-                }
-                recv(self.clipboard.finished) -> copied => self.dispatch(copied.map_err(io::Error::other)?)?,
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
             }
             // No more than wait now, or a fast model would keep the keys from being heard.
@@ -161,6 +147,16 @@ impl Runtime {
             }
         }
         Ok(None)
+    }
+
+    fn hear_chore(&mut self, (done, settings): Finished) -> io::Result<()> {
+        settings.into_iter().for_each(|settings| self.settings = settings);
+        let mut taken_back = Ok(());
+        if matches!(done, Done::Edited(_) | Done::NotEdited { .. }) {
+            (self.is_editing, taken_back) = (false, self.terminal.lend(|| {}));
+        }
+        // The terminal may have closed under the editor, and what that saved must still be kept.
+        self.dispatch(Message::Chore(done)).and(taken_back)
     }
 
     fn dispatch(&mut self, message: Message) -> io::Result<()> {
@@ -179,7 +175,7 @@ impl Runtime {
             Effect::Stop(job) => self.worker.stop(job),
             Effect::SetSampling(job, sampling) => self.worker.set_sampling(job, sampling),
             Effect::Expect(outlook) => self.worker.expect(outlook),
-            Effect::Chore(chore) => self.chores.send(chore, &self.settings, self.state.model.as_ref()),
+            Effect::Chore(chore) => self.chores.send(chore, &self.settings, self.state.model.as_ref())?,
             Effect::Adopt(model) => {
                 if !self.began_private && self.state.history.keeping != Keeping::Private {
                     self.settings.remember_chat_model(&model.id);
@@ -192,8 +188,12 @@ impl Runtime {
                 let conversation = Box::new(self.state.conversation.clone());
                 return self.perform(Effect::Chore(Chore::Save { conversation, path, replace }));
             }
-            Effect::Errand(errand) => self.errands.send(errand)?,
-            Effect::Edit(text) => self.errands.edit(text)?,
+            Effect::Edit(_) if self.is_editing => {}
+            Effect::Edit(text) => {
+                self.is_editing = true;
+                terminal::give_back();
+                self.chores.edit(text)?;
+            }
             Effect::Redraw => self.terminal.invalidate().and_then(|()| self.ask_for_background())?,
             Effect::Store(request) => self.keeper.send(request),
             Effect::Reopen(model) if RemoteId::parse(&model).is_none() && self.hub.holds(&model) => {
@@ -202,7 +202,7 @@ impl Runtime {
             Effect::Reopen(model) => return Ok(Some(Message::ModelMissing(model))),
             Effect::Copy { text, what } => {
                 self.terminal.offer_copy(&text);
-                self.clipboard.copy(text, what);
+                self.chores.clipboard.copy(text, what);
             }
             Effect::Suspend => self.terminal.lend(terminal::suspend)?,
             Effect::Quit => self.has_quit = true,

@@ -1,0 +1,82 @@
+//! The chores on the user's own files: offering their names, attaching them, and saving a system prompt.
+
+use std::fs;
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+
+use super::external;
+use crate::chat::attachment::{self, Attachment};
+use crate::config::{Folders, prompts};
+use crate::files::{expand_home, read_text, si, write_atomically};
+use crate::hub::Hub;
+use crate::tui::action::Choice;
+use crate::tui::state::{Chore, Done, Listing};
+use crate::tui::theme::scheme;
+
+/// More than anyone scrolls through, and few enough to match on each key.
+const MAX_ENTRIES: usize = 10_000;
+
+pub fn choices(listing: &Listing, hub: &Hub, folders: &Folders) -> Vec<Choice> {
+    let preset = |prompt: prompts::Prompt| {
+        Choice::new(&prompt.name, &prompt.text.unwrap_or_default().chars().take(200).collect::<String>())
+    };
+    match listing {
+        Listing::Folder(folder) => entries(&expand_home(if folder.is_empty() { "." } else { folder })),
+        Listing::Models => hub.models().iter().map(|model| Choice::new(&model.name, &model.about)).collect(),
+        Listing::Themes => scheme::names(&folders.themes()).iter().map(|name| Choice::new(name, "")).collect(),
+        Listing::Prompts => prompts::all(&folders.prompts()).into_iter().map(preset).collect(),
+    }
+}
+
+fn entries(folder: &Path) -> Vec<Choice> {
+    let choice = |entry: fs::DirEntry| {
+        let (name, facts) = (entry.file_name().into_string().ok()?, fs::metadata(entry.path()).ok()?);
+        let folder = || Choice::new(&format!("{name}{MAIN_SEPARATOR}"), "");
+        (!name.contains('\n')).then(|| if facts.is_dir() { folder() } else { Choice::new(&name, &si(facts.len())) })
+    };
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut choices: Vec<_> = entries.take(MAX_ENTRIES).filter_map(choice).collect();
+    choices.sort_by_cached_key(|choice| choice.text.to_lowercase());
+    choices
+}
+
+pub fn attachments(typed: &str) -> Result<Vec<Attachment>, String> {
+    paths_in(typed).iter().map(|path| read(path)).collect()
+}
+
+/// One path as it is typed, spaces and all; or else any number, quoted as terminals do for dropped files.
+fn paths_in(typed: &str) -> Vec<PathBuf> {
+    let whole = expand_home(typed);
+    let words: Vec<_> = external::words(typed).unwrap_or_default().iter().map(expand_home).collect();
+    let are_paths = words.len() == 1 || words.iter().any(|path| path.exists());
+    if are_paths && !whole.exists() { words } else { vec![whole] }
+}
+
+fn read(path: &Path) -> Result<Attachment, String> {
+    let shown = path.display();
+    // Opening a pipe would wait for a writer.
+    match fs::metadata(path) {
+        Ok(facts) if facts.is_file() => {}
+        Ok(facts) if facts.is_dir() => return Err(format!("{shown} is a folder; attach the files in it one by one.")),
+        Ok(_) => return Err(format!("{shown} is a pipe or a device; save its text to a file, and attach that.")),
+        Err(cause) => return Err(format!("Cannot attach {shown}: {cause}. Tab completes a path.")),
+    }
+    let text = read_text(path, attachment::MAX_BYTES).map_err(|error| format!("Cannot attach it: {error}."))?;
+    if text.trim().is_empty() {
+        return Err(format!("{shown} is empty, so there is nothing to attach."));
+    }
+    Ok(Attachment::new(&path.file_name().unwrap_or_default().to_string_lossy(), &text))
+}
+
+pub fn save_prompt(presets: &Path, name: String, text: String, replace: bool) -> Done {
+    match prompts::path_of(presets, &name) {
+        Ok(path) if path.exists() && !replace => {
+            let question = format!("You have a preset named {name} already. Replace it?");
+            Done::Unconfirmed(question, Chore::SavePrompt { name, text, replace: true })
+        }
+        Ok(path) => match write_atomically(&path, format!("{text}\n").as_bytes()) {
+            Ok(()) => Done::Saved(Ok(path)),
+            Err(cause) => Done::Failed(format!("Cannot write {}: {cause}", path.display())),
+        },
+        Err(problem) => Done::Failed(problem),
+    }
+}
