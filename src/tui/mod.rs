@@ -5,22 +5,14 @@
 
 mod action;
 mod dialog;
-mod editor;
-mod find;
-mod fuzzy;
-mod keymap;
-mod keys;
-mod markdown;
-mod mouse;
-mod reader;
+mod input;
 mod runtime;
 mod state;
-mod terminal;
 #[cfg(test)]
 mod tests;
 mod theme;
 mod view;
-mod wrap;
+mod widget;
 
-pub use keymap::bind_keys;
+pub use action::keymap::bind_keys;
 pub use runtime::{Recollection, run, run_with};

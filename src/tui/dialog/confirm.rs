@@ -6,11 +6,10 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Text};
 
 use super::{Dialog, Response};
-use crate::tui::keys::Input;
+use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::wrap;
+use crate::tui::widget::{parts, wrap};
 
 pub struct Confirm {
     question: String,

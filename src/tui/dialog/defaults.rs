@@ -7,11 +7,11 @@ use ratatui::text::{Line, Span, Text};
 
 use super::{Dialog, Response};
 use crate::config::Change;
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::{Message, State};
 use crate::tui::theme::Theme;
-use crate::tui::wrap;
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::wrap;
 
 const NAME: usize = 16;
 

@@ -7,14 +7,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 
 use super::{Dialog, Response};
+use crate::tui::action::keymap::{self, Rebinding};
 use crate::tui::action::{GROUPS, shortcut};
-use crate::tui::editor::EDITS;
-use crate::tui::keymap::{self, Rebinding};
-use crate::tui::keys::Input;
+use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::wrap;
+use crate::tui::widget::editor::EDITS;
+use crate::tui::widget::{parts, wrap};
 
 const KEYS: usize = 15;
 const COMMANDS: usize = 20;

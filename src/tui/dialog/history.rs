@@ -11,12 +11,11 @@ use super::preview::Preview;
 use super::{Dialog, Response};
 use crate::chat::store::{Answer, Request, Snippet, Summary};
 use crate::chat::{Id, age};
-use crate::tui::editor::Editor;
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::wrap;
+use crate::tui::widget::editor::Editor;
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::{parts, wrap};
 
 /// More are fetched when the choice nears the last.
 const FIRST_BATCH: usize = 60;
@@ -150,7 +149,7 @@ impl HistoryScreen {
         let entries = found.iter().enumerate().skip(self.first_shown).take(shown);
         let lines = entries.flat_map(|(index, summary)| self.entry(index, summary, area.width.into(), theme));
         frame.render_widget(Text::from_iter(lines), area);
-        let track = Rect { x: area.right() + super::PADDING.right, width: 1, ..area };
+        let track = super::right_border(area);
         let track = track.intersection(Rect { height: (shown * rows) as u16, ..track });
         parts::scrollbar(frame, track, self.first_shown * rows, found.len() * rows, theme);
     }

@@ -6,12 +6,12 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 
 use super::Response;
-use crate::tui::editor::Editor;
-use crate::tui::fuzzy::{self, Found};
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
+use crate::tui::widget::editor::Editor;
+use crate::tui::widget::fuzzy::{self, Found};
+use crate::tui::widget::parts;
+use crate::tui::widget::regions::Regions;
 
 /// The query, and the rule below it.
 pub const HEAD_ROWS: usize = 2;

@@ -35,12 +35,13 @@ pub use system::SystemEditor;
 pub use themes::ThemePicker;
 pub use tokens::TokenView;
 
-use super::editor::Editor;
-use super::keys::Input;
-use super::mouse::Regions;
+use super::action::{self, keymap};
+use super::input::Input;
 use super::state::{Message, State};
 use super::theme::{Scheme, Theme};
-use super::view::parts;
+use super::widget::editor::Editor;
+use super::widget::parts;
+use super::widget::regions::Regions;
 use crate::chat::Id;
 use crate::chat::store::{Answer, Request};
 
@@ -119,7 +120,7 @@ fn right_border(inside: Rect) -> Rect {
 
 /// The key of the user's own editor, if it has one.
 fn editor_hint() -> Option<(&'static str, &'static str)> {
-    Some((*super::keymap::keys_of(super::action::named("editor").ok()?).first()?, "editor"))
+    Some((*keymap::keys_of(action::named("editor").ok()?).first()?, "editor"))
 }
 
 /// The width inside a dialog that would like `wanted` columns.

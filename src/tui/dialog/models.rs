@@ -10,12 +10,11 @@ use super::{Dialog, Response};
 use crate::files::si;
 use crate::hub::{Keeper, Listed, catalog};
 use crate::task::{Progress, Stage};
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::{Message, State};
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::{fuzzy, wrap};
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::{fuzzy, parts, wrap};
 use crate::worker::RemoteId;
 
 const ROWS_PER_MODEL: usize = 3;

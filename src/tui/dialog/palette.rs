@@ -8,13 +8,12 @@ use ratatui::text::{Line, Span};
 use super::list::{self, List, Row};
 use super::{Dialog, Response};
 use crate::tui::action::{self, Action};
-use crate::tui::fuzzy::highlight;
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::wrap;
+use crate::tui::widget::fuzzy::highlight;
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::{parts, wrap};
 
 const ROWS: usize = 14;
 const COMMANDS: usize = 17;

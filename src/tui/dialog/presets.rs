@@ -9,12 +9,11 @@ use super::list::{HEAD_ROWS, List, Row};
 use super::{Dialog, Response};
 use crate::config::Preset;
 use crate::generate::Sampling;
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::{KNOBS, Message};
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::{fuzzy, wrap};
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::{fuzzy, parts, wrap};
 
 pub struct PresetPicker {
     list: List<Preset>,

@@ -7,8 +7,8 @@ use ratatui::text::{Line, Span, Text};
 use crate::chat::store::Stored;
 use crate::chat::{Id, attachment, thinking};
 use crate::text::Role;
-use crate::tui::markdown::{Body, Look};
 use crate::tui::theme::Theme;
+use crate::tui::widget::markdown::{Body, Look};
 
 const LABEL_WIDTH: usize = 11;
 /// These two fill any screen, and keep a long conversation as quick to show as a short one.

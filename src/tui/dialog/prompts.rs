@@ -9,13 +9,12 @@ use ratatui::text::{Line, Span, Text};
 use super::list::{self, List, Row};
 use super::{Dialog, Response};
 use crate::config::prompts::Prompt;
-use crate::tui::fuzzy::highlight;
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::wrap;
+use crate::tui::widget::fuzzy::highlight;
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::{parts, wrap};
 
 const LIST_ROWS: usize = 9;
 const PREVIEW_ROWS: usize = 5;

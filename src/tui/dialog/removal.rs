@@ -10,11 +10,10 @@ use ratatui::text::{Line, Span, Text};
 
 use super::{Confirm, Dialog, Response};
 use crate::files::si;
-use crate::tui::keys::Input;
+use crate::tui::input::Input;
 use crate::tui::state::{Chore, Message, Plan};
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::wrap;
+use crate::tui::widget::{parts, wrap};
 
 const SIZE: usize = 10;
 
@@ -67,7 +66,7 @@ impl Dialog for RemovalReview {
         let inside = super::open(frame, area, "Remove a model", (width, question.len() + 1 + files.len()), theme);
         let [head, list] = inside.layout(&Layout::vertical([Length(question.len() as u16), Fill(1)]).spacing(1));
         self.first_row = self.first_row.min(files.len().saturating_sub(list.height.into()));
-        let border = Rect { x: list.right() + super::PADDING.right, width: 1, ..list };
+        let border = super::right_border(list);
         parts::scrollbar(frame, border, self.first_row, files.len(), theme);
         frame.render_widget(Text::from(question), head);
         frame.render_widget(Text::from_iter(files.into_iter().skip(self.first_row)), list);

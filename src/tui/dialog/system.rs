@@ -4,11 +4,11 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 
 use super::{Dialog, Response};
-use crate::tui::editor::Editor;
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::Theme;
+use crate::tui::widget::editor::Editor;
+use crate::tui::widget::regions::Regions;
 
 const MIN_ROWS: usize = 6;
 

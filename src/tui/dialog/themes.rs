@@ -8,13 +8,13 @@ use ratatui::text::{Line, Span};
 
 use super::list::{self, List, Row};
 use super::{Dialog, Response};
-use crate::tui::fuzzy::highlight;
-use crate::tui::keys::Input;
-use crate::tui::markdown::{Body, Look};
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::{Scheme, Theme};
-use crate::tui::wrap;
+use crate::tui::widget::fuzzy::highlight;
+use crate::tui::widget::markdown::{Body, Look};
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::wrap;
 
 const ROWS: usize = 7;
 const NAMES: usize = 12;

@@ -5,6 +5,8 @@ mod clipboard;
 mod external;
 mod files;
 mod history;
+mod signals;
+mod terminal;
 mod themes;
 
 use std::io;
@@ -13,12 +15,15 @@ use std::time::{Duration, Instant};
 use chores::{Chores, Finished};
 use crossbeam_channel::{after, at, never, select};
 use jiff::Timestamp;
+use signals::Signal;
+use terminal::Terminal;
 
 pub use history::Recollection;
 
+use super::input::reader;
 use super::state::{Chore, Done, Effect, Keeping, Message, State};
-use super::terminal::{self, Signal, Terminal};
-use super::{markdown, reader, view};
+use super::view;
+use super::widget::markdown;
 use crate::chat::attachment::Attachment;
 use crate::chat::store::Keeper;
 use crate::config::Settings;
@@ -60,7 +65,7 @@ pub fn run_with(
     if !piped.trim().is_empty() {
         state.attachments.add(Attachment::new("stdin", piped));
     }
-    let signals = terminal::signals()?;
+    let signals = signals::listen()?;
     let worker = Worker::spawn(service);
     let chores = Chores::spawn(hub.clone())?;
     let terminal = Terminal::open()?;
@@ -204,7 +209,7 @@ impl Runtime {
                 self.terminal.offer_copy(&text);
                 self.chores.clipboard.copy(text, what);
             }
-            Effect::Suspend => self.terminal.lend(terminal::suspend)?,
+            Effect::Suspend => self.terminal.lend(signals::suspend)?,
             Effect::Quit => self.has_quit = true,
         }
         Ok(None)

@@ -5,8 +5,9 @@ use std::io;
 use super::Runtime;
 use super::chores::Finished;
 use crate::config::{Background, Settings};
+use crate::tui::input::background;
 use crate::tui::state::{Done, Message, Themes};
-use crate::tui::theme::{Depth, Rgb, Scheme, background, scheme};
+use crate::tui::theme::{Depth, Rgb, Scheme, scheme};
 
 fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_default()

@@ -1,4 +1,4 @@
-//! The conversation as a whole: its system prompt, its transcript, and starting over.
+//! The conversation as a whole: saving its transcript, and starting over.
 
 use std::path::PathBuf;
 
@@ -7,28 +7,10 @@ use crate::chat::Conversation;
 use crate::chat::transcript::SaveError;
 use crate::files::expand_home;
 use crate::tui::action::Handled;
-use crate::tui::dialog::{Confirm, SystemEditor};
-use crate::tui::view::Transcript;
+use crate::tui::dialog::Confirm;
+use crate::tui::widget::transcript::Transcript;
 
 impl State {
-    pub fn system(&mut self, text: Option<&str>) -> Handled {
-        let Some(text) = text else {
-            self.dialogs.push(Box::new(SystemEditor::new(&self.conversation.system)));
-            return Ok(());
-        };
-        self.conversation.system = if text.trim().is_empty() { String::new() } else { text.into() };
-        self.measure();
-        let (tone, text) = match &self.model {
-            Some(model) if !model.chats => (Tone::Plain, "This model only continues text, and sees no system prompt."),
-            _ if self.conversation.system.is_empty() => {
-                (Tone::Success, "The next reply has no system prompt of yours.")
-            }
-            _ => (Tone::Success, "The system prompt applies from the next reply."),
-        };
-        self.notify(tone, text);
-        Ok(())
-    }
-
     pub fn start_over(&mut self, _: Option<&str>) -> Handled {
         self.interrupt();
         self.give_back_with_queue(None);

@@ -1,138 +1,48 @@
 //! The state machine: messages in, effects out, with no I/O and no clock.
 //!
-//! This file routes. Each feature is a file beside it that holds its own state and its actions.
+//! This file holds the state and routes to the features, each of which has its own state and actions.
 
-mod ahead;
-mod appearance;
-mod attachments;
 mod chore;
-mod completion;
 mod conversation;
-mod copy;
 mod draft;
-mod edit;
-mod focus;
-mod gauges;
 mod history;
-mod inspect;
 mod model;
-mod mouse;
-mod notice;
-mod prompts;
-mod recall;
-mod remote;
-mod removal;
-mod sampling;
+mod protocol;
+mod reply;
 mod screen;
-mod search;
 mod settings;
-mod think;
-mod turn;
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-pub use appearance::Themes;
-pub use attachments::Chip;
 pub use chore::{Chore, Done, Listing};
-pub use completion::{Completion, Offer};
-pub use copy::Copied;
-pub use focus::Focus;
-pub use gauges::Gauges;
+pub use draft::{Chip, Completion, Offer};
 pub use history::Keeping;
-pub use inspect::Pick;
-pub use model::Loading;
-pub use notice::{Notice, Tone};
-pub use removal::Plan;
-pub use sampling::{KNOBS, Knob};
-pub use search::Search;
-pub use settings::Configured;
-pub use turn::Turn;
+pub use model::{Loading, Plan};
+pub use protocol::{Effect, Message};
+pub use reply::{Gauges, Pick, Turn};
+pub use screen::{Copied, Focus, Notice, SELECTION_KEYS, Tone};
+pub use settings::{Configured, KNOBS, Knob, Themes};
 
-use super::action::{self, Action, Handled, Reach};
+use super::action::{self, Action, Handled, Reach, keymap};
 use super::dialog::{Dialog, Response};
-use super::editor::Editor;
-use super::keymap;
-use super::keys::Input;
-use super::view::Transcript;
-use crate::chat::store::{Answer, Request};
+use super::input::Input;
+use super::widget::editor::Editor;
+use super::widget::transcript::{Search, Transcript};
+use crate::chat::store::Answer;
 use crate::chat::{Conversation, Id};
 use crate::config::{Preset, ReplySettings};
-use crate::generate::{Sampling, SamplingOverrides};
+use crate::generate::SamplingOverrides;
 use crate::hub::Listed;
-use crate::worker::{Event, Job, JobId, ModelInfo, Outlook, Report};
-
-/// What happened.
-#[derive(Debug)]
-pub enum Message {
-    Input(Input),
-    Worker(Report),
-    /// The time that [`State::deadline`] named has come.
-    Tick,
-    /// A command by name, as if typed.
-    Run(&'static str, Option<String>),
-    /// A command that the user is to finish in the draft.
-    Begin(&'static str),
-    /// The text of a preset that was picked for the system prompt.
-    PromptChosen(String),
-    /// The user agreed to replace this file with the transcript.
-    Replace(PathBuf),
-    /// The user agreed to this chore.
-    Agreed(Chore),
-    /// The user agreed that this reply may take the conversation to the endpoint.
-    Consented(JobId),
-    Chore(Done),
-    Picked(Pick),
-    /// New words for this message.
-    Edited(Id, String),
-    Adopted(ModelInfo, ReplySettings),
-    Store(Answer),
-    /// The model of a reopened conversation would have to be downloaded.
-    ModelMissing(String),
-}
-
-/// What the runtime is to do.
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    Work(JobId, Job),
-    /// A load job, with the options that the settings give this model.
-    Load(JobId, String),
-    Stop(JobId),
-    SetSampling(JobId, Sampling),
-    /// What the worker may do until its next job.
-    Expect(Option<Outlook>),
-    /// Answered by [`Message::Chore`].
-    Chore(Chore),
-    /// Remember this model for the next start, and look up its settings. Answered by [`Message::Adopted`].
-    Adopt(ModelInfo),
-    /// Write the conversation as it is now. Answered by [`Done::Saved`].
-    Save {
-        path: PathBuf,
-        replace: bool,
-    },
-    Store(Request),
-    /// Load the model of a reopened conversation, or answer [`Message::ModelMissing`].
-    Reopen(String),
-    /// Let the user change this text in their own editor. Answered by [`Done::Edited`] or [`Done::NotEdited`].
-    Edit(String),
-    /// `what` names it for the user. Answered by [`Done::Copied`].
-    Copy {
-        text: String,
-        what: String,
-    },
-    Redraw,
-    Suspend,
-    Quit,
-}
+use crate::worker::{Event, JobId, ModelInfo, Report};
 
 pub struct State {
     pub conversation: Conversation,
     pub draft: Editor,
     /// The draft that made way for a command, and returns after it.
     pub set_aside: Option<String>,
-    pub attachments: attachments::Attachments,
+    pub attachments: draft::Attachments,
     pub completion: Completion,
     /// Messages that wait for the model, oldest first.
     pub queue: VecDeque<String>,
@@ -141,16 +51,16 @@ pub struct State {
     /// The reply that is being written. It is always the last message in view.
     pub turn: Option<Turn>,
     pub gauges: Gauges,
-    pub ahead: ahead::Ahead,
+    pub ahead: reply::Ahead,
     pub history: history::History,
     pub notice: Option<Notice>,
     /// Bottom first. The top one takes the input.
     pub dialogs: Vec<Box<dyn Dialog>>,
     pub focus: Focus,
     pub search: Option<Search>,
-    pub mouse: mouse::Mouse,
+    pub mouse: screen::Mouse,
     pub transcript: Transcript,
-    pub appearance: appearance::Appearance,
+    pub appearance: settings::Appearance,
     pub panel_folded: bool,
     /// Which of the [`KNOBS`] the arrows adjust.
     pub knob: usize,
@@ -161,8 +71,8 @@ pub struct State {
     pub models: Option<Vec<Listed>>,
     /// The id and the host of each endpoint that the user has named.
     pub endpoints: Vec<(String, String)>,
-    consent: remote::Consent,
-    recall: recall::Recall,
+    consent: reply::Consent,
+    recall: draft::Recall,
     /// The latest action, if it was a command with an argument: its name, and all that was typed.
     last_command: Option<(&'static str, String)>,
     /// What the settings say for the model, and what the user has changed on the screen, which outlasts the model.
@@ -195,23 +105,23 @@ impl State {
             loading: None,
             turn: None,
             gauges: Gauges::default(),
-            ahead: ahead::Ahead::default(),
+            ahead: reply::Ahead::default(),
             history: history::History::default(),
             notice: None,
             dialogs: Vec::new(),
             focus: Focus::Draft,
             search: None,
-            mouse: mouse::Mouse::default(),
+            mouse: screen::Mouse::default(),
             transcript: Transcript::default(),
-            appearance: appearance::Appearance::default(),
+            appearance: settings::Appearance::default(),
             panel_folded: false,
             knob: 0,
             presets: Preset::built_in(),
             preset: None,
             models: None,
             endpoints: Vec::new(),
-            consent: remote::Consent::default(),
-            recall: recall::Recall::default(),
+            consent: reply::Consent::default(),
+            recall: draft::Recall::default(),
             last_command: None,
             settings,
             changed_sampling: SamplingOverrides::default(),

@@ -1,21 +1,32 @@
-//! Choosing, downloading and loading a model.
+//! Choosing, downloading, loading and removing a model.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Chore, Effect, Gauges, State, Tone};
 use crate::config::ReplySettings;
+use crate::files::si;
 use crate::generate::Move;
 use crate::hub::Listed;
 use crate::task::Progress;
 use crate::tui::action::{Handled, shortcut};
-use crate::tui::dialog::ModelPicker;
+use crate::tui::dialog::{ModelPicker, RemovalReview};
 use crate::worker::{Event, JobId, ModelInfo, Outcome};
 
 /// The speed of a download is taken over this long, so that it follows the network without jumping about.
 const RATE_WINDOW: SignedDuration = SignedDuration::from_secs(5);
 const SHORTEST_WINDOW: f64 = 0.5;
+
+/// What removing a model would delete.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plan {
+    /// The model's id.
+    pub model: String,
+    /// Each with its size.
+    pub files: Vec<(PathBuf, u64)>,
+}
 
 pub struct Loading {
     pub job: JobId,
@@ -141,5 +152,30 @@ impl State {
         }
         (self.model, self.settings, self.gauges) = (Some(model), settings, Gauges::default());
         self.measure();
+    }
+
+    pub fn remove_model(&mut self, name: Option<&str>) -> Handled {
+        let model = name.ok_or("Add the name of the model to remove, or press Delete on it in /model.")?;
+        if let Some(loading) = &self.loading {
+            return Err(format!("Wait until {} has loaded, or stop it.", loading.model));
+        }
+        self.begin_chore(Chore::PlanRemoval(model.into()));
+        Ok(())
+    }
+
+    pub(super) fn review_removal(&mut self, plan: Plan) -> Handled {
+        let id = &plan.model;
+        if self.model.as_ref().is_some_and(|model| model.id == *id) {
+            return Err(format!("{id} is in use. Open another model first, or quit and run `llamatty models remove`."));
+        }
+        if plan.files.is_empty() {
+            return Err(format!("llamatty has downloaded or packed no file of {id}, and deletes no others."));
+        }
+        self.dialogs.push(Box::new(RemovalReview::new(plan)));
+        Ok(())
+    }
+
+    pub(super) fn removed(&mut self, model: &str, bytes: u64) {
+        self.notify(Tone::Success, format!("Removed {model}, which freed {}.", si(bytes)));
     }
 }

@@ -6,8 +6,7 @@ use super::*;
 use crate::chat::attachment::Attachment;
 use crate::config::KeyLine;
 use crate::config::prompts::Prompt;
-use crate::tui::action::{self, Choice};
-use crate::tui::keymap;
+use crate::tui::action::{self, Choice, keymap};
 use crate::tui::state::Listing;
 
 const NOTES: &str = "Attached file: notes.txt\n```\nbuy milk\n```";

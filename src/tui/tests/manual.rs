@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Write;
 
 use crate::tui::action::{self, GROUPS};
-use crate::tui::editor::EDITS;
+use crate::tui::widget::editor::EDITS;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
 const MARK: &str = "<!-- The rest is generated: UPDATE_KEYS=1 cargo test --lib manual -->\n";

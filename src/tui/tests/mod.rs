@@ -23,7 +23,7 @@ use jiff::{SignedDuration, Timestamp};
 use ratatui::backend::TestBackend;
 use ratatui::buffer::{Buffer, CellWidth};
 
-use super::keys::Input;
+use super::input::Input;
 use super::state::{Chore, Done, Effect, Message, State};
 use super::theme::Theme;
 use crate::config::ReplySettings;

@@ -5,9 +5,9 @@ use ratatui::layout::Position;
 
 use super::navigation::{CODE, two_turns};
 use super::*;
-use crate::tui::mouse::Gesture;
+use crate::tui::input::Gesture;
 use crate::tui::state::Focus;
-use crate::tui::wrap;
+use crate::tui::widget::wrap;
 
 impl Chat {
     /// Aims at the first cell of the last place where `text` shows.

@@ -13,9 +13,9 @@ use crate::generate::Rival;
 use crate::task::{Progress, Stage};
 use crate::text::Role;
 use crate::tui::action;
-use crate::tui::editor::EDITS;
-use crate::tui::mouse::Gesture;
+use crate::tui::input::Gesture;
 use crate::tui::state::Keeping;
+use crate::tui::widget::editor::EDITS;
 use crate::worker::Fit;
 
 const PIECES: &str = "word | |a|\n|\n\n|漢字|e\u{301}|\u{301}|👩\u{200d}👩|\u{200d}|🇳|\u{a0}|\u{202e}|\t|\r|\x1b[2J|\u{9b}|ｶﾞ|İ|\

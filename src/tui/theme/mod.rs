@@ -3,7 +3,6 @@
 //! Text and background keep the terminal's own colours. The rest come from a [`Scheme`], fitted to what the terminal
 //! can show and to its background.
 
-pub mod background;
 mod color;
 pub mod scheme;
 

@@ -3,12 +3,11 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::parts;
 use crate::files::si;
 use crate::task::{Progress, Stage};
 use crate::tui::state::{Keeping, Loading, Notice, State, Tone};
 use crate::tui::theme::Theme;
-use crate::tui::wrap;
+use crate::tui::widget::{parts, wrap};
 
 const QUEUE_ROWS: usize = 3;
 

@@ -6,14 +6,13 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Clear, Padding};
 
-use super::parts;
 use crate::files::si;
 use crate::tui::action::shortcut;
-use crate::tui::fuzzy::highlight;
-use crate::tui::mouse::Regions;
 use crate::tui::state::{Chip, Completion, Offer, State};
 use crate::tui::theme::Theme;
-use crate::tui::wrap;
+use crate::tui::widget::fuzzy::highlight;
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::{parts, wrap};
 
 const POPUP_ROWS: usize = 8;
 const CHIP_ROWS: usize = 3;

@@ -2,16 +2,17 @@
 
 use ratatui::text::Line;
 
-use super::parts;
+use crate::text::Role;
 use crate::tui::action::{self, shortcut, shortcuts};
-use crate::tui::state::State;
+use crate::tui::state::{Focus, SELECTION_KEYS, State};
 use crate::tui::theme::Theme;
+use crate::tui::widget::parts;
 
 pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
     if let Some(dialog) = state.dialogs.last() {
         return parts::hints(dialog.hints(), width, theme);
     }
-    if let Some(hints) = state.focus_hints() {
+    if let Some(hints) = focus_hints(state) {
         return parts::hints(hints, width, theme);
     }
     if let Some(hints) = command_hints(state) {
@@ -44,4 +45,26 @@ fn command_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
     };
     hints.extend(state.set_aside.as_ref().map(|_| ("Esc".into(), "back to your draft")));
     (!hints.is_empty()).then_some(hints)
+}
+
+/// Where the focus has keys of its own. The first matter most.
+fn focus_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
+    let hint = |key: &str, meaning| (key.to_owned(), meaning);
+    let escape = if state.turn.is_some() { "stop" } else { "back" };
+    if state.focus == Focus::Panel {
+        let hints = [("↑↓", "choose"), ("←→", "adjust"), ("Backspace", "reset"), ("Tab", "next"), ("Esc", escape)];
+        return Some(hints.map(|(key, meaning)| hint(key, meaning)).into());
+    }
+    if state.focus == Focus::Find {
+        return Some(vec![hint("Enter", "earlier"), hint("↑↓", "step"), hint("Tab", "select"), hint("Esc", "close")]);
+    }
+    let node = state.selected().filter(|_| state.focus == Focus::Conversation)?;
+    let [copy, edit, go_on] = SELECTION_KEYS.map(|(key, command)| hint(key, command));
+    let has_branches = state.conversation.branches(node).1.len() > 1;
+    let mut hints = vec![if has_branches { hint("←→", "branch") } else { hint("↑↓", "select") }];
+    hints.extend([copy, edit, (shortcut("retry"), "retry")]);
+    hints.extend((node.role == Role::Assistant).then_some((go_on.0, "go on")));
+    hints.extend(node.reply.as_ref().map(|_| (shortcut("inspect"), "inspect")));
+    hints.extend([hint("Esc", escape), hint("Shift+↑↓", "by messages")]);
+    Some(hints)
 }

@@ -3,12 +3,8 @@
 mod activity;
 mod draft;
 mod footer;
-mod message;
 mod panel;
-pub mod parts;
-pub mod rivals;
 mod search;
-mod transcript;
 mod welcome;
 
 use ratatui::Frame;
@@ -17,14 +13,12 @@ use ratatui::layout::{Layout, Margin, Rect};
 use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::Padding;
 
-pub use message::{continuer, is_markdown};
-pub use transcript::{Selection, Transcript};
-
 use super::action::shortcut;
-use super::mouse::{Regions, Target};
-use super::state::{Focus, State};
+use super::state::{Focus, State, Turn};
 use super::theme::Theme;
-use super::wrap;
+use super::widget::regions::{Regions, Target};
+use super::widget::transcript::{Source, Writing, continuer};
+use super::widget::{parts, wrap};
 
 /// The narrowest screen that has a side panel.
 const WIDE: u16 = 100;
@@ -107,9 +101,9 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
     }
     let can_continue = state.remote().is_none();
     let State { conversation, turn, gauges, .. } = state;
-    let source = message::Source {
+    let source = Source {
         conversation,
-        turn: turn.as_ref(),
+        writing: turn.as_ref().map(|&Turn { message, progress, .. }| Writing { message, progress }),
         dropped: gauges.fit.dropped,
         continuer: continuer(state.model.as_ref()),
         can_continue,

@@ -6,9 +6,9 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Padding;
 
-use super::parts;
-use crate::tui::state::Search;
 use crate::tui::theme::Theme;
+use crate::tui::widget::parts;
+use crate::tui::widget::transcript::Search;
 
 pub fn draw(frame: &mut Frame, area: Rect, search: &mut Search, has_focus: bool, theme: &Theme) {
     let count = match search.count() {

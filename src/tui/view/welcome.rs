@@ -7,7 +7,7 @@ use ratatui::text::{Line, Text};
 use crate::tui::action::shortcut;
 use crate::tui::state::State;
 use crate::tui::theme::Theme;
-use crate::tui::wrap;
+use crate::tui::widget::wrap;
 use crate::worker::ModelInfo;
 
 const WORDMARK: [&str; 4] = [

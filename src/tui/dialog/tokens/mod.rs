@@ -13,13 +13,12 @@ use ratatui::widgets::{Clear, Padding};
 use super::{Dialog, Response};
 use crate::chat::{Id, ReplyToken};
 use crate::generate::Sampling;
-use crate::tui::keys::Input;
-use crate::tui::mouse::Regions;
+use crate::tui::input::Input;
 use crate::tui::state::{Message, Pick, State};
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::view::rivals::{self, Chart};
-use crate::tui::wrap;
+use crate::tui::widget::regions::Regions;
+use crate::tui::widget::rivals::{self, Chart};
+use crate::tui::widget::{parts, wrap};
 use crate::worker::RemoteId;
 
 const SIDE: u16 = 30;

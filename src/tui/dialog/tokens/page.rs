@@ -8,7 +8,7 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use crate::chat::ReplyToken;
 use crate::tui::theme::Theme;
-use crate::tui::wrap;
+use crate::tui::widget::wrap;
 
 /// The least probability of each of [`Theme::certainty`]'s styles.
 pub const LEVELS: [f32; 5] = [0.9, 0.6, 0.3, 0.1, 0.0];

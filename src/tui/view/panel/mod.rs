@@ -10,13 +10,12 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Padding, Paragraph};
 pub use status::status_line;
 
-use super::parts;
-use super::rivals::Chart;
 use crate::chat::ReplyToken;
-use crate::tui::mouse::{Regions, Target};
 use crate::tui::state::{Focus, KNOBS, Knob, State};
 use crate::tui::theme::Theme;
-use crate::tui::wrap;
+use crate::tui::widget::regions::{Regions, Target};
+use crate::tui::widget::rivals::Chart;
+use crate::tui::widget::{parts, wrap};
 
 pub const WIDTH: u16 = 35;
 /// Enough for the cards that the status line stands in for.

@@ -6,8 +6,7 @@ use ratatui::text::{Line, Span};
 use super::{choices, context, is_focused, per_pass, rate};
 use crate::tui::state::{KNOBS, Knob, State};
 use crate::tui::theme::Theme;
-use crate::tui::view::parts;
-use crate::tui::wrap;
+use crate::tui::widget::{parts, wrap};
 
 const SLIDER: usize = 7;
 

@@ -1,0 +1,116 @@
+//! Finding the terminal's background colour without ever waiting for it.
+//!
+//! The question is written like any other output. An answer comes in among the keys, whenever it does, and is picked
+//! out of them there. A library that reads the terminal itself would eat what is typed meanwhile.
+
+use std::io::{self, Write};
+
+use super::Input;
+use crate::tui::theme::Rgb;
+
+const ANSWER: &str = "11;rgb";
+const MAX_ANSWER_BYTES: usize = "11;rgba:0000/0000/0000/0000".len();
+
+/// Windows delivers answers in another form, and the Linux console would print the question.
+pub fn ask(term: &str) -> io::Result<()> {
+    if cfg!(windows) || term.starts_with("linux") {
+        return Ok(());
+    }
+    io::stdout().write_all(b"\x1b]11;?\x1b\\")?;
+    io::stdout().flush()
+}
+
+/// From `COLORFGBG`, which ends in the background's number among the 16 colours.
+pub fn hinted(colorfgbg: &str) -> Option<Rgb> {
+    match colorfgbg.rsplit(';').next()?.parse::<u8>().ok()? {
+        0..=6 | 8 => Some(Rgb::DARK),
+        7 | 9..=15 => Some(Rgb::LIGHT),
+        _ => None,
+    }
+}
+
+/// To the reader of keys, `ESC ] 11;rgb:… ESC \` is Alt+], some text, and Alt+\.
+#[derive(Default)]
+pub struct Listener {
+    /// The text since Alt+], while it may be an answer.
+    heard: Option<String>,
+}
+
+impl Listener {
+    /// What the input comes to: itself, nothing yet, a background, or all that was held back in vain.
+    pub fn hear(&mut self, input: Input) -> Vec<Input> {
+        let Some(mut heard) = self.heard.take() else {
+            self.heard = (input.key() == "Alt+]").then(String::new);
+            return Vec::from_iter(self.heard.is_none().then_some(input));
+        };
+        let is_answer = heard.starts_with(ANSWER);
+        let text = if let Input::Text(text) = &input { &**text } else { "" };
+        let goes_on = if is_answer {
+            heard.len() < MAX_ANSWER_BYTES && text.chars().all(|c| c.is_ascii_hexdigit() || c == ':' || c == '/')
+        } else {
+            ANSWER[heard.len()..].starts_with(text)
+        };
+        match (input.key(), text) {
+            // The last two bytes may arrive apart, as Esc and a backslash.
+            ("Alt+\\" | "Ctrl+G", _) | (_, "\\") if is_answer => {
+                return Vec::from_iter(parse(&heard).map(Input::Background));
+            }
+            ("Esc", _) if is_answer => {}
+            _ if goes_on && !text.is_empty() => heard += text,
+            _ => {
+                let held =
+                    [Input::Key("Alt+]".into())].into_iter().chain((!heard.is_empty()).then_some(Input::Text(heard)));
+                return held.chain(self.hear(input)).collect();
+            }
+        }
+        self.heard = Some(heard);
+        Vec::new()
+    }
+}
+
+/// Each channel has from one to four hexadecimal digits.
+fn parse(answer: &str) -> Option<Rgb> {
+    let mut channels = answer.split_once(':')?.1.split('/');
+    let mut channel = || u8::from_str_radix(channels.next()?.repeat(2).get(..2)?, 16).ok();
+    Some(Rgb([channel()?, channel()?, channel()?]))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `(`, `)`, `!` and `^` stand for Alt+], Alt+\, Ctrl+G and Esc.
+    fn heard(bytes: &str) -> (String, Vec<Rgb>) {
+        const KEYS: [(char, &str); 4] = [('(', "Alt+]"), (')', "Alt+\\"), ('!', "Ctrl+G"), ('^', "Esc")];
+        let (mut listener, mut typed, mut colors) = (Listener::default(), String::new(), Vec::new());
+        let input =
+            |c: char| KEYS.iter().find(|key| key.0 == c).map_or(Input::Text(c.into()), |key| Input::Key(key.1.into()));
+        for input in bytes.chars().flat_map(|c| listener.hear(input(c))) {
+            match input {
+                Input::Background(color) => colors.push(color),
+                Input::Text(text) => typed += &text,
+                other => typed.push(KEYS.iter().find(|key| key.1 == other.key()).unwrap().0),
+            }
+        }
+        (typed, colors)
+    }
+
+    #[test]
+    fn an_answer_is_picked_out_of_the_keys() {
+        for answer in ["(11;rgb:ffff/8080/0000)", "(11;rgb:f/80/000!", "(11;rgba:ff/80/00/ff^\\"] {
+            assert_eq!(heard(&format!("a({answer}b")), ("a(b".into(), vec![Rgb([255, 128, 0])]));
+        }
+        assert_eq!([hinted("15;0"), hinted("0;default;15"), hinted("")], [Some(Rgb::DARK), Some(Rgb::LIGHT), None]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_typed_key_is_lost(keys in "[()!^1;ra\\\\]{0,20}\\.") {
+            prop_assert_eq!(heard(&keys), (keys, vec![]));
+        }
+    }
+}

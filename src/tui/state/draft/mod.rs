@@ -1,0 +1,224 @@
+//! The draft: sending it, running it as a command, and getting earlier words back into it.
+
+mod attachments;
+mod completion;
+mod recall;
+
+pub use attachments::{Attachments, Chip};
+pub use completion::{Completion, Offer};
+pub use recall::Recall;
+
+use super::{Effect, Focus, Keeping, State, Tone};
+use crate::files::si;
+use crate::tui::action::{self, Handled};
+use crate::tui::dialog::Palette;
+use crate::tui::input::Input;
+use crate::tui::widget::editor::Editor;
+
+/// Far more than any context holds. The screen lays out the whole of a text, and the history writes it at each change.
+const MAX_BYTES: u64 = 4_000_000;
+/// For a box that searches or names something. Each word of a query is matched against every item, at each key.
+const MAX_LINE_BYTES: u64 = 4000;
+
+/// A message as a draft that would send it again, and not run as a command.
+pub(super) fn as_typed(text: String) -> String {
+    if text.starts_with('/') && !text.contains('\n') { format!("/{text}") } else { text }
+}
+
+/// The message that a draft which is no command stands for.
+pub(super) fn as_sent(typed: &str) -> &str {
+    if typed.starts_with("//") && !typed.contains('\n') { &typed[1..] } else { typed }
+}
+
+fn paragraphs(texts: impl Iterator<Item = String>) -> String {
+    texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+impl State {
+    pub(super) fn edit_draft(&mut self, input: &Input) {
+        if !matches!(input.key(), "Up" | "Down") {
+            // A cleared text that was recalled is the draft again, and can be deleted for good.
+            self.recall.cleared.retain(|text| text != self.draft.text());
+        }
+        match (self.draft.handle(input), input.key()) {
+            (_, "Up") if self.draft.text().is_empty() && !self.queue.is_empty() => {
+                let latest = self.queue.pop_back();
+                self.give_back_messages(latest, "");
+            }
+            (Some(false), "Up") => self.recall.step(-1, &mut self.draft),
+            (Some(false), "Down") => self.recall.step(1, &mut self.draft),
+            (Some(true), _) => self.complete(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn draft_has_keys(&self) -> bool {
+        self.dialogs.is_empty() && self.focus == Focus::Draft
+    }
+
+    /// Keeps the draft's helpers in step with it, whatever has happened.
+    pub(super) fn tend_draft(&mut self) {
+        if let Some(text) = self.set_aside.take_if(|_| action::parse(self.draft.text()).is_none())
+            && text != self.draft.text()
+        {
+            self.give_back([text]);
+        }
+        self.close_stale_completion();
+        self.count_attachments();
+    }
+
+    /// Starts a command in the draft for the user to finish. What was there returns afterwards.
+    pub(super) fn begin_command(&mut self, command: &str) {
+        if self.set_aside.is_none() && !self.draft.text().is_empty() {
+            self.set_aside = Some(self.draft.text().into());
+        }
+        self.draft.set_text(&format!("/{command} "));
+        self.set_focus(Focus::Draft);
+        self.complete();
+    }
+
+    pub fn new_line(&mut self, _: Option<&str>) -> Handled {
+        self.edit_draft(&Input::Text("\n".into()));
+        Ok(())
+    }
+
+    pub(super) fn dialog_editor(&mut self) -> Option<&mut Editor> {
+        self.dialogs.iter_mut().rev().find_map(|dialog| dialog.editor())
+    }
+
+    /// The long text of a dialog, or else the draft.
+    pub(super) fn text_in_hand(&mut self) -> &mut Editor {
+        self.dialogs.iter_mut().rev().find_map(|dialog| dialog.editor()).unwrap_or(&mut self.draft)
+    }
+
+    pub fn open_editor(&mut self, what: Option<&str>) -> Handled {
+        match what {
+            None => {}
+            Some("system") if self.dialogs.is_empty() => self.system(None)?,
+            Some("system") => {}
+            Some(other) => return Err(format!("/editor {other}: expected system, or nothing for the draft")),
+        }
+        if self.dialogs.last_mut().is_none_or(|dialog| dialog.editor().is_some()) {
+            let text = self.text_in_hand().text().into();
+            self.effects.push(Effect::Edit(text));
+        }
+        Ok(())
+    }
+
+    pub(super) fn not_edited(&mut self, problem: String, saved: Option<String>) -> Handled {
+        let Some(text) = saved else { return Err(problem) };
+        self.recall.remember(&text);
+        Err(format!("{problem} Up, in the draft, recalls what it had saved."))
+    }
+
+    /// Sends the given text, or else submits the draft.
+    pub fn send(&mut self, text: Option<&str>) -> Handled {
+        if !self.attachments.reading.is_empty() && action::parse(self.draft.text()).is_none() {
+            self.give_back(text.map(|text| as_typed(text.into())));
+            self.attachments.held = Some(self.draft.text().into());
+            return Ok(());
+        }
+        if let Some(text) = text {
+            return self.enqueue(text);
+        }
+        let typed = self.draft.text().to_owned();
+        self.clear_draft();
+        let handled = match action::parse(&typed) {
+            Some(("", None)) => self.help(None),
+            Some((name, argument)) => action::named(name).and_then(|action| {
+                self.run(action, argument)?;
+                self.last_command = argument.map(|_| (action.command, typed.clone()));
+                Ok(())
+            }),
+            None => self.enqueue(as_sent(&typed)),
+        };
+        handled.inspect_err(|_| self.give_back([typed]))
+    }
+
+    /// Puts a typed command that has failed in the background back in the draft, unless that is in use again.
+    pub(super) fn offer_again(&mut self, failed: &[&str]) {
+        if let Some((_, typed)) = self.last_command.take_if(|(command, _)| failed.contains(command))
+            && self.draft.text().is_empty()
+        {
+            self.draft.set_text(&typed);
+        }
+    }
+
+    pub fn palette(&mut self, _: Option<&str>) -> Handled {
+        self.dialogs.push(Box::new(Palette::default()));
+        Ok(())
+    }
+
+    fn enqueue(&mut self, words: &str) -> Handled {
+        let text = self.attachments.with(words);
+        let continues_text = self.model.as_ref().is_some_and(|model| !model.chats) && self.loading.is_none();
+        if text.trim().is_empty() && !continues_text {
+            return self.end(None);
+        }
+        self.attachments.chips.clear();
+        self.recall.cleared.clear();
+        self.queue.push_back(text);
+        if self.model.is_none() && self.loading.is_none() {
+            self.choose_model(None)?;
+        }
+        self.end(None)
+    }
+
+    pub(super) fn clear_draft(&mut self) {
+        self.recall.remember(self.draft.text());
+        self.draft.set_text("");
+    }
+
+    /// Clears the draft, but leaves its words in the history.
+    pub(super) fn put_draft_away(&mut self) {
+        let text = self.draft.text().to_owned();
+        if self.history.keeping == Keeping::On && action::parse(&text).is_none() && !self.recall.cleared.contains(&text)
+        {
+            self.recall.cleared.push(text);
+        }
+        self.clear_draft();
+    }
+
+    /// Returns words that did not reach the model to the draft, followed by all that waited behind them.
+    pub(super) fn give_back_with_queue(&mut self, refused: Option<String>) {
+        let waiting = std::mem::take(&mut self.queue);
+        self.give_back_messages(refused.into_iter().chain(waiting), "");
+    }
+
+    /// Takes apart messages, and a draft that [`State::unsent`] gave, into words and attached files.
+    pub(super) fn give_back_messages(&mut self, messages: impl IntoIterator<Item = String>, unsent: &str) {
+        let mut words: Vec<_> = messages.into_iter().map(|text| as_typed(self.attachments.take_from(&text))).collect();
+        words.push(self.attachments.take_from(unsent));
+        self.give_back(words);
+    }
+
+    /// All that has been written or attached and not yet sent, in a dialog or out of sight too, as one text.
+    pub(super) fn unsent(&self) -> String {
+        let draft = self.set_aside.as_deref().unwrap_or(self.draft.text());
+        let cleared = self.recall.cleared.iter().map(String::as_str).filter(|&text| text != draft);
+        let drafts = cleared.chain(self.recall.set_aside()).chain([draft]);
+        // A command's name is not worth a place in the history.
+        let drafts = drafts.filter(|text| !matches!(action::parse(text), Some((_, None)))).map(String::from);
+        self.attachments.with(&paragraphs(drafts.chain(self.dialogs.iter().filter_map(|dialog| dialog.unsaved_text()))))
+    }
+
+    fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {
+        self.draft.set_text(&paragraphs(texts.into_iter().chain([self.draft.text().to_owned()])));
+    }
+
+    /// A paste is refused whole, never cut.
+    pub(super) fn check_room_for(&mut self, text: &str) -> Handled {
+        let is_line = self.dialogs.last_mut().map_or(self.focus == Focus::Find, |dialog| dialog.editor().is_none());
+        let (held, limit) = if is_line { (0, MAX_LINE_BYTES) } else { (self.text_in_hand().text().len(), MAX_BYTES) };
+        let bytes = (held + text.len()) as u64;
+        if bytes <= limit {
+            return Ok(());
+        }
+        Err(format!("Nothing was added: the text would have {}, and the limit is {}.", si(bytes), si(limit)))
+    }
+
+    pub(super) fn keep_abandoned(&mut self, text: String) {
+        self.recall.remember(&text);
+        self.notify(Tone::Plain, "Nothing was changed. Up recalls what you had written.");
+    }
+}

@@ -1,0 +1,74 @@
+//! All that goes into the state machine, and all that comes out.
+
+use std::path::PathBuf;
+
+use super::{Chore, Done, Pick};
+use crate::chat::Id;
+use crate::chat::store::{Answer, Request};
+use crate::config::ReplySettings;
+use crate::generate::Sampling;
+use crate::tui::input::Input;
+use crate::worker::{Job, JobId, ModelInfo, Outlook, Report};
+
+/// What happened.
+#[derive(Debug)]
+pub enum Message {
+    Input(Input),
+    Worker(Report),
+    /// The time that [`State::deadline`](super::State::deadline) named has come.
+    Tick,
+    /// A command by name, as if typed.
+    Run(&'static str, Option<String>),
+    /// A command that the user is to finish in the draft.
+    Begin(&'static str),
+    /// The text of a preset that was picked for the system prompt.
+    PromptChosen(String),
+    /// The user agreed to replace this file with the transcript.
+    Replace(PathBuf),
+    /// The user agreed to this chore.
+    Agreed(Chore),
+    /// The user agreed that this reply may take the conversation to the endpoint.
+    Consented(JobId),
+    Chore(Done),
+    Picked(Pick),
+    /// New words for this message.
+    Edited(Id, String),
+    Adopted(ModelInfo, ReplySettings),
+    Store(Answer),
+    /// The model of a reopened conversation would have to be downloaded.
+    ModelMissing(String),
+}
+
+/// What the runtime is to do.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Work(JobId, Job),
+    /// A load job, with the options that the settings give this model.
+    Load(JobId, String),
+    Stop(JobId),
+    SetSampling(JobId, Sampling),
+    /// What the worker may do until its next job.
+    Expect(Option<Outlook>),
+    /// Answered by [`Message::Chore`].
+    Chore(Chore),
+    /// Remember this model for the next start, and look up its settings. Answered by [`Message::Adopted`].
+    Adopt(ModelInfo),
+    /// Write the conversation as it is now. Answered by [`Done::Saved`].
+    Save {
+        path: PathBuf,
+        replace: bool,
+    },
+    Store(Request),
+    /// Load the model of a reopened conversation, or answer [`Message::ModelMissing`].
+    Reopen(String),
+    /// Let the user change this text in their own editor. Answered by [`Done::Edited`] or [`Done::NotEdited`].
+    Edit(String),
+    /// `what` names it for the user. Answered by [`Done::Copied`].
+    Copy {
+        text: String,
+        what: String,
+    },
+    Redraw,
+    Suspend,
+    Quit,
+}

@@ -1,0 +1,130 @@
+//! Other versions of a message: going on from a rival token, editing, and stepping between the branches.
+
+use super::Origin;
+use crate::chat::Id;
+use crate::text::{Message, Role, TokenId};
+use crate::tui::action::{Handled, shortcut};
+use crate::tui::dialog::{MessageEditor, TokenView};
+use crate::tui::state::{State, Tone};
+use crate::worker::Opening;
+
+/// A token to put in the place of token number `index` of a reply.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pick {
+    pub message: Id,
+    pub index: usize,
+    pub id: TokenId,
+    pub label: String,
+}
+
+impl State {
+    pub fn inspect(&mut self, _: Option<&str>) -> Handled {
+        let node = self.chosen().ok_or("There is no reply to inspect yet.")?;
+        if node.reply.as_ref().is_none_or(|reply| reply.tokens.is_empty() && reply.finish.is_some()) {
+            return Err("This message has no tokens to inspect: only a reply that a model wrote here has.".into());
+        }
+        let depth = self.depth_of(node.id)?;
+        self.dialogs.push(Box::new(TokenView::new(node.id, depth)));
+        Ok(())
+    }
+
+    pub(super) fn depth_of(&self, message: Id) -> Result<usize, String> {
+        self.conversation.path().rposition(|node| node.id == message).ok_or("That reply is no longer in view.".into())
+    }
+
+    /// The new branch keeps the seed, so it differs from the old one by the pick and by nothing else.
+    pub fn fork(&mut self, Pick { message, index, id, label }: Pick) -> Handled {
+        self.check_is_local("Going on from a rival")?;
+        let (depth, model) = (self.depth_of(message)?, self.ready_model()?.clone());
+        let written = self.conversation.at(depth).and_then(|node| Some((&node.content, node.reply.as_ref()?)));
+        let (content, reply) = written.ok_or("That message has no tokens.")?;
+        let before = reply.text_before(index, content).to_owned();
+        if reply.model == model.id {
+            let kept = reply.tokens[..index].iter().map(|token| token.id).collect();
+            let opening = Opening::Fork { text: reply.text_before(0, content).into(), kept, picked: id };
+            let mut reply = reply.forked_at(index);
+            (reply.weights, reply.system) = (model.weights, self.conversation.system.clone());
+            self.interrupt();
+            self.add_reply(depth, before, reply, opening, Origin::Branched);
+        } else if is_plain_text(&label) {
+            // Another model's ids mean nothing to this one.
+            self.interrupt();
+            let text = if before.is_empty() { label.trim_start().into() } else { before + &label };
+            self.begin_reply(depth, text, Origin::Branched);
+            let words = "did not write this reply, so it goes on from the text. Earlier rivals stay in the old branch.";
+            self.notify(Tone::Plain, format!("{} {words}", model.name));
+        } else {
+            let (author, key) = (&reply.model, shortcut("model"));
+            return Err(format!("{label} is no whole text, and only {author} can go on from it; {key} opens a model."));
+        }
+        self.end(None)
+    }
+
+    pub fn edit(&mut self, which: Option<&str>) -> Handled {
+        let last = |role| self.conversation.path().take(self.depth_in_reach()).rfind(|node| node.role == role);
+        let node = match which {
+            None => self.selected().or_else(|| last(Role::User)).ok_or("There is no message to edit yet.")?,
+            Some("reply") => last(Role::Assistant).ok_or("There is no reply to edit yet.")?,
+            Some(other) => return Err(format!("/edit {other}: expected reply, or nothing")),
+        };
+        self.dialogs.push(Box::new(MessageEditor::new(node)));
+        Ok(())
+    }
+
+    pub fn edited(&mut self, id: Id, text: String) -> Handled {
+        let found = self.conversation.path().enumerate().find(|(_, node)| node.id == id);
+        let Some((depth, role)) = found.map(|(depth, node)| (depth, node.role)) else {
+            // The model refused the message while it was being edited.
+            self.keep_abandoned(text);
+            return Ok(());
+        };
+        if role == Role::User
+            && let Err(problem) = self.ready_model()
+        {
+            self.keep_abandoned(text);
+            return Err(format!("{problem} Up recalls what you had written."));
+        }
+        self.interrupt();
+        if role == Role::User {
+            self.ask(depth, text);
+        } else {
+            let id = self.next_id();
+            self.conversation.add(depth, id, self.now, Message::new(role, text), None);
+            self.measure();
+            self.notify(Tone::Success, "The edit is a new branch. /continue lets the model go on from it.");
+        }
+        self.return_to_end()
+    }
+
+    /// Steps to another version of the selected message, else of the latest that has any.
+    pub fn branch(&mut self, direction: Option<&str>) -> Handled {
+        let step = match direction {
+            Some("+") | None => 1,
+            Some("-") => -1,
+            Some(other) => return Err(format!("/branch {other}: expected - or +")),
+        };
+        let conversation = &self.conversation;
+        let fork = || conversation.path().rposition(|node| conversation.branches(node).1.len() > 1);
+        let depth = self.transcript.selection().map(|selection| selection.depth).or_else(fork);
+        self.step_branch(depth.ok_or("There is only one answer; /retry makes another.")?, step);
+        Ok(())
+    }
+
+    pub fn step_branch(&mut self, depth: usize, step: isize) {
+        let Some((at, ids)) = self.conversation.at(depth).map(|node| self.conversation.branches(node)) else { return };
+        if ids.len() == 1 {
+            let text = format!("This message has no other version; /edit or {} makes one.", shortcut("retry"));
+            return self.notify(Tone::Plain, text);
+        }
+        let id = ids[(at + ids.len()).saturating_add_signed(step) % ids.len()];
+        self.interrupt();
+        self.conversation.select(id);
+        self.transcript.stay_at(depth);
+        self.measure();
+    }
+}
+
+/// Whether a rival's label is what it stands for, and neither a control token's spelling nor stray bytes.
+fn is_plain_text(label: &str) -> bool {
+    !(label.contains("<0x") || label.len() > 2 && label.starts_with('<') && label.ends_with('>'))
+}

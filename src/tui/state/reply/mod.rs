@@ -1,0 +1,210 @@
+//! A reply, from its request to its ending.
+
+mod ahead;
+mod branches;
+mod gauges;
+mod remote;
+
+pub use ahead::Ahead;
+pub use branches::Pick;
+pub use gauges::Gauges;
+pub use remote::Consent;
+
+use super::{Effect, State, Tone};
+use crate::chat::{Ending, Id, Reply};
+use crate::config::ReplySettings;
+use crate::task::Progress;
+use crate::text::{Message, Role};
+use crate::tui::action::Handled;
+use crate::worker::{Event, Fit, Job, JobId, Opening, Outcome, ReplyRequest};
+
+pub struct Turn {
+    pub job: JobId,
+    pub message: Id,
+    /// How far the model has read, until the first token.
+    pub progress: Option<Progress>,
+    origin: Origin,
+    /// The last message in view before the request.
+    viewed: Option<Id>,
+    tokens: u32,
+}
+
+/// What to undo if the model refuses.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    /// A new message and its reply.
+    Sent,
+    /// Another reply to a message that was there.
+    Branched,
+    /// More of a reply that had ended like this.
+    Reopened(Option<Ending>),
+}
+
+impl State {
+    pub(super) fn send_queued(&mut self) {
+        if self.model.is_some()
+            && self.loading.is_none()
+            && self.turn.is_none()
+            && let Some(text) = self.queue.pop_front()
+        {
+            let depth = self.conversation.path().len();
+            self.ask(depth, text);
+        }
+    }
+
+    /// Adds a message of the user's after the first `depth`, and begins its reply.
+    pub(super) fn ask(&mut self, depth: usize, text: String) {
+        let (id, viewed) = (self.next_id(), self.last_in_view());
+        self.conversation.add(depth, id, self.now, Message::new(Role::User, text), None);
+        self.begin_reply(depth + 1, String::new(), Origin::Sent);
+        self.turn.iter_mut().for_each(|turn| turn.viewed = viewed);
+    }
+
+    fn last_in_view(&self) -> Option<Id> {
+        self.conversation.last().map(|node| node.id)
+    }
+
+    pub fn retry(&mut self, _: Option<&str>) -> Handled {
+        let asked = self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.role == Role::User);
+        let depth = asked.ok_or("There is no reply to retry yet.")? + 1;
+        self.ready_model()?;
+        self.interrupt();
+        self.begin_reply(depth, String::new(), Origin::Branched);
+        if let Some(seed) = self.fixed_seed() {
+            self.notify(Tone::Plain, format!("The seed is fixed at {seed}; /seed alone lets the answer vary."));
+        }
+        self.return_to_end()
+    }
+
+    pub fn go_on(&mut self, _: Option<&str>) -> Handled {
+        self.check_is_local("Continuing a reply")?;
+        if self.turn.is_some() {
+            return Err("The reply is still being written.".into());
+        }
+        let depth = self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.role == Role::Assistant);
+        let found = depth.and_then(|depth| Some((depth, self.conversation.at(depth)?)));
+        let (depth, last) = found.ok_or("There is no reply to continue yet.")?;
+        let (model, ends_branch) = (self.ready_model()?, depth + 1 == self.conversation.path().len());
+        let spells_it =
+            |reply: &Reply| reply.tokens.iter().map(|token| token.text.len()).sum::<usize>() == last.content.len();
+        match &last.reply {
+            Some(reply) if ends_branch && reply.model == model.id && spells_it(reply) => {
+                let (id, seed, origin) = (last.id, reply.seed, Origin::Reopened(reply.finish));
+                let opening = Opening::Tokens(reply.tokens.iter().map(|token| token.id).collect());
+                self.conversation.set_finish(id, None);
+                self.request(id, opening, seed, origin, None);
+            }
+            // Another model's ids mean nothing to this one, and a reply that was answered must stay as it was.
+            _ => self.begin_reply(depth, last.content.clone(), Origin::Branched),
+        }
+        self.return_to_end()
+    }
+
+    /// Adds a reply after the first `depth` messages, and asks the model to write it from `opening` on.
+    pub(super) fn begin_reply(&mut self, depth: usize, opening: String, origin: Origin) {
+        // Fresh seeds are short enough to read off the screen and type again.
+        let seed = self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into());
+        let Some(model) = &self.model else { return };
+        let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, seed);
+        let given = if opening.is_empty() { Opening::Empty } else { Opening::Text(opening.clone()) };
+        self.add_reply(depth, opening, reply, given, origin);
+    }
+
+    /// As [`Self::begin_reply`], for a reply that already says `content`, which `opening` stands for.
+    pub(super) fn add_reply(&mut self, depth: usize, content: String, reply: Reply, opening: Opening, origin: Origin) {
+        let (id, seed, viewed) = (self.next_id(), reply.seed, self.last_in_view());
+        self.conversation.add(depth, id, self.now, Message::new(Role::Assistant, content), Some(reply));
+        self.request(id, opening, seed, origin, viewed);
+    }
+
+    fn request(&mut self, message: Id, opening: Opening, seed: u64, origin: Origin, viewed: Option<Id>) {
+        let ReplySettings { max_tokens, stop, .. } = self.reply_settings();
+        let request = ReplyRequest {
+            messages: self.conversation.messages(self.conversation.path().len() - 1),
+            opening,
+            sampling: self.sampling(),
+            seed,
+            max_tokens,
+            stop,
+            think: self.thinks(),
+        };
+        let job = self.next_job();
+        self.send_or_ask(job, request, origin);
+        self.turn = Some(Turn { job, message, progress: None, origin, viewed, tokens: 0 });
+        self.measuring = None;
+    }
+
+    pub(super) fn hear_turn(&mut self, event: Event) -> Handled {
+        let Some(turn) = &mut self.turn else { return Ok(()) };
+        let gauges = &mut self.gauges;
+        match event {
+            Event::Progress(progress) => turn.progress = Some(progress),
+            Event::Fitted(fit) => {
+                let reply = self.conversation.last().and_then(|node| node.reply.as_ref());
+                gauges.fit = Fit { prompt_tokens: fit.prompt_tokens + reply.map_or(0, |r| r.tokens.len()), ..fit };
+            }
+            Event::Token { token, elapsed } => {
+                gauges.count(turn.tokens, elapsed);
+                (turn.tokens, turn.progress) = (turn.tokens + 1, None);
+                self.conversation.extend(turn.message, token);
+            }
+            Event::Ended(Outcome::Replied(finish)) => self.end_turn(finish.into()),
+            Event::Ended(Outcome::Stopped | Outcome::Done) => self.end_turn(Ending::Interrupted),
+            Event::Ended(Outcome::Refused(problem) | Outcome::Failed(problem)) => {
+                self.fail_turn();
+                return Err(problem);
+            }
+            Event::Pass(pass) => gauges.count_pass(pass),
+            Event::Loaded(_) | Event::Moved(_) | Event::Reloaded(_) | Event::Counted(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Ends the reply here and now. Whatever the worker still sends for it is ignored.
+    pub(super) fn interrupt(&mut self) {
+        if let Some(turn) = &self.turn {
+            self.effects.push(Effect::Stop(turn.job));
+            self.end_turn(Ending::Interrupted);
+        }
+    }
+
+    fn end_turn(&mut self, ending: Ending) {
+        if let Some(turn) = self.turn.take() {
+            self.conversation.set_finish(turn.message, Some(ending));
+        }
+    }
+
+    /// Keeps a reply that has begun. Otherwise all is as it was before the request.
+    pub(super) fn fail_turn(&mut self) {
+        let mut refused = None;
+        if let Some(turn) = self.turn.take_if(|turn| turn.tokens == 0) {
+            match turn.origin {
+                Origin::Reopened(ending) => self.conversation.set_finish(turn.message, ending),
+                Origin::Branched => drop(self.conversation.withdraw()),
+                Origin::Sent => {
+                    self.conversation.withdraw();
+                    refused = self.conversation.withdraw().map(|node| node.content);
+                }
+            }
+            turn.viewed.into_iter().for_each(|id| self.conversation.select(id));
+            self.measure();
+        }
+        self.end_turn(Ending::Failed);
+        self.give_back_with_queue(refused);
+    }
+
+    /// Brings the context gauge up to date after the conversation or the model has changed between replies.
+    pub(super) fn measure(&mut self) {
+        if self.turn.is_some() {
+            return;
+        }
+        let messages = self.conversation.messages(usize::MAX);
+        if messages.is_empty() || self.model.as_ref().is_none_or(|model| !model.chats) {
+            (self.measuring, self.gauges.fit) = (None, Fit::default());
+            return;
+        }
+        let job = self.next_job();
+        self.measuring = Some(job);
+        self.effects.push(Effect::Work(job, Job::Measure { messages, think: self.thinks() }));
+    }
+}

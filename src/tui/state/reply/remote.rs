@@ -1,0 +1,98 @@
+//! An endpoint as the model: asking before words that it has not seen go there, and what it cannot do.
+
+use std::collections::HashSet;
+
+use super::Origin;
+use crate::chat::{Id, Node};
+use crate::text::Role;
+use crate::tui::action::{Handled, shortcut};
+use crate::tui::dialog::Confirm;
+use crate::tui::state::{Effect, Message, State, Tone};
+use crate::worker::{Job, JobId, RemoteId, RemoteInfo, ReplyRequest};
+
+#[derive(Default)]
+pub struct Consent {
+    /// The conversation that may go to the endpoint in use.
+    pub given: Option<Id>,
+    asked: Option<Question>,
+}
+
+/// A reply that waits for the user's answer.
+struct Question {
+    job: JobId,
+    request: ReplyRequest,
+    /// How many dialogs lie beneath it.
+    beneath: usize,
+}
+
+impl State {
+    pub fn remote(&self) -> Option<&RemoteInfo> {
+        self.model.as_ref()?.remote.as_ref()
+    }
+
+    /// Every reply starts here, so no way of opening a conversation or a model gets round the question.
+    pub(super) fn send_or_ask(&mut self, job: JobId, request: ReplyRequest, origin: Origin) {
+        let is_agreed = self.consent.given == Some(self.conversation.id);
+        let Some(remote) = self.remote().filter(|remote| !is_agreed && self.is_new_to(remote, origin)) else {
+            return self.effects.push(Effect::Work(job, Job::Reply(request)));
+        };
+        let question = format!(
+            "Send this conversation to {}? Its earlier messages, their attached files and the system prompt would \
+             leave this machine.",
+            remote.host
+        );
+        self.consent.asked = Some(Question { job, request, beneath: self.dialogs.len() });
+        self.dialogs.push(Box::new(Confirm::new(question, "send", Message::Consented(job))));
+    }
+
+    /// Whether the conversation has anything, the turn that begins aside, that was not said with this endpoint.
+    fn is_new_to(&self, remote: &RemoteInfo, origin: Origin) -> bool {
+        let fresh = if matches!(origin, Origin::Sent) { 2 } else { 1 };
+        let fresh: Vec<_> = self.conversation.path().rev().take(fresh).map(|node| node.id).collect();
+        let mut earlier = self.conversation.tree();
+        earlier.retain(|node| !fresh.contains(&node.id));
+        let wrote = |node: &Node| {
+            let id = node.reply.as_ref().and_then(|reply| RemoteId::parse(&reply.model));
+            id.is_some_and(|id| id.endpoint == remote.endpoint)
+        };
+        let answered: HashSet<_> = earlier.iter().filter(|node| wrote(node)).filter_map(|node| node.parent).collect();
+        !earlier.iter().all(|node| wrote(node) || node.role == Role::User && answered.contains(&node.id))
+    }
+
+    pub fn consented(&mut self, job: JobId) {
+        if let Some(Question { request, .. }) = self.consent.asked.take_if(|asked| asked.job == job)
+            && self.turn.as_ref().is_some_and(|turn| turn.job == job)
+        {
+            self.consent.given = Some(self.conversation.id);
+            self.effects.push(Effect::Work(job, Job::Reply(ReplyRequest { sampling: self.sampling(), ..request })));
+        }
+    }
+
+    /// A question that was closed in any other way is a no.
+    pub fn settle_consent(&mut self) {
+        if let Some(Question { job, .. }) = self.consent.asked.take_if(|asked| self.dialogs.len() <= asked.beneath)
+            && self.turn.as_ref().is_some_and(|turn| turn.job == job)
+        {
+            self.fail_turn();
+            self.notify(Tone::Plain, format!("Nothing was sent. {} chooses another model.", shortcut("model")));
+        }
+    }
+
+    /// `what` needs a reply to go on from its middle, for which OpenAI's protocol has no words.
+    pub(super) fn check_is_local(&self, what: &str) -> Handled {
+        let remedy = format!("{} writes the reply anew.", shortcut("retry"));
+        self.remote().map_or(Ok(()), |_| Err(format!("{what} is unavailable on an endpoint; {remedy}")))
+    }
+
+    /// A request that has gone cannot be steered.
+    pub fn tell_of_remote_sampling(&mut self) {
+        let Some(remote) = self.remote() else { return };
+        let lacks = if remote.has_all_sampling { "" } else { " Top-k, min-p and repeat are unavailable there." };
+        let text = format!("On an endpoint, sampling changes from the next reply.{lacks}");
+        // A word on what was saved or chosen stays.
+        match self.notice.as_mut().filter(|notice| notice.tone == Tone::Success) {
+            Some(notice) if !notice.text.ends_with(&text) => notice.text += &format!(" {text}"),
+            _ => self.notify(Tone::Plain, text),
+        }
+    }
+}

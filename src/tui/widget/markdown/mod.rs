@@ -1,0 +1,164 @@
+//! A message's text as rows of the screen.
+//!
+//! [`blocks`] reads the text as a flat list of blocks, and [`layout`] gives each its rows. While a reply streams, only
+//! its unsettled tail is read again, and only the rows from the first change are laid out again.
+
+mod blocks;
+mod colors;
+mod layout;
+mod rich;
+mod table;
+#[cfg(test)]
+mod tests;
+mod unfinished;
+
+use ratatui::text::Line;
+
+pub use colors::arrivals as colors_arriving;
+
+use self::blocks::{Block, Kind};
+use self::layout::Laid;
+use crate::chat::{attachment, thinking};
+use crate::tui::theme::Theme;
+
+/// All that the rows depend on, beside the text.
+#[derive(Clone, Copy)]
+pub struct Look<'a> {
+    pub width: usize,
+    pub theme: &'a Theme,
+    /// Else the text is shown as it is.
+    pub is_markdown: bool,
+    /// More text may come.
+    pub is_streaming: bool,
+    pub thinking_open: bool,
+}
+
+/// What a click on a row means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    /// The line that opens and folds the thinking.
+    Thinking,
+    /// An index into [`code_blocks`].
+    Code(usize),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CodeBlock {
+    /// Empty if the fence names none.
+    pub language: String,
+    pub code: String,
+}
+
+/// The code blocks of a reply's answer, in order, each without its last line break.
+pub fn code_blocks(text: &str) -> Vec<CodeBlock> {
+    let code = |block: Block| match block.kind {
+        Kind::Code { language, .. } => Some(CodeBlock { language, code: block.text.text }),
+        _ => None,
+    };
+    blocks::read(thinking::split(text).1).blocks.into_iter().filter_map(code).collect()
+}
+
+/// What a reply's rows say, without the markup.
+pub fn words(text: &str, thinking_open: bool) -> String {
+    let (thought, answer) = thinking::split(text);
+    let mut words = thought.filter(|_| thinking_open).map_or(String::new(), |thought| thought.text.into());
+    for block in blocks::read(answer).blocks {
+        match &block.kind {
+            Kind::Code { language, .. } => words.extend(["\n", language]),
+            Kind::Table(table) => words.extend(table.cells.iter().flat_map(|cell| ["\n", &cell.text])),
+            _ => {}
+        }
+        words.extend(["\n", &block.text.text]);
+    }
+    words
+}
+
+/// The rows of one message, whose text only grows. It notices a change of look by itself.
+#[derive(Default)]
+pub struct Body {
+    rows: Vec<Line<'static>>,
+    blocks: Vec<Laid>,
+    /// The blocks that no further text can change, and the bytes of the answer that they take.
+    settled: (usize, usize),
+    /// The length of the text, and whether it was streaming.
+    progress: (usize, bool),
+    /// Whether it was read as Markdown, and with the thinking open.
+    reading: (bool, bool),
+    drawn: Option<(usize, Theme)>,
+}
+
+impl Body {
+    /// Costs next to nothing when nothing has changed.
+    pub fn update(&mut self, text: &str, look: &Look) {
+        if self.drawn.as_ref().is_none_or(|(width, theme)| (*width, theme) != (look.width, look.theme)) {
+            self.drawn = Some((look.width, *look.theme));
+            self.rows.clear();
+            self.blocks.iter_mut().for_each(|block| block.lay_out(0, &mut self.rows, look));
+        }
+        let (progress, reading) = ((text.len(), look.is_streaming), (look.is_markdown, look.thinking_open));
+        if reading != self.reading || text.len() < self.progress.0 {
+            self.settled = (0, 0);
+        }
+        if (progress, reading) != (self.progress, self.reading) {
+            (self.progress, self.reading) = (progress, reading);
+            let first = self.settled.0;
+            let tail =
+                if look.is_markdown { self.read_tail(text, look) } else { blocks::plain(&attachment::folded(text)) };
+            self.replace_from(first, tail, look);
+        }
+        self.blocks.iter_mut().for_each(|block| block.take_colors(&mut self.rows, look));
+    }
+
+    pub fn rows(&self) -> &[Line<'static>] {
+        &self.rows
+    }
+
+    pub fn part_at(&self, row: usize) -> Option<Part> {
+        let index = self.blocks.iter().position(|laid| laid.shows(row))?;
+        let is_code = |laid: &&Laid| matches!(laid.block.kind, Kind::Code { .. });
+        match self.blocks[index].block.kind {
+            Kind::Fold { .. } => Some(Part::Thinking),
+            Kind::Code { .. } => Some(Part::Code(self.blocks[..index].iter().filter(is_code).count())),
+            _ => None,
+        }
+    }
+
+    /// The blocks after the settled ones. Some of them may settle.
+    fn read_tail(&mut self, text: &str, look: &Look) -> Vec<Block> {
+        let text = if look.is_streaming { thinking::without_half_a_tag(text) } else { text };
+        let (thought, answer) = thinking::split(text);
+        let (settled_blocks, settled_bytes) = self.settled;
+        let mut tail = match thought {
+            Some(thought) if settled_bytes == 0 => blocks::thinking(&thought, look),
+            _ => Vec::new(),
+        };
+        let source = &answer[settled_bytes..];
+        let mut read = if look.is_streaming { unfinished::read(source) } else { blocks::read(source) };
+        if let Some(first) = read.blocks.first_mut().filter(|_| settled_bytes == 0) {
+            first.has_gap = !tail.is_empty();
+        }
+        if let (blocks @ 1.., lines) = read.settled {
+            let bytes: usize = source.split_inclusive('\n').take(lines).map(str::len).sum();
+            self.settled = (settled_blocks + tail.len() + blocks, settled_bytes + bytes);
+        }
+        tail.append(&mut read.blocks);
+        tail
+    }
+
+    /// Makes `tail` the blocks from `first` on, and keeps the rows of all that has not changed.
+    fn replace_from(&mut self, first: usize, tail: Vec<Block>, look: &Look) {
+        let same = self.blocks[first..].iter().zip(&tail).take_while(|(old, new)| old.block == **new).count();
+        let mut old = self.blocks.split_off(first + same).into_iter();
+        let mut rows_in_place = true;
+        for block in tail.into_iter().skip(same) {
+            let (mut laid, unchanged) = Laid::succeeding(old.next(), block);
+            let kept = if std::mem::take(&mut rows_in_place) { unchanged } else { 0 };
+            if kept == 0 {
+                self.rows.truncate(self.blocks.last().map_or(0, Laid::end));
+            }
+            laid.lay_out(kept, &mut self.rows, look);
+            self.blocks.push(laid);
+        }
+        self.rows.truncate(self.blocks.last().map_or(0, Laid::end));
+    }
+}

@@ -1,0 +1,129 @@
+//! Finding words: counted in the text of messages, and marked in the rows that show them.
+//!
+//! Both sides are folded alike, so that case and the places where rows break do not matter.
+
+use std::ops::Range;
+
+use ratatui::text::Line;
+use unicode_segmentation::UnicodeSegmentation;
+
+use crate::tui::widget::wrap;
+
+/// Stands for the end of a full row, which may have broken at a space or inside a word.
+const SOFT_BREAK: char = '\n';
+/// A row that ends this near the edge counts as full: a border or a wide character may take the rest.
+const EDGE: usize = 2;
+
+/// Lines and bars are the layout's, and count as space.
+fn fold_char(c: char) -> char {
+    match c {
+        '!'..='~' => c.to_ascii_lowercase(),
+        '─'..='▟' => ' ',
+        'ς' => 'σ',
+        _ if c.is_whitespace() => ' ',
+        _ => c.to_lowercase().next().unwrap_or(c),
+    }
+}
+
+/// In lower case, with one space for each run of them.
+pub fn fold(text: &str) -> String {
+    let mut was_space = false;
+    let is_kept = |&c: &char| !std::mem::replace(&mut was_space, c == ' ') || c != ' ';
+    text.chars().map(fold_char).filter(is_kept).collect()
+}
+
+/// The cells of one grapheme of a match.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mark {
+    /// Which of the message's matches it is part of.
+    pub nth: usize,
+    pub row: usize,
+    pub columns: Range<usize>,
+}
+
+/// Where a folded `needle` is in numbered rows of `width` cells, from the top.
+pub fn marks_in<'a>(rows: impl Iterator<Item = (usize, &'a Line<'a>)>, width: usize, needle: &str) -> Vec<Mark> {
+    let (text, cells) = flatten(rows, width);
+    let (mut marks, mut start, mut nth) = (Vec::new(), 0, 0);
+    while start < text.len() {
+        let length = match_length(&text[start..], needle);
+        let matched = cells[start..start + length].iter().cloned();
+        marks.extend(matched.map(|(row, columns)| Mark { nth, row, columns }));
+        nth += usize::from(length > 0);
+        start += length.max(1);
+    }
+    marks
+}
+
+/// The folded characters of the rows, and the row and columns of each.
+fn flatten<'a>(
+    rows: impl Iterator<Item = (usize, &'a Line<'a>)>,
+    width: usize,
+) -> (Vec<char>, Vec<(usize, Range<usize>)>) {
+    let (mut text, mut cells) = (Vec::new(), Vec::new());
+    for (row, line) in rows {
+        let (mut column, mut ink_end) = (0, 0);
+        for grapheme in line.spans.iter().flat_map(|span| span.content.graphemes(true)) {
+            let columns = column..column + wrap::width(grapheme);
+            column = columns.end;
+            for c in grapheme.chars().map(fold_char) {
+                ink_end = if c == ' ' { ink_end } else { column };
+                if c != ' ' || !matches!(text.last(), Some(&(' ' | SOFT_BREAK))) {
+                    text.push(c);
+                    cells.push((row, columns.clone()));
+                }
+            }
+        }
+        if ink_end > 0 {
+            cells.truncate(text.len() - usize::from(text.pop_if(|last| *last == ' ').is_some()));
+            text.push(if ink_end + EDGE >= width { SOFT_BREAK } else { ' ' });
+            cells.push((row, ink_end..ink_end));
+        }
+    }
+    (text, cells)
+}
+
+/// How much of `text` spells `needle`, or 0.
+fn match_length(text: &[char], needle: &str) -> usize {
+    let mut at = 0;
+    for wanted in needle.chars() {
+        at += usize::from(at > 0 && wanted != ' ' && text.get(at) == Some(&SOFT_BREAK));
+        if text.get(at).map(|&c| if c == SOFT_BREAK { ' ' } else { c }) != Some(wanted) {
+            return 0;
+        }
+        at += 1;
+    }
+    at
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use ratatui::style::Style;
+
+    use super::*;
+
+    /// The row on which each match starts and ends.
+    fn found(text: &str, width: usize, query: &str) -> Vec<(usize, usize)> {
+        let marks = marks_in(wrap::lines(text, width, Style::new()).iter().enumerate(), width, &fold(query));
+        marks.chunk_by(|a, b| a.nth == b.nth).map(|one| (one[0].row, one[one.len() - 1].row)).collect()
+    }
+
+    #[test]
+    fn matches_cross_rows_and_ignore_case() {
+        assert_eq!(found("the blue SKY is blue  sky", 10, "Blue sky"), [(0, 1), (2, 2)]);
+        assert_eq!(found("0123456789abcdef", 10, "89AB"), [(0, 1)]);
+        assert_eq!(found("漢字かな漢字", 7, "かな"), [(0, 1)]);
+        assert_eq!(found("ΟΔΟΣ École", 20, "οδος éCOLE"), [(0, 0)]);
+        assert_eq!(found("at\nhe", 20, "the"), []);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_rows_hold_every_match_of_the_text(text in "[aB ]{0,40}", query in "[ab]( ?[ab]){0,2}", width in 3..12usize) {
+            prop_assert!(found(&text, width, &query).len() >= fold(&text).matches(&query).count());
+        }
+    }
+}

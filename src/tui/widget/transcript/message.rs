@@ -1,0 +1,142 @@
+//! One message as rows: a head and a foot that are cheap to make for each frame, and a body that is kept.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::Search;
+use crate::chat::{Conversation, Ending, Id, Node};
+use crate::task::{Progress, Stage};
+use crate::text::Role;
+use crate::tui::action::shortcut;
+use crate::tui::theme::Theme;
+use crate::tui::widget::markdown::Look;
+use crate::tui::widget::regions::{Regions, Target};
+use crate::tui::widget::{parts, wrap};
+use crate::worker::ModelInfo;
+
+const SYSTEM_ROWS: usize = 3;
+
+/// All that the look of messages depends on.
+pub struct Source<'a> {
+    pub conversation: &'a Conversation,
+    pub writing: Option<Writing>,
+    /// How many of the oldest messages the model cannot see.
+    pub dropped: usize,
+    /// The id of the model in use, if it only continues text.
+    pub continuer: Option<&'a str>,
+    /// Not on an endpoint.
+    pub can_continue: bool,
+    pub thinking_open: bool,
+    pub search: Option<&'a Search>,
+    pub theme: &'a Theme,
+}
+
+/// The reply that is being written.
+#[derive(Clone, Copy)]
+pub struct Writing {
+    pub message: Id,
+    /// How far the model has read, until the first token.
+    pub progress: Option<Progress>,
+}
+
+pub fn continuer(model: Option<&ModelInfo>) -> Option<&str> {
+    model.filter(|model| !model.chats).map(|model| &*model.id)
+}
+
+/// A model that only continues text writes no Markdown.
+pub fn is_markdown(node: &Node, continuer: Option<&str>) -> bool {
+    node.role == Role::Assistant && node.reply.as_ref().is_none_or(|reply| Some(&*reply.model) != continuer)
+}
+
+impl Source<'_> {
+    pub fn look(&self, node: &Node, width: usize) -> Look<'_> {
+        Look {
+            width,
+            theme: self.theme,
+            is_markdown: is_markdown(node, self.continuer),
+            is_streaming: self.writing(node).is_some(),
+            thinking_open: self.thinking_open,
+        }
+    }
+
+    pub fn system_prompt(&self, width: usize) -> Vec<Line<'static>> {
+        const LABEL: &str = "System  ";
+        let room = width.saturating_sub(LABEL.len());
+        let start: String = self.conversation.system.trim().chars().take(width * (SYSTEM_ROWS + 1)).collect();
+        if start.is_empty() {
+            return Vec::new();
+        }
+        let mut lines = wrap::lines(&start, room, self.theme.muted);
+        if lines.len() > SYSTEM_ROWS {
+            lines.truncate(SYSTEM_ROWS - 1);
+            lines.push(Line::styled(format!("… {} shows it all", shortcut("system")), self.theme.faint));
+        }
+        for (row, line) in lines.iter_mut().enumerate() {
+            let label = format!("{:1$}", if row == 0 { LABEL } else { "" }, LABEL.len());
+            line.spans.insert(0, Span::styled(label, self.theme.system.bold().not_dim()));
+        }
+        lines.push(Line::default());
+        lines
+    }
+
+    pub fn head(&self, node: &Node, depth: usize, width: usize) -> Vec<Line<'static>> {
+        let theme = self.theme;
+        let (name, style) = match node.role {
+            Role::User => ("You", theme.user),
+            Role::Assistant => ("Assistant", theme.assistant),
+            Role::System => ("System", theme.system),
+        };
+        let style = if depth < self.dropped { theme.muted } else { style };
+        let place = self.place(node);
+        let mut lines = if depth > 0 && depth == self.dropped { self.context_marker(width) } else { Vec::new() };
+        lines.push(parts::spread(Span::styled(name, style.bold()), Span::styled(place, theme.muted), width));
+        lines
+    }
+
+    fn place(&self, node: &Node) -> String {
+        let (index, branches) = self.conversation.branches(node);
+        if branches.len() > 1 { format!("‹ {}/{} ›", index + 1, branches.len()) } else { String::new() }
+    }
+
+    /// Each half of the `‹ 2/3 ›` that ends this row steps its way.
+    pub fn add_arrows(&self, depth: usize, row: Rect, regions: &mut Regions) {
+        let width = self.conversation.at(depth).map_or(0, |node| wrap::width(&self.place(node))) as u16;
+        for (step, width) in [(-1, width), (1, width / 2)] {
+            regions.add(Rect { x: row.right().saturating_sub(width), width, ..row }, Target::Branch { depth, step });
+        }
+    }
+
+    fn context_marker(&self, width: usize) -> Vec<Line<'static>> {
+        let words = format!(" {} messages above are out of the model's context ", self.dropped);
+        let mut lines = wrap::lines(&format!("{words:┄^width$}"), width, self.theme.warning);
+        lines.push(Line::default());
+        lines
+    }
+
+    pub fn foot(&self, node: &Node, width: usize) -> Vec<Line<'static>> {
+        let is_last = self.conversation.last().is_some_and(|last| last.id == node.id);
+        let ending = node.reply.as_ref().and_then(|reply| reply.finish);
+        let remark = match (self.writing(node), ending.and_then(Ending::remark)) {
+            (Some(Writing { progress: Some(Progress { stage, done, total }), .. }), _) => Some(match stage {
+                Stage::Reading => format!("reading {done} of {total} tokens…"),
+                _ => "loading the model…".into(),
+            }),
+            (Some(_), _) => node.content.trim().is_empty().then(String::new),
+            (None, Some(remark)) if is_last => Some(match ending {
+                Some(Ending::Length | Ending::Interrupted) if self.can_continue => {
+                    format!("{remark} · /continue goes on")
+                }
+                _ => format!("{remark} · {} tries again", shortcut("retry")),
+            }),
+            (None, Some(remark)) => Some(remark.into()),
+            (None, None) => node.content.trim().is_empty().then(|| "(empty)".into()),
+        };
+        let mut lines = remark.map_or(Vec::new(), |text| wrap::lines(&text, width, self.theme.muted.italic()));
+        lines.extend((!is_last).then(Line::default));
+        lines
+    }
+
+    pub fn writing(&self, node: &Node) -> Option<Writing> {
+        self.writing.filter(|reply| reply.message == node.id)
+    }
+}
