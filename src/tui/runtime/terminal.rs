@@ -11,7 +11,8 @@ use crossterm::event::{
     PushKeyboardEnhancementFlags,
 };
 use crossterm::terminal::{
-    BeginSynchronizedUpdate, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen, SetTitle,
+    BeginSynchronizedUpdate, Clear, ClearType, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen,
+    SetTitle,
 };
 use crossterm::{cursor, execute, queue, style};
 use ratatui::Frame;
@@ -163,7 +164,9 @@ pub fn give_back() {
         let _ = queue!(out, SetTitle(""), style::Print(POP_TITLE));
         let _ = queue!(out, PopKeyboardEnhancementFlags);
         let _ = queue!(out, DisableBracketedPaste);
-        let _ = queue!(out, EndSynchronizedUpdate, style::ResetColor, LeaveAlternateScreen, cursor::Show);
+        // After a resize, tmux would leave rows of the chat among the shell's.
+        let _ = queue!(out, style::ResetColor, Clear(ClearType::All));
+        let _ = queue!(out, EndSynchronizedUpdate, LeaveAlternateScreen, cursor::Show);
         let _ = out.flush();
         let _ = crossterm::terminal::disable_raw_mode();
     }

@@ -10,11 +10,15 @@ use crate::tui::action::Handled;
 use crate::tui::dialog::Confirm;
 use crate::tui::widget::transcript::Transcript;
 
+const SAVING: &str = "Saving…";
+
 impl State {
     pub fn start_over(&mut self, _: Option<&str>) -> Handled {
         self.interrupt();
         self.give_back_with_queue(None);
         self.recall.cleared.clear();
+        // Where the history is has been said, and need not head every new conversation.
+        self.history.new_file = None;
         self.leave_conversation();
         self.conversation = Conversation::new(self.next_id(), self.now, self.conversation.system.clone());
         self.transcript = Transcript::default();
@@ -29,11 +33,18 @@ impl State {
         }
         // Terminals quote the path of a file that is dropped on them.
         let path = expand_home(path.unwrap_or_default().trim_matches(['"', '\'']));
-        self.effects.push(Effect::Save { path, replace: false });
+        self.write_transcript(path, false);
         Ok(())
     }
 
+    /// A long page with much code takes a second to colour.
+    pub(super) fn write_transcript(&mut self, path: PathBuf, replace: bool) {
+        self.notify(Tone::Plain, SAVING);
+        self.effects.push(Effect::Save { path, replace });
+    }
+
     pub(super) fn saved(&mut self, result: Result<PathBuf, SaveError>) -> Handled {
+        self.notice.take_if(|notice| notice.text == SAVING);
         match result {
             Ok(path) => self.notify(Tone::Success, format!("Saved {}", path.display())),
             Err(SaveError::Exists(path)) => {

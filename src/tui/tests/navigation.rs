@@ -165,6 +165,14 @@ fn find_counts_as_it_is_typed_and_goes_round() {
 }
 
 #[test]
+fn an_empty_search_box_repeats_the_last_search() {
+    let mut chat = Chat::new();
+    chat.say("a needle").reply("hay, NEEDLE").press("F9 Enter").misses("search again").write("needle").press("Esc");
+    chat.press("F9 Esc F9").sees("Enter search again").press("Enter").sees("2 of 2");
+    assert_eq!(chat.press("Enter").sees("1 of 2").current_match(), "needle");
+}
+
+#[test]
 fn find_marks_a_match_across_rows_and_follows_a_reply() {
     let mut chat = Chat::new();
     chat.size.0 = 44;

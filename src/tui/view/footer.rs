@@ -56,7 +56,9 @@ fn focus_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
         return Some(hints.map(|(key, meaning)| hint(key, meaning)).into());
     }
     if state.focus == Focus::Find {
-        return Some(vec![hint("Enter", "earlier"), hint("↑↓", "step"), hint("Tab", "select"), hint("Esc", "close")]);
+        let is_empty = state.search.as_ref().is_some_and(|search| search.query.text().is_empty());
+        let enter = if is_empty && !state.last_search.is_empty() { "search again" } else { "earlier" };
+        return Some(vec![hint("Enter", enter), hint("↑↓", "step"), hint("Tab", "select"), hint("Esc", "close")]);
     }
     let node = state.selected().filter(|_| state.focus == Focus::Conversation)?;
     let [copy, edit, go_on] = SELECTION_KEYS.map(|(key, command)| hint(key, command));

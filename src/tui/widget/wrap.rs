@@ -16,18 +16,26 @@ const MAX_ROW_BYTES: usize = 4096;
 
 /// One row's text as it is drawn: harmless to the terminal, and with tabs as spaces.
 pub fn visible(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    if is_plain(text) {
         return text.into();
     }
     printable(text).replace('\t', TAB).replace('\n', " ").into()
 }
 
+/// Whether each byte is drawn as itself, in one cell.
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+}
+
 /// The cells that the text takes when drawn.
 pub fn width(text: &str) -> usize {
-    text.graphemes(true).map(grapheme_width).sum()
+    if is_plain(text) { text.len() } else { text.graphemes(true).map(grapheme_width).sum() }
 }
 
 fn grapheme_width(grapheme: &str) -> usize {
+    if is_plain(grapheme) {
+        return grapheme.len();
+    }
     match visible(grapheme) {
         shown if shown.is_empty() => 0,
         shown => shown.cell_width().into(),

@@ -22,6 +22,10 @@ impl State {
         self.refresh_search();
         let Some(search) = &mut self.search else { return false };
         match input.key() {
+            "Enter" | "Up" if search.query.text().is_empty() => {
+                search.query.set_text(&self.last_search);
+                search.follow_query();
+            }
             "Enter" | "Up" => search.step(-1),
             "Shift+Enter" | "Down" => search.step(1),
             "Tab" => {

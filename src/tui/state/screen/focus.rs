@@ -39,7 +39,10 @@ impl State {
     }
 
     pub fn set_focus(&mut self, focus: Focus) {
-        (self.focus, self.search) = (focus, None);
+        self.focus = focus;
+        if let Some(search) = self.search.take().filter(|search| !search.query.text().is_empty()) {
+            self.last_search = search.query.text().into();
+        }
         if focus == Focus::Conversation && self.transcript.selection().is_none() {
             self.transcript.set_selection(self.depth_being_read().map(Selection::whole));
         }
