@@ -26,7 +26,17 @@ use crate::text::printable;
 /// What shells report for a program that Ctrl+C ended.
 const INTERRUPTED: u8 = 130;
 
+const EPILOGUE: &str = "\
+Without a command, llamatty opens the chat, where F1 lists every key.
+
+A flag beats a variable such as LLAMATTY_TOP_P, which beats config.toml. On Linux that file is in ~/.config/llamatty, and \
+conversations are in ~/.local/share/llamatty. LLAMATTY_HOME=DIR puts both, and the caches, under one folder. Models are \
+downloaded into the Hugging Face cache, which HF_HOME moves.
+
+The exit status is 0 for success, 1 for a failure, 2 for wrong usage and 130 after Ctrl+C.";
+
 #[derive(Parser)]
+#[command(after_long_help = EPILOGUE)]
 #[command(version, about, args_conflicts_with_subcommands = true, args_override_self = true, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
