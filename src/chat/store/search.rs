@@ -14,8 +14,9 @@ use crate::chat::Id;
 
 /// Further words would only cost time.
 const MOST_WORDS: usize = 32;
-/// How far into a message the match is looked for, to show it.
-const QUOTED_CHARS: u32 = 1 << 20;
+/// How far into a message the match is looked for, to show it. Marking takes the square of the number of matches,
+/// so the look goes further only where it must.
+const QUOTED_CHARS: [u32; 4] = [1 << 11, 1 << 14, 1 << 17, 1 << 20];
 const SNIPPET_CHARS: usize = 160;
 const CHARS_BEFORE_MATCH: usize = 24;
 /// A zero-width space: it ends a word for the index.
@@ -151,23 +152,30 @@ fn quote(db: &Connection, expression: &str, hits: impl Iterator<Item = i64>, fou
         return Ok(());
     }
     db.execute_batch("CREATE VIRTUAL TABLE temp.quoted USING fts5 (text, tokenize = 'unicode61 remove_diacritics 2')")?;
-    for (place, (key, summary)) in (0..).zip(hits.zip(&mut *found)) {
-        let mut query = db.prepare_cached("SELECT id, substr(content, 1, ?) FROM messages WHERE key = ?")?;
-        let message = query.query_row((QUOTED_CHARS, key), |row| <(Id, String)>::try_from(row)).optional()?;
-        // No message has the key of a name.
-        let (message, text) = message.unzip();
-        let text = separated(text.as_deref().unwrap_or(&summary.title));
-        run(db, "INSERT INTO temp.quoted (rowid, text) VALUES (?, ?)", (place, text))?;
-        summary.found = Some(Snippet { message, ..Snippet::default() });
-    }
-    let mut query = db.prepare("SELECT rowid, highlight(quoted, 0, ?1, ?1) FROM temp.quoted WHERE quoted MATCH ?2")?;
-    for row in query.query_map((MARK.to_string(), expression), |row| <(u32, String)>::try_from(row))? {
-        let (place, marked) = row?;
-        if let Some(snippet) = &mut found[place as usize].found {
-            snippet.cut_from(&marked);
+    for (key, summary) in hits.zip(found) {
+        for chars in QUOTED_CHARS {
+            let mut query = db.prepare_cached("SELECT id, substr(content, 1, ?) FROM messages WHERE key = ?")?;
+            let message = query.query_row((chars, key), |row| <(Id, String)>::try_from(row)).optional()?;
+            // No message has the key of a name.
+            let (message, text) = message.unzip();
+            let text = text.as_deref().unwrap_or(&summary.title);
+            let snippet = summary.found.insert(Snippet { message, ..Snippet::default() });
+            marked(db, expression, text)?.iter().for_each(|marked| snippet.cut_from(marked));
+            if snippet.text.ends_with('…') || text.chars().count() < chars as usize {
+                break;
+            }
         }
     }
     Ok(())
+}
+
+/// The text with a [`MARK`] on both sides of each match, if it has any.
+fn marked(db: &Connection, expression: &str, text: &str) -> Result<Option<String>> {
+    run(db, "INSERT INTO temp.quoted (text) VALUES (?)", (separated(text),))?;
+    let sql = "SELECT highlight(quoted, 0, ?1, ?1) FROM temp.quoted WHERE quoted MATCH ?2 AND rowid = ?3";
+    db.prepare_cached(sql)?
+        .query_row((MARK.to_string(), expression, db.last_insert_rowid()), |row| row.get(0))
+        .optional()
 }
 
 impl Snippet {
