@@ -60,6 +60,17 @@ fn snippets(store: &Store, query: &str) -> Vec<String> {
     store.search(query, 99).unwrap().into_iter().map(|summary| marked(summary.found.unwrap())).collect()
 }
 
+#[test]
+fn a_match_is_quoted_with_what_follows_it_however_deep_it_lies() {
+    // Around the end of the first look, and past the later ones.
+    for words in [1015, 1022, 1024, 10_000, 100_000] {
+        let store = in_memory();
+        put(&store, &["q", &format!("{}zebra finch", "a ".repeat(words))]);
+        let found = snippets(&store, "zebra");
+        assert!(found.len() == 1 && found[0].ends_with("a [zebra] finch"), "{words}: {found:?}");
+    }
+}
+
 fn bytes_in(folder: &TempDir) -> String {
     let files = fs::read_dir(folder).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
     files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
