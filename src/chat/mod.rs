@@ -9,7 +9,6 @@ mod id;
 pub mod markup;
 mod reply;
 pub mod store;
-pub mod thinking;
 pub mod transcript;
 
 pub use age::age;
@@ -17,3 +16,5 @@ pub use caches::Caches;
 pub use conversation::{Conversation, Node};
 pub use id::Id;
 pub use reply::{Ending, Reply, ReplyToken, SamplingChange};
+
+pub use crate::text::thinking;

@@ -89,6 +89,12 @@ pub struct ReplyFlags {
     /// Above 1, discourage tokens that have already appeared [default: 1, off]
     #[arg(long, value_name = "X", value_parser = parse::repeat_penalty, allow_negative_numbers = true)]
     pub repeat_penalty: Option<f32>,
+    /// From -2 to 2: lower the logit of each token that is already in the reply [default: 0, off]
+    #[arg(long, value_name = "X", value_parser = parse::penalty, allow_negative_numbers = true)]
+    pub presence_penalty: Option<f32>,
+    /// From -2 to 2: lower a token's logit for each time that it is in the reply [default: 0, off]
+    #[arg(long, value_name = "X", value_parser = parse::penalty, allow_negative_numbers = true)]
+    pub frequency_penalty: Option<f32>,
     /// The same seed and settings give the same reply [default: a fresh one]
     #[arg(short, long, value_name = "N", value_parser = parse::seed, allow_negative_numbers = true)]
     pub seed: Option<u64>,
@@ -98,7 +104,7 @@ pub struct ReplyFlags {
     /// The system prompt
     #[arg(short = 'y', long, value_name = "TEXT", value_parser = parse::prose, allow_hyphen_values = true)]
     pub system: Option<String>,
-    /// End the reply before this text; may be repeated
+    /// End the answer before this text, which thinking may hold; may be repeated
     #[arg(long, value_name = "TEXT", value_parser = parse::not_empty, allow_hyphen_values = true)]
     pub stop: Option<Vec<String>>,
     /// Whether a reasoning model thinks before it answers
@@ -113,9 +119,23 @@ pub struct ReplyFlags {
 pub fn settings(model: ModelFlags, engine: EngineFlags, reply: ReplyFlags) -> Result<Settings, ConfigError> {
     let ModelFlags { model, tokenizer, template, config } = model;
     let EngineFlags { quant, context, threads, device, draft } = engine;
-    let ReplyFlags { temperature, top_p, top_k, min_p, repeat_penalty, seed, max_tokens, system, stop, think, preset } =
-        reply;
-    let sampling = SamplingOverrides { temperature, top_p, top_k, min_p, repeat_penalty };
+    let ReplyFlags {
+        temperature,
+        top_p,
+        top_k,
+        min_p,
+        repeat_penalty,
+        presence_penalty,
+        frequency_penalty,
+        seed,
+        max_tokens,
+        system,
+        stop,
+        think,
+        preset,
+    } = reply;
+    let sampling =
+        SamplingOverrides { temperature, top_p, top_k, min_p, repeat_penalty, presence_penalty, frequency_penalty };
     let layer = Layer {
         model,
         template,

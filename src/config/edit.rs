@@ -87,7 +87,8 @@ impl Change {
 
     /// By their names in the file.
     pub fn values(&self) -> impl Iterator<Item = (&'static str, Value)> {
-        let SamplingOverrides { temperature, top_p, top_k, min_p, repeat_penalty } = self.sampling;
+        let SamplingOverrides { temperature, top_p, top_k, min_p, repeat_penalty, presence_penalty, frequency_penalty } =
+            self.sampling;
         // By way of its digits, or 0.7 would be written as 0.699999988079071.
         let float = |value: Option<f32>| value.and_then(|value| format!("{value:?}").parse::<Value>().ok());
         let values = [
@@ -96,6 +97,8 @@ impl Change {
             ("top_k", top_k.map(|count| i64::try_from(count).unwrap_or(i64::MAX).into())),
             ("min_p", float(min_p)),
             ("repeat_penalty", float(repeat_penalty)),
+            ("presence_penalty", float(presence_penalty)),
+            ("frequency_penalty", float(frequency_penalty)),
             ("system", self.system.as_ref().map(Value::from)),
         ];
         values.into_iter().filter_map(|(name, value)| Some((name, value?)))

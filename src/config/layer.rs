@@ -81,6 +81,8 @@ pub(super) static KEYS: &[Key] = {
         key("top_k", Preset, |to, text| put(&mut to.sampling.top_k, parse::top_k(text))),
         key("min_p", Preset, |to, text| put(&mut to.sampling.min_p, parse::probability(text))),
         key("repeat_penalty", Preset, |to, text| put(&mut to.sampling.repeat_penalty, parse::repeat_penalty(text))),
+        key("presence_penalty", Preset, |to, text| put(&mut to.sampling.presence_penalty, parse::penalty(text))),
+        key("frequency_penalty", Preset, |to, text| put(&mut to.sampling.frequency_penalty, parse::penalty(text))),
         key("seed", Preset, |to, text| put(&mut to.seed, parse::seed(text))),
         key("max_tokens", Preset, |to, text| put(&mut to.max_tokens, parse::tokens(text))),
         key("system", Preset, |to, text| put(&mut to.system, Ok(text.into()))),

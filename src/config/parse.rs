@@ -32,6 +32,11 @@ pub fn repeat_penalty(text: &str) -> Result<f32, String> {
     within(text, 0.1..=10.0, "a number from 0.1 to 10, where 1 is no penalty")
 }
 
+/// The presence and frequency penalties.
+pub fn penalty(text: &str) -> Result<f32, String> {
+    within(text, -2.0..=2.0, "a number from -2 to 2, where 0 is no penalty")
+}
+
 pub fn seed(text: &str) -> Result<u64, String> {
     within(text, .., "a whole number from 0 to 2^64 - 1")
 }

@@ -27,7 +27,15 @@ fn reply(settings: &Settings) -> ReplySettings {
 #[test]
 fn the_defaults_are_the_documented_ones() {
     let settings = from_file("");
-    let sampling = Sampling { temperature: 0.7, top_p: 0.9, top_k: 0, min_p: 0.0, repeat_penalty: 1.0 };
+    let sampling = Sampling {
+        temperature: 0.7,
+        top_p: 0.9,
+        top_k: 0,
+        min_p: 0.0,
+        repeat_penalty: 1.0,
+        presence_penalty: 0.0,
+        frequency_penalty: 0.0,
+    };
     let expected = ReplySettings { sampling, seed: None, max_tokens: 4096, system: None, stop: vec![], think: None };
     assert_eq!(reply(&settings), expected);
     assert_eq!(id_of(settings.model()), "HuggingFaceTB/SmolLM2-360M-Instruct");
@@ -46,7 +54,7 @@ fn a_repositorys_section_is_for_all_its_quantizations_after_their_own() {
 fn the_example_shows_the_real_defaults() {
     let lines = EXAMPLE.lines().filter_map(|line| line.strip_prefix('#'));
     let defaults: Vec<_> = lines.filter(|line| line.starts_with(char::is_alphabetic)).collect();
-    assert_eq!(defaults.len(), 14);
+    assert_eq!(defaults.len(), 16);
     let (shown, real) = (from_file(&defaults.join("\n")), from_file(""));
     assert_eq!(reply(&shown), reply(&real));
     assert_eq!(shown.reads_ahead(), real.reads_ahead());
@@ -79,7 +87,7 @@ fn each_source_beats_those_below_it() {
     let recommended = SamplingOverrides { min_p: Some(0.5), repeat_penalty: Some(5.0), ..Default::default() };
     assert_eq!(
         settings.for_model("smollm2-360m", &recommended).sampling,
-        Sampling { temperature: 1.0, top_p: 0.2, top_k: 3, min_p: 0.4, repeat_penalty: 5.0 }
+        Sampling { temperature: 1.0, top_p: 0.2, top_k: 3, min_p: 0.4, repeat_penalty: 5.0, ..Sampling::default() }
     );
     assert_eq!(settings.load_request("smollm2-360m").engine.context, Some(64));
     assert_eq!(settings.load_request("smollm2-135m").engine.context, None);

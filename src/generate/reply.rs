@@ -1,12 +1,12 @@
 //! One reply in the making. It takes logits and gives tokens, and knows nothing of who runs the model or how.
 
-use super::sampling::Noise;
+use super::sampling::{History, Noise};
 use super::stop::StopFilter;
 use super::{Finish, GenerateError, Rivals, Sampler, Sampling, Token};
 use crate::model::{EngineInfo, Language, PassError};
 use crate::text::{Decoder, TokenId};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Request<'a> {
     pub prompt: &'a [TokenId],
     /// What the reply already says. The rest is drawn just as if it had never paused.
@@ -17,6 +17,10 @@ pub struct Request<'a> {
     /// The most tokens to add to the opening.
     pub max_tokens: usize,
     pub stop: &'a [String],
+    /// Whether the reply is plain text, in which thinking is not told from the answer. Stop strings then apply to all.
+    pub is_raw: bool,
+    /// Added to these tokens' logits before every draw.
+    pub logit_bias: &'a [(TokenId, f32)],
 }
 
 pub(super) struct Reply<'a> {
@@ -31,6 +35,7 @@ pub(super) struct Reply<'a> {
     vocabulary: usize,
     /// The prompt, the opening and every token drawn.
     ids: Vec<TokenId>,
+    logit_bias: Vec<(TokenId, f32)>,
     sampler: Sampler,
     decoder: Decoder<'a>,
     filter: StopFilter,
@@ -53,8 +58,11 @@ impl<'a> Reply<'a> {
             tokens => tokens,
         };
         let mut decoder = language.decoder(request.prompt);
-        // The opening may end in the middle of a character.
-        request.opening.iter().for_each(|&id| drop(decoder.push(id)));
+        // The opening may end in the middle of a character, or of the thinking.
+        let mut said = language.opened_thinking(request.prompt).unwrap_or_default();
+        said.extend(request.opening.iter().map(|&id| decoder.push(id)));
+        let filter =
+            if request.is_raw { StopFilter::new(request.stop) } else { StopFilter::for_answer(request.stop, &said) };
         Ok(Self {
             language,
             prompt_length: request.prompt.len(),
@@ -65,9 +73,10 @@ impl<'a> Reply<'a> {
             context,
             vocabulary,
             ids: [request.prompt, request.opening].concat(),
+            logit_bias: request.logit_bias.to_vec(),
             sampler: Sampler::new(request.seed),
             decoder,
-            filter: StopFilter::new(request.stop),
+            filter,
             stopped: false,
         })
     }
@@ -107,6 +116,11 @@ impl<'a> Reply<'a> {
         Noise::new(self.seed, position - self.prompt_length)
     }
 
+    /// What the penalties go by after `ids`, which are [`Self::ids`] and any drafts.
+    pub fn history<'b>(&'b self, ids: &'b [TokenId]) -> History<'b> {
+        History { ids, reply_length: ids.len() - self.prompt_length, logit_bias: &self.logit_bias }
+    }
+
     /// Models pad their output to a round size, with rows that stand for nothing. These are the others.
     pub fn spoken<'b>(&self, logits: &'b [f32]) -> &'b [f32] {
         &logits[..logits.len().min(self.vocabulary)]
@@ -116,8 +130,9 @@ impl<'a> Reply<'a> {
     pub fn draw(&mut self, logits: &[f32], sampling: Sampling) -> Result<Rivals, GenerateError> {
         sampling.validate()?;
         let (tokenizer, logits) = (self.language.tokenizer(), self.spoken(logits));
-        let index = self.ids.len() - self.prompt_length;
-        let (id, mut rivals) = self.sampler.draw_unless(self.picked.take(), logits, &sampling, &self.ids, index)?;
+        let reply_length = self.ids.len() - self.prompt_length;
+        let history = History { ids: &self.ids, reply_length, logit_bias: &self.logit_bias };
+        let (id, mut rivals) = self.sampler.draw_unless(self.picked.take(), logits, &sampling, history)?;
         self.ids.push(id);
         let bare = rivals.clone();
         self.stopped = self.ends_with(id) || {
@@ -134,7 +149,7 @@ impl<'a> Reply<'a> {
 
     /// Ends the reply, for whatever reason, and gives the tokens that were held back.
     pub fn close(&mut self) -> impl Iterator<Item = Token> {
-        self.filter.close();
+        self.stopped |= self.filter.close();
         self.settled()
     }
 }

@@ -1,6 +1,7 @@
 //! The thread that runs the model. It never waits for a client.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -18,15 +19,20 @@ const STALL: (usize, Duration) = (64, Duration::from_secs(5));
 
 pub struct Job {
     pub prompt: Vec<TokenId>,
+    /// What the reply already says.
+    pub opening: Vec<TokenId>,
     pub sampling: Sampling,
     pub seed: u64,
     pub max_tokens: usize,
     pub stop: Vec<String>,
+    /// See [`Request::is_raw`].
+    pub is_raw: bool,
+    pub logit_bias: Vec<(TokenId, f32)>,
     pub wants_rivals: bool,
     /// Has room for the longest reply and its ending.
     pub events: mpsc::Sender<Event>,
-    /// Counts it against the queue's bound.
-    pub ticket: OwnedSemaphorePermit,
+    /// Counts it against the queue's bound. The choices of a request share one.
+    pub ticket: Arc<OwnedSemaphorePermit>,
 }
 
 pub enum Event {
@@ -41,6 +47,19 @@ pub struct Ending {
 }
 
 impl Job {
+    fn request(&self) -> Request<'_> {
+        Request {
+            prompt: &self.prompt,
+            opening: &self.opening,
+            picked: None,
+            seed: self.seed,
+            max_tokens: self.max_tokens,
+            stop: &self.stop,
+            is_raw: self.is_raw,
+            logit_bias: &self.logit_bias,
+        }
+    }
+
     fn end(self, ending: Result<Ending, ApiError>) {
         // First, so that a client's next request is never refused on account of this one.
         drop(self.ticket);
@@ -115,9 +134,7 @@ impl Room {
         self.waiting.extend(queue.try_iter());
         self.waiting.retain(|job| !job.events.is_closed());
         while let Some(job) = self.waiting.pop_front_if(|_| crowd.has_room()) {
-            let Job { prompt, seed, max_tokens, stop, .. } = &job;
-            match crowd.join(Request { prompt, opening: &[], picked: None, seed: *seed, max_tokens: *max_tokens, stop })
-            {
+            match crowd.join(job.request()) {
                 Ok((place, cached)) => {
                     drop(self.seats.insert(place, Seat { job, cached, sent: 0, kept_up: (0, Instant::now()) }))
                 }

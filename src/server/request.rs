@@ -78,7 +78,7 @@ fn is_harmless(name: &str, value: &Value) -> bool {
     value.is_null()
         || match name {
             "n" | "best_of" | "typical_p" => value.as_f64() == Some(1.0),
-            "presence_penalty" | "frequency_penalty" | "min_tokens" | "mirostat" => value.as_f64() == Some(0.0),
+            "min_tokens" | "mirostat" => value.as_f64() == Some(0.0),
             "tool_choice" | "function_call" => value == "none" || value == "auto",
             "response_format" => is_empty || value["type"] == "text",
             "modalities" => *value == json!(["text"]),
@@ -143,6 +143,8 @@ impl Fields {
             top_k: self.take::<isize>("top_k")?.map(|k| k.try_into().unwrap_or(0)),
             min_p: self.take("min_p")?,
             repeat_penalty: self.take("repeat_penalty")?.or(self.take("repetition_penalty")?),
+            presence_penalty: self.take("presence_penalty")?,
+            frequency_penalty: self.take("frequency_penalty")?,
         };
         match sampling.over(Sampling::default()).validate() {
             Ok(()) => Ok(sampling),

@@ -123,13 +123,16 @@ async fn complete(mut desk: Desk, kind: Kind, body: Body) -> Result<Response, Ap
     let (answer, defaults) = (Answer::new(model.clone(), form, &prompt, receiver), &model.defaults);
     let job = Job {
         prompt,
+        opening: Vec::new(),
         sampling: sampling.over(defaults.sampling),
         seed: seed.or(defaults.seed).unwrap_or_else(|| fastrand::u64(..)),
         max_tokens: max_tokens.unwrap_or(defaults.max_tokens),
         stop: stop.unwrap_or_else(|| defaults.stop.clone()),
+        is_raw: form.kind == Kind::Text,
+        logit_bias: Vec::new(),
         wants_rivals: form.logprobs.is_some(),
         events,
-        ticket,
+        ticket: Arc::new(ticket),
     };
     desk.jobs.send(job).map_err(|_| ApiError::stopping())?;
     answer.respond().await

@@ -6,6 +6,7 @@ mod error;
 mod message;
 mod printable;
 mod template;
+pub mod thinking;
 mod tokenizer;
 mod watchdog;
 

@@ -193,7 +193,8 @@ impl Local {
                 line.report(Event::Token { token, elapsed: started.elapsed() });
             }
         };
-        let request = Request { prompt: &prompt, opening: &opening, picked, seed, max_tokens, stop: &stop };
+        let request =
+            Request { prompt: &prompt, opening: &opening, picked, seed, max_tokens, stop: &stop, ..Request::default() };
         let finish = generator.reply(&model.language, request, &line.cancel, &mut newest_sampling, &mut report);
         model.generator = Some(generator);
         Ok(Outcome::Replied(finish?))

@@ -19,7 +19,16 @@ const VOCABULARY: usize = 280;
 const END_OF_TEXT: TokenId = 0;
 const END_OF_TURN: TokenId = 2;
 const PROMPT: [TokenId; 3] = [1, END_OF_TURN, 1];
-const REQUEST: Request = Request { prompt: &PROMPT, opening: &[], picked: None, seed: 1, max_tokens: 100, stop: &[] };
+const REQUEST: Request = Request {
+    prompt: &PROMPT,
+    opening: &[],
+    picked: None,
+    seed: 1,
+    max_tokens: 100,
+    stop: &[],
+    is_raw: false,
+    logit_bias: &[],
+};
 
 /// Makes logits from all the ids in the cache.
 type Script = Box<dyn Fn(&[TokenId]) -> Vec<f32> + Send>;

@@ -141,7 +141,8 @@ fn a_reply_loses_the_added_space_only_where_it_starts_a_text() {
 #[test]
 fn end_tokens_and_sampling_come_from_every_file_that_has_them() {
     let template = "{% for m in messages %}{{ m.content }} <over>{% endfor %}";
-    let generation = "\u{FEFF}{\"eos_token_id\": [268],\r\n\"temperature\": 0.5, \"repetition_penalty\": 1.25}";
+    let generation = "\u{FEFF}{\"eos_token_id\": [268],\r\n\"temperature\": 0.5, \"repetition_penalty\": 1.25, \
+        \"presence_penalty\": 1.5, \"frequency_penalty\": 0.25}";
     let files = [
         ("chat_template.jinja", template),
         ("generation_config.json", generation),
@@ -149,7 +150,13 @@ fn end_tokens_and_sampling_come_from_every_file_that_has_them() {
     ];
     let language = folder(&["<a>", "<b>", "<over>", "<c>"].map(|token| (token, true)), &files).unwrap();
     assert_eq!((0..272).filter(|&id| language.is_end(id)).collect::<Vec<_>>(), [0, 2, 268, 269, 270]);
-    let expected = SamplingOverrides { temperature: Some(0.5), repeat_penalty: Some(1.25), ..Default::default() };
+    let expected = SamplingOverrides {
+        temperature: Some(0.5),
+        repeat_penalty: Some(1.25),
+        presence_penalty: Some(1.5),
+        frequency_penalty: Some(0.25),
+        ..Default::default()
+    };
     assert_eq!(SamplingOverrides::from(language.recommended()), expected);
 }
 

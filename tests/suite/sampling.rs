@@ -2,7 +2,15 @@
 
 use llamatty::generate::{BrokenLogits, Llama2cSampler, Sampler, Sampling};
 
-const OFF: Sampling = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0, repeat_penalty: 1.0 };
+const OFF: Sampling = Sampling {
+    temperature: 1.0,
+    top_p: 1.0,
+    top_k: 0,
+    min_p: 0.0,
+    repeat_penalty: 1.0,
+    presence_penalty: 0.0,
+    frequency_penalty: 0.0,
+};
 
 /// Each token's chance of being drawn, by a full sort in f64 and in the order of transformers' logits processors.
 fn distribution(logits: &[f32], sampling: &Sampling) -> Vec<f64> {
@@ -138,10 +146,35 @@ fn the_repeat_penalty_counts_each_recent_token_once() {
     assert_eq!(draw(&[4.0, 3.0, 0.0], &[&[0][..], &[2; 64]].concat()), 0);
 }
 
+/// OpenAI's formula is `logit - count * frequency - (count > 0) * presence`, and vLLM applies it after the repeat penalty.
+#[test]
+fn the_presence_and_frequency_penalties_count_the_whole_reply_and_none_of_the_prompt() {
+    let sampling = Sampling { repeat_penalty: 2.0, presence_penalty: 0.5, frequency_penalty: 0.25, ..OFF };
+    let prompt = [0, 0, 1];
+    // Token 9 has no logit, and pushes all but token 3 out of the repeat penalty's window.
+    let reply = [&[1, 2, 2, 2][..], &[9; 64], &[3, 3]].concat();
+    let history = [&prompt[..], &reply].concat();
+    let (_, rivals) = Sampler::new(1).draw(&[4.0; 5], &sampling, &history, reply.len()).unwrap();
+    let log_probability = |id| rivals.top.iter().find(|rival| rival.id == id).unwrap().log_probability;
+    for (id, logit) in [(0, 4.0), (1, 3.25), (2, 2.75), (3, 1.0)] {
+        assert!((log_probability(id) - log_probability(4) - (logit - 4.0)).abs() < 1e-4, "token {id}");
+    }
+}
+
+#[test]
+fn sampling_that_was_stored_without_those_penalties_loads_with_them_off() {
+    let stored = r#"{"temperature":1.0,"top_p":1.0,"top_k":0,"min_p":0.0,"repeat_penalty":1.0}"#;
+    assert_eq!(serde_json::from_str::<Sampling>(stored).unwrap(), OFF);
+    let penalized = Sampling { presence_penalty: 1.5, frequency_penalty: -0.5, ..OFF };
+    assert_eq!(serde_json::from_value::<Sampling>(serde_json::json!(penalized)).unwrap(), penalized);
+}
+
 #[test]
 fn a_setting_out_of_range_is_named() {
     let message = |sampling: Sampling| sampling.validate().unwrap_err().to_string();
     assert_eq!(message(Sampling { top_p: 1.5, ..OFF }), "top-p must be from 0 to 1, not 1.5");
     assert!(message(Sampling { temperature: f32::NAN, ..OFF }).starts_with("temperature"));
     assert!(message(Sampling { repeat_penalty: 0.0, ..OFF }).starts_with("repeat-penalty"));
+    assert!(message(Sampling { presence_penalty: 2.5, ..OFF }).starts_with("presence-penalty"));
+    assert!(message(Sampling { frequency_penalty: -2.5, ..OFF }).starts_with("frequency-penalty"));
 }

@@ -68,13 +68,14 @@ fn the_switch_for_thinking_reaches_the_template() {
 #[test]
 fn a_reply_is_that_of_ask() {
     let (served, home) = babbling(&[]);
-    let flags =
-        "ask Why --json --model tiny -y Brief -s 7 -n 40 -t 1.3 -p 0.95 --top-k 90 --min-p 0.01 --repeat-penalty 1.2";
+    let flags = "ask Why --json --model tiny -y Brief -s 7 -n 40 -t 1.3 -p 0.95 --top-k 90 --min-p 0.01 --repeat-penalty 1.2 \
+         --presence-penalty 1.5 --frequency-penalty -0.4";
     let asked = stdout(&llamatty(home.path()).args(flags.split(' ')).assert().success());
     let lines: Vec<Value> = asked.lines().map(|line| line.parse().unwrap()).collect();
     let answer = served.client.chat(&json!({
         "messages": [{"role": "developer", "content": "Brief"}, {"role": "user", "content": [{"type": "text", "text": "Why"}]}],
         "seed": 7, "max_tokens": 40, "temperature": 1.3, "top_p": 0.95, "top_k": 90, "min_p": 0.01, "repeat_penalty": 1.2,
+        "presence_penalty": 1.5, "frequency_penalty": -0.4,
     }));
     assert_eq!(content(&answer), lines.iter().filter_map(|line| line["text"].as_str()).collect::<String>());
     assert_eq!(answer["usage"]["prompt_tokens"], lines.last().unwrap()["prompt_tokens"]);
@@ -135,8 +136,8 @@ fn what_cannot_be_honoured_is_refused_by_name_and_its_neutral_value_is_not() {
         ("response_format", json!({"type": "json_object"}), json!({"type": "text"})),
         ("n", json!(2), json!(1)),
         ("logit_bias", json!({"5": 1}), json!({})),
-        ("presence_penalty", json!(0.5), json!(0)),
-        ("frequency_penalty", json!(-1), json!(0.0)),
+        ("presence_penalty", json!(2.5), json!(0)),
+        ("frequency_penalty", json!(-3), json!(0.0)),
         ("echo", json!(true), json!(false)),
         ("suffix", json!("x"), json!(null)),
         ("top_logprobs", json!(11), json!(0)),

@@ -110,10 +110,13 @@ fn tokens_and_rivals_are_the_same_for_any_drafts_and_threads() {
             top_k: random.choice([0, 3]).unwrap(),
             min_p: random.choice([0.0, 0.2]).unwrap(),
             repeat_penalty: random.choice([1.0, 1.0, 1.4]).unwrap(),
+            presence_penalty: random.choice([0.0, 0.0, 1.5]).unwrap(),
+            frequency_penalty: random.choice([0.0, 0.0, -0.3, 0.4]).unwrap(),
         };
         let settings = ([sampling(), sampling()], random.usize(..16));
         let prompt: Vec<TokenId> = (0..random.choice([1, 4, 30]).unwrap()).map(|_| random.u32(3..9)).collect();
-        let request = Request { prompt: &prompt, opening: &[], picked: None, seed, max_tokens: 14, stop: &[] };
+        let logit_bias: &[_] = if seed % 3 == 0 { &[(4, 2.0), (5, -100.0)] } else { &[] };
+        let request = Request { prompt: &prompt, seed, max_tokens: 14, logit_bias, ..Request::default() };
         let mut plain = |request| reply(&mut mains[0].generator(), &language, request, settings, &mut totals[4]);
         let mut expected = plain(request);
         let stop = [expected.0.iter().skip(8).take(2).map(|token| token.text.as_str()).collect::<String>()];
@@ -236,11 +239,9 @@ fn replies_that_share_passes_and_prefixes_are_those_that_they_would_be_alone() {
         .collect();
     let request = |index: usize| Request {
         prompt: &prompts[index],
-        opening: &[],
-        picked: None,
         seed: index as u64,
         max_tokens: 3 + index,
-        stop: &[],
+        ..Request::default()
     };
 
     let mut generator = Source::Folder(folder.path().into())

@@ -40,6 +40,16 @@ fn thinking_that_the_prompt_opens_is_left_out_of_ask_and_kept_whole_in_history()
 }
 
 #[test]
+fn stop_strings_skip_the_thinking_whoever_opened_it() {
+    let pieces = ["<think>", "Next: add.", "</think>\n\nFour.", " Next", ": x"];
+    for (pieces, ending) in [(&pieces[..], ""), (&pieces[1..], OPENS)] {
+        let home = home_with(pieces, ending);
+        let output = llamatty(home.path()).args(["ask", "?", "--stop", "Next:", "--stop", "\n"]).assert().success();
+        assert_eq!(stdout(&output), "Four. \n");
+    }
+}
+
+#[test]
 fn a_reply_given_as_text_goes_on_where_it_was() {
     let (open, close) = ([268], [269]);
     let opening = |ending, text| {

@@ -15,7 +15,7 @@ use lookup::Echo;
 
 use super::costs::PassCosts;
 use super::reply::Reply;
-use super::sampling::penalize;
+use super::sampling::Penalizer;
 use super::{Rivals, Sampling};
 use crate::model::{Engine, PassError};
 use crate::task::Cancel;
@@ -59,7 +59,7 @@ pub struct Speculator {
     wildness: f64,
     /// For the tokens that come next, including one that was not worth a row.
     guesses: Vec<Guess>,
-    penalized: Vec<f32>,
+    penalizer: Penalizer,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -176,7 +176,7 @@ impl Speculator {
         }
         let forecast = match drafter.read(&view, 1, cancel) {
             Ok(logits) => {
-                let logits = penalize(reply.spoken(logits), sampling.repeat_penalty, ids, &mut self.penalized);
+                let logits = self.penalizer.apply(reply.spoken(logits), sampling, reply.history(ids));
                 forecast(logits, sampling, reply.noise(ids.len()), echo)
             }
             Err(PassError::Cancelled(_)) => return None,

@@ -1,21 +1,23 @@
 //! From logits to a token: the settings that shape its distribution, and the samplers that draw from it.
 
 mod llama2c;
+mod penalties;
 mod profile;
 mod rivals;
 mod sampler;
 
 pub use llama2c::Llama2cSampler;
+pub(super) use penalties::{History, Penalizer};
 pub(super) use profile::{best, within};
 pub use rivals::{Chance, Rival, Rivals};
+pub(super) use sampler::Noise;
 pub use sampler::{BrokenLogits, Sampler};
-pub(super) use sampler::{Noise, penalize};
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::Recommended;
 
-/// They apply in this order: repeat penalty, temperature, top-k, top-p, min-p. The likeliest token always stays.
+/// They apply in this order: the penalties, temperature, top-k, top-p, min-p. The likeliest token always stays.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {
     /// 0 always takes the likeliest token.
@@ -28,11 +30,29 @@ pub struct Sampling {
     pub min_p: f32,
     /// Divides the positive logits, and multiplies the negative ones, of the last 64 tokens. 1 is off.
     pub repeat_penalty: f32,
+    /// Taken from the logit of each token that is already in the reply. 0 is off.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub presence_penalty: f32,
+    /// Taken from a token's logit once for each time that it is in the reply. 0 is off.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub frequency_penalty: f32,
+}
+
+fn is_zero(value: &f32) -> bool {
+    *value == 0.0
 }
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { temperature: 0.7, top_p: 0.9, top_k: 0, min_p: 0.0, repeat_penalty: 1.0 }
+        Self {
+            temperature: 0.7,
+            top_p: 0.9,
+            top_k: 0,
+            min_p: 0.0,
+            repeat_penalty: 1.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+        }
     }
 }
 
@@ -52,7 +72,9 @@ impl Sampling {
         check("temperature", self.temperature, 0.0..=f32::MAX, "a number from 0 up")?;
         check("top-p", self.top_p, 0.0..=1.0, "from 0 to 1")?;
         check("min-p", self.min_p, 0.0..=1.0, "from 0 to 1")?;
-        check("repeat-penalty", self.repeat_penalty, 0.1..=10.0, "from 0.1 to 10")
+        check("repeat-penalty", self.repeat_penalty, 0.1..=10.0, "from 0.1 to 10")?;
+        check("presence-penalty", self.presence_penalty, -2.0..=2.0, "from -2 to 2")?;
+        check("frequency-penalty", self.frequency_penalty, -2.0..=2.0, "from -2 to 2")
     }
 
     /// What a logit is multiplied by. Finite even at temperature 0, so that the best token's 0 stays 0.
@@ -78,6 +100,8 @@ pub struct SamplingOverrides {
     pub top_k: Option<usize>,
     pub min_p: Option<f32>,
     pub repeat_penalty: Option<f32>,
+    pub presence_penalty: Option<f32>,
+    pub frequency_penalty: Option<f32>,
 }
 
 impl SamplingOverrides {
@@ -88,14 +112,51 @@ impl SamplingOverrides {
             top_k: self.top_k.unwrap_or(base.top_k),
             min_p: self.min_p.unwrap_or(base.min_p),
             repeat_penalty: self.repeat_penalty.unwrap_or(base.repeat_penalty),
+            presence_penalty: self.presence_penalty.unwrap_or(base.presence_penalty),
+            frequency_penalty: self.frequency_penalty.unwrap_or(base.frequency_penalty),
+        }
+    }
+
+    /// These, with the gaps filled from a `weaker` source.
+    pub fn or(&self, weaker: Self) -> Self {
+        Self {
+            temperature: self.temperature.or(weaker.temperature),
+            top_p: self.top_p.or(weaker.top_p),
+            top_k: self.top_k.or(weaker.top_k),
+            min_p: self.min_p.or(weaker.min_p),
+            repeat_penalty: self.repeat_penalty.or(weaker.repeat_penalty),
+            presence_penalty: self.presence_penalty.or(weaker.presence_penalty),
+            frequency_penalty: self.frequency_penalty.or(weaker.frequency_penalty),
+        }
+    }
+}
+
+impl From<Sampling> for SamplingOverrides {
+    fn from(sampling: Sampling) -> Self {
+        Self {
+            temperature: Some(sampling.temperature),
+            top_p: Some(sampling.top_p),
+            top_k: Some(sampling.top_k),
+            min_p: Some(sampling.min_p),
+            repeat_penalty: Some(sampling.repeat_penalty),
+            presence_penalty: Some(sampling.presence_penalty),
+            frequency_penalty: Some(sampling.frequency_penalty),
         }
     }
 }
 
 impl From<Recommended> for SamplingOverrides {
     /// A recommendation with a value out of range is left aside.
-    fn from(Recommended { temperature, top_p, top_k, min_p, repetition_penalty }: Recommended) -> Self {
-        let overrides = Self { temperature, top_p, top_k, min_p, repeat_penalty: repetition_penalty };
+    fn from(recommended: Recommended) -> Self {
+        let overrides = Self {
+            temperature: recommended.temperature,
+            top_p: recommended.top_p,
+            top_k: recommended.top_k,
+            min_p: recommended.min_p,
+            repeat_penalty: recommended.repetition_penalty,
+            presence_penalty: recommended.presence_penalty,
+            frequency_penalty: recommended.frequency_penalty,
+        };
         if overrides.over(Sampling::default()).validate().is_ok() { overrides } else { Self::default() }
     }
 }

@@ -7,7 +7,7 @@ use crate::text::TokenId;
 pub struct Rival {
     pub id: TokenId,
     pub text: String,
-    /// At temperature 1, after the repeat penalty.
+    /// At temperature 1, after the penalties and any logit bias.
     pub log_probability: f32,
 }
 

@@ -6,11 +6,9 @@
 use std::cmp::Ordering;
 
 use super::profile::{Profile, weight, within};
-use super::{Rival, Rivals, Sampling};
+use super::{History, Penalizer, Rival, Rivals, Sampling};
 use crate::text::TokenId;
 
-/// How many of the latest tokens, of prompt and reply alike, the repeat penalty counts.
-const REPEAT_WINDOW: usize = 64;
 /// How many rivals are named.
 const NAMED_RIVALS: usize = 10;
 /// How many of the profile's bins make one bin of unnamed rivals.
@@ -33,16 +31,17 @@ struct Candidate {
 
 pub struct Sampler {
     seed: u64,
-    penalized: Vec<f32>,
+    penalizer: Penalizer,
     candidates: Vec<Candidate>,
 }
 
 impl Sampler {
     pub fn new(seed: u64) -> Self {
-        Self { seed, penalized: Vec::new(), candidates: Vec::new() }
+        Self { seed, penalizer: Penalizer::default(), candidates: Vec::new() }
     }
 
-    /// Draws token number `index` of a reply, after the tokens of `history`. The rivals have no text yet.
+    /// Draws token number `index` of a reply, after the tokens of `history`, whose last `index` are the reply's.
+    /// The rivals have no text yet.
     pub fn draw(
         &mut self,
         logits: &[f32],
@@ -50,7 +49,7 @@ impl Sampler {
         history: &[TokenId],
         index: usize,
     ) -> Result<(TokenId, Rivals), BrokenLogits> {
-        self.draw_unless(None, logits, sampling, history, index)
+        self.draw_unless(None, logits, sampling, History { ids: history, reply_length: index, logit_bias: &[] })
     }
 
     /// As [`Self::draw`], but a `picked` token, which must have a logit, takes the place of the drawn one.
@@ -59,10 +58,9 @@ impl Sampler {
         picked: Option<TokenId>,
         logits: &[f32],
         sampling: &Sampling,
-        history: &[TokenId],
-        index: usize,
+        history: History,
     ) -> Result<(TokenId, Rivals), BrokenLogits> {
-        let logits = penalize(logits, sampling.repeat_penalty, history, &mut self.penalized);
+        let logits = self.penalizer.apply(logits, sampling, history);
         let profile = Profile::of(logits)?;
         let (top_k, sharpness) = (sampling.most_candidates(), sampling.sharpness());
 
@@ -87,7 +85,7 @@ impl Sampler {
         named.truncate(NAMED_RIVALS);
 
         let candidates = best(candidates, top_k);
-        let noise = Noise::new(self.seed, index);
+        let noise = Noise::new(self.seed, history.reply_length);
         let draw = |candidates: &mut [Candidate], total: f64| {
             let survivors = if top_p < 1.0 { nucleus(candidates, top_p * total) } else { candidates };
             race(survivors.iter().filter(|candidate| candidate.weight >= sampling.min_p), noise).unwrap_or(named[0])
@@ -108,19 +106,6 @@ impl Sampler {
         }
         Ok((drawn.id, rivals(&named, profile)))
     }
-}
-
-pub fn penalize<'a>(logits: &'a [f32], penalty: f32, history: &[TokenId], copy: &'a mut Vec<f32>) -> &'a [f32] {
-    if penalty == 1.0 {
-        return logits;
-    }
-    logits.clone_into(copy);
-    for &id in history.iter().rev().take(REPEAT_WINDOW) {
-        if let Some(&logit) = logits.get(id as usize) {
-            copy[id as usize] = if logit > 0.0 { logit / penalty } else { logit * penalty };
-        }
-    }
-    copy
 }
 
 /// Likeliest first, and the lower id among equals.

@@ -45,5 +45,6 @@ fn recommended(header: &Header) -> Recommended {
         top_k: get("top_k").integer(),
         min_p: get("min_p").float(),
         repetition_penalty: get("penalty_repeat").float(),
+        ..Recommended::default()
     }
 }

@@ -128,6 +128,8 @@ pub static GROUPS: &[Group] = &[
             action("top-k N", "Keep N tokens; 0 is off", State::top_k),
             action("min-p X", "Drop unlikely tokens; 0 is off", State::min_p),
             action("repeat-penalty X", "Discourage repeats; 1 is off", State::repeat_penalty),
+            action("presence-penalty X", "Discourage used tokens; 0 is off", State::presence_penalty),
+            action("frequency-penalty X", "Discourage by use count; 0 is off", State::frequency_penalty),
             action("seed [N]", "Fix the seed; alone, free it", State::seed),
             action("think [on|off]", "Have a reasoning model think first", State::think),
             action("preset [NAME]", "Choose a sampling preset", State::choose_preset).offers(Choices::Of(|state| {

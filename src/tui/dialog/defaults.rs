@@ -13,7 +13,7 @@ use crate::tui::theme::Theme;
 use crate::tui::widget::regions::Regions;
 use crate::tui::widget::wrap;
 
-const NAME: usize = 16;
+const NAME: usize = 19;
 
 pub struct DefaultsChoice {
     change: Change,

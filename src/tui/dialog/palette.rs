@@ -16,7 +16,7 @@ use crate::tui::widget::regions::Regions;
 use crate::tui::widget::{parts, wrap};
 
 const ROWS: usize = 14;
-const COMMANDS: usize = 17;
+const COMMANDS: usize = 19;
 
 pub struct Palette(List<&'static Action>);
 

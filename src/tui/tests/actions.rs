@@ -44,7 +44,16 @@ fn every_sampling_command_shapes_the_next_reply() {
     for command in ["/temperature 1.5", "/top-p 0.5", "/top-k 40", "/min-p 0.1", "/repeat-penalty 1.2", "/seed 42"] {
         chat.say(command);
     }
-    let sampling = Sampling { temperature: 1.5, top_p: 0.5, top_k: 40, min_p: 0.1, repeat_penalty: 1.2 };
+    chat.say("/presence-penalty 1.5").say("/frequency-penalty -0.5");
+    let sampling = Sampling {
+        temperature: 1.5,
+        top_p: 0.5,
+        top_k: 40,
+        min_p: 0.1,
+        repeat_penalty: 1.2,
+        presence_penalty: 1.5,
+        frequency_penalty: -0.5,
+    };
     assert_eq!((chat.say("q").request().sampling, chat.request().seed), (sampling, 42));
     assert_ne!(chat.reply("a").say("/seed").say("q").request().seed, 42);
 }

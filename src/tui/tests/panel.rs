@@ -70,9 +70,18 @@ fn the_arrows_reach_every_knob_and_a_running_reply_folded_or_not() {
         chat.say("q")
             .press("Tab Right Down Left Down Right Right Right Right Down Right Down Right Right")
             .sees("1.10");
-        let turned = Sampling { temperature: 0.75, top_p: 0.85, top_k: 5, min_p: 0.05, repeat_penalty: 1.1 };
+        chat.press("Down Right Right Right").sees("presence").sees("0.15").press("Down Left").sees("-0.05");
+        let turned = Sampling {
+            temperature: 0.75,
+            top_p: 0.85,
+            top_k: 5,
+            min_p: 0.05,
+            repeat_penalty: 1.1,
+            presence_penalty: 0.15,
+            frequency_penalty: -0.05,
+        };
         assert_eq!(chat.effects.last(), Some(&Effect::SetSampling(chat.job(), turned)));
-        chat.press("Down Backspace Up Up Up Left");
+        chat.press("Down Backspace Up Up Up Up Up Left");
         assert_eq!(chat.state.sampling(), Sampling { temperature: 0.7, top_k: 3, ..turned });
     }
 }
@@ -81,7 +90,7 @@ fn the_arrows_reach_every_knob_and_a_running_reply_folded_or_not() {
 fn no_knob_turns_to_a_value_that_the_engine_refuses() {
     let mut chat = Chat::new();
     chat.press("Tab");
-    for key in ["Left", "Right"].into_iter().flat_map(|key| [key; 5]) {
+    for key in ["Left", "Right"].into_iter().flat_map(|key| [key; 7]) {
         chat.press(&[key; 250].join(" ")).press("Down");
         assert_eq!(chat.state.sampling().validate(), Ok(()));
     }
@@ -104,9 +113,9 @@ fn the_sparkline_shows_a_change_of_speed() {
 fn the_gauges_are_there_at_every_height() {
     let mut chat = mid_reply();
     chat.say("/seed 1").say("/preset creative").press("Tab");
-    for height in 17..50 {
+    for height in 19..50 {
         chat.size.1 = height;
-        chat.sees("repeat").sees("tok/s").sees("first token").sees("41/8192");
+        chat.sees("frequency").sees("tok/s").sees("first token").sees("41/8192");
     }
 }
 

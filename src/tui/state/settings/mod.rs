@@ -11,7 +11,7 @@ pub use sampling::{KNOBS, Knob};
 
 use super::{Chore, State, Tone};
 use crate::config::{Change, Place, Preset, ReplySettings};
-use crate::generate::{Sampling, SamplingOverrides};
+use crate::generate::SamplingOverrides;
 use crate::spelling::nearest;
 use crate::tui::action::Handled;
 use crate::tui::dialog::{DefaultsChoice, PresetPicker};
@@ -55,14 +55,7 @@ impl State {
 
     pub fn save_preset(&mut self, name: Option<&str>) -> Handled {
         let name = name.ok_or("Add a name for the present sampling, as in /save-preset mine.")?;
-        let Sampling { temperature, top_p, top_k, min_p, repeat_penalty } = self.sampling();
-        let sampling = SamplingOverrides {
-            temperature: Some(temperature),
-            top_p: Some(top_p),
-            top_k: Some(top_k),
-            min_p: Some(min_p),
-            repeat_penalty: Some(repeat_penalty),
-        };
+        let sampling = self.sampling().into();
         let chore = Chore::Configure(Change { place: Place::Preset(name.into()), sampling, system: None });
         if self.presets.iter().any(|preset| preset.name == name) {
             let question = format!("There is a preset named {name} already. Replace its sampling?");
@@ -94,14 +87,8 @@ impl State {
     /// What the user has set on the screen, by a knob, a preset or the system prompt's editor.
     pub fn unsaved(&self, place: Place) -> Option<Change> {
         let preset = self.preset.as_ref().map(|preset| preset.layer.sampling).unwrap_or_default();
-        let (turned, system) = (self.changed_sampling, &self.conversation.system);
-        let sampling = SamplingOverrides {
-            temperature: turned.temperature.or(preset.temperature),
-            top_p: turned.top_p.or(preset.top_p),
-            top_k: turned.top_k.or(preset.top_k),
-            min_p: turned.min_p.or(preset.min_p),
-            repeat_penalty: turned.repeat_penalty.or(preset.repeat_penalty),
-        };
+        let sampling = self.changed_sampling.or(preset);
+        let system = &self.conversation.system;
         let system = (system != self.settings.system.as_deref().unwrap_or_default()).then(|| system.clone());
         (sampling != SamplingOverrides::default() || system.is_some()).then_some(Change { place, sampling, system })
     }

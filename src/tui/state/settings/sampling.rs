@@ -24,12 +24,14 @@ pub struct Knob {
     set: fn(&mut State, Option<&str>) -> Handled,
 }
 
-pub static KNOBS: [Knob; 5] = [
+pub static KNOBS: [Knob; 7] = [
     knob("temperature", |now| now.temperature, |value| value / 2.0, None, State::temperature),
     knob("top-p", |now| now.top_p, |value| value, None, State::top_p),
     Knob { decimals: 0, ..knob("top-k", |now| now.top_k as f32, top_k_position, Some(0.0), State::top_k) },
     knob("min-p", |now| now.min_p, |value| value, Some(0.0), State::min_p),
     knob("repeat", |now| now.repeat_penalty, |value| value - 1.0, Some(1.0), State::repeat_penalty),
+    knob("presence", |now| now.presence_penalty, |value| value / 2.0, Some(0.0), State::presence_penalty),
+    knob("frequency", |now| now.frequency_penalty, |value| value / 2.0, Some(0.0), State::frequency_penalty),
 ];
 
 const fn knob(
@@ -117,6 +119,18 @@ impl State {
         self.steer()
     }
 
+    pub fn presence_penalty(&mut self, given: Option<&str>) -> Handled {
+        let value = turn("presence-penalty", self.sampling().presence_penalty, given, parse::penalty)?;
+        self.changed_sampling.presence_penalty = Some(value);
+        self.steer()
+    }
+
+    pub fn frequency_penalty(&mut self, given: Option<&str>) -> Handled {
+        let value = turn("frequency-penalty", self.sampling().frequency_penalty, given, parse::penalty)?;
+        self.changed_sampling.frequency_penalty = Some(value);
+        self.steer()
+    }
+
     pub fn seed(&mut self, given: Option<&str>) -> Handled {
         self.changed_seed = Some(action::argument("seed", given, parse::seed)?);
         let text = self.fixed_seed().map_or("a fresh seed".into(), |seed| format!("seed {seed}"));
@@ -186,6 +200,8 @@ fn turn(name: &str, current: f32, given: Option<&str>, parse: Parser<f32>) -> Re
     };
     // Rounded, so that steps up and down return to the very same number.
     let next = ((current + direction * STEP) * 1000.0).round() / 1000.0;
-    let end_of_range = if direction > 0.0 { next.floor() } else { next.max(0.0) };
-    Ok([next, end_of_range].into_iter().find(|value| parse(&value.to_string()).is_ok()).unwrap_or(current).abs())
+    let end_of_range = next.trunc();
+    let value = [next, end_of_range].into_iter().find(|value| parse(&value.to_string()).is_ok()).unwrap_or(current);
+    // Adding zero turns -0 into 0.
+    Ok(value + 0.0)
 }

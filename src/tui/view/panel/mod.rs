@@ -19,7 +19,7 @@ use crate::tui::widget::{parts, wrap};
 
 pub const WIDTH: u16 = 35;
 /// Enough for the cards that the status line stands in for.
-pub const HEIGHT: u16 = 15;
+pub const HEIGHT: u16 = 17;
 const INSIDE: usize = WIDTH as usize - 4;
 const LABEL: usize = 12;
 /// A slider's usual value, with the space before it.

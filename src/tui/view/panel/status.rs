@@ -24,12 +24,14 @@ pub fn status_line(state: &State, width: usize, theme: &Theme) -> Line<'static> 
             true => chosen(knob, state, theme),
             false => fact(knob.label, &knob.text(&now)).into_iter().collect(),
         };
-        let line = |is_shown: fn(&Knob) -> bool| -> Line {
+        let line = |is_shown: &dyn Fn(&Knob) -> bool| -> Line {
             KNOBS.iter().enumerate().filter(|&(index, it)| index == state.knob || is_shown(it)).flat_map(knob).collect()
         };
         let fits = |left: &Line| left.width() + gauges("context ").width() < width;
-        let fuller = [line(|_| true), line(|knob| knob.off.is_none())].into_iter().find(fits);
-        let left = fuller.unwrap_or_else(|| line(|_| false));
+        let fuller = [line(&|_| true), line(&|knob| !knob.is_off(&now)), line(&|knob| knob.off.is_none())]
+            .into_iter()
+            .find(fits);
+        let left = fuller.unwrap_or_else(|| line(&|_| false));
         return parts::spread(left, gauges("context "), width);
     }
 

@@ -1,7 +1,9 @@
 //! Tells a reasoning model's thinking from its answer, as the reply streams.
 
-const OPEN: &str = "<think>";
-const CLOSE: &str = "</think>";
+use super::THINKING_TAGS;
+
+const OPEN: &str = THINKING_TAGS[0];
+const CLOSE: &str = THINKING_TAGS[1];
 
 #[derive(Debug, PartialEq)]
 pub struct Thought<'a> {
