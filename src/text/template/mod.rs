@@ -1,6 +1,7 @@
 //! Chat templates, rendered as transformers renders them.
 
 mod escape;
+mod roles;
 mod sandbox;
 
 use minijinja::syntax::SyntaxConfig;
@@ -79,9 +80,27 @@ impl Template {
         let escaper = Escaper::new(tokenizer, messages)?;
         let mut escaped: Vec<Message> = messages.iter().map(|message| escaper.escape(message)).collect();
         if !self.has_system_role {
-            escaped = without_system_role(escaped);
+            escaped = roles::without_system(escaped);
+        } else if escaped.iter().skip(1).any(|message| message.role == Role::System) && !self.keeps_later_system() {
+            escaped = roles::with_system_only_first(escaped);
         }
-        escaper.encode(&self.render(&escaped, think)?)
+        let rendered = self.render(&escaped, think).or_else(|error| {
+            // Many templates insist that the user speaks first, and that the two take turns.
+            let turns = roles::alternating(&escaped);
+            if turns == escaped { Err(error) } else { self.render(&turns, think).map_err(|_| error) }
+        });
+        escaper.encode(&rendered?)
+    }
+
+    /// Whether system messages after the first message stay where they are. Some templates refuse, drop or move them.
+    fn keeps_later_system(&self) -> bool {
+        use Role::{Assistant, System, User};
+        let roles = [System, System, User, Assistant, System, User, System];
+        let texts: Vec<_> = (0..roles.len()).map(|index| format!("{SAMPLE} {index}")).collect();
+        let messages: Vec<_> = roles.into_iter().zip(&texts).map(|(role, text)| (role, text.as_str())).collect();
+        let Some(rendered) = self.sample(&messages, None) else { return false };
+        let places: Option<Vec<_>> = texts.iter().map(|text| rendered.find(text)).collect();
+        places.is_some_and(|places| places.is_sorted())
     }
 
     /// The control token that this template puts after a reply.
@@ -101,21 +120,6 @@ impl Template {
         let messages: Vec<_> = messages.iter().map(|&(role, content)| Message::new(role, content)).collect();
         self.render(&messages, think).ok()
     }
-}
-
-/// Puts each system message at the head of the user's turn that follows it, or else makes it a turn of the user's.
-fn without_system_role(messages: Vec<Message>) -> Vec<Message> {
-    let mut turns: Vec<Message> = Vec::new();
-    let mut after_system = false;
-    for Message { role, content } in messages {
-        match turns.last_mut() {
-            _ if role == Role::System && content.is_empty() => continue,
-            Some(turn) if after_system && role != Role::Assistant => turn.content += &format!("\n\n{content}"),
-            _ => turns.push(Message::new(if role == Role::System { Role::User } else { role }, content)),
-        }
-        after_system = role == Role::System;
-    }
-    turns
 }
 
 fn failure(origin: &str, error: &Error) -> TokenizeError {
