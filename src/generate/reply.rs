@@ -57,10 +57,8 @@ impl<'a> Reply<'a> {
             tokens if tokens > context => return Err(GenerateError::TooLong { tokens, context }),
             tokens => tokens,
         };
-        let mut decoder = language.decoder(request.prompt);
         // The opening may end in the middle of a character, or of the thinking.
-        let mut said = language.opened_thinking(request.prompt).unwrap_or_default();
-        said.extend(request.opening.iter().map(|&id| decoder.push(id)));
+        let (said, decoder) = language.resume(request.prompt, request.opening);
         let filter =
             if request.is_raw { StopFilter::new(request.stop) } else { StopFilter::for_answer(request.stop, &said) };
         Ok(Self {

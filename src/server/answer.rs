@@ -1,62 +1,95 @@
-//! A reply in OpenAI's shapes, whole or as a stream of chunks.
+//! A request's choices as one response, whole or as a stream of chunks. Each choice is one job of the engine.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use crossbeam_channel::Sender;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::sync::mpsc::Receiver;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::engine::{Ending, Event};
+use super::choice::Choice;
+use super::engine::Job;
 use super::error::{ApiError, json_response};
-use super::model::Model;
-use super::request::{Form, Kind};
-use crate::chat::thinking::{split, without_half_a_tag};
-use crate::generate::{Finish, Rival, Token};
-use crate::text::TokenId;
+use super::model::{Model, Prompt};
+use super::request::{Form, Kind, Wish};
 
 /// A stream that waits for a place, or for a long prompt, sends a comment this often.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// OpenAI's stand-in for a chance of nought, which JSON cannot spell.
-const LEAST_LOGPROB: f32 = -9999.0;
 
 pub struct Answer {
     model: Arc<Model>,
     form: Form,
-    events: Receiver<Event>,
     id: String,
     created: i64,
     prompt_tokens: usize,
-    tokens: usize,
-    /// Starts with the `<think>` that the prompt ended with, if it did.
-    text: String,
-    /// The bytes of the thinking, and of the rest, that have been sent.
-    sent: (usize, usize),
-    /// The tokens whose log-probabilities are yet to be sent, with their offsets in characters.
-    unsent: Vec<(usize, Token)>,
-    characters: usize,
+    /// Those of one prompt lie together.
+    choices: Vec<Choice>,
+    /// The index of the choice that advanced last.
+    latest: usize,
+    engine: Sender<Job>,
+    /// Each waits for the choice of this index to read their prompt, and then starts from its cache.
+    held: Vec<(usize, Job)>,
 }
 
 impl Answer {
-    pub fn new(model: Arc<Model>, form: Form, prompt: &[TokenId], events: Receiver<Event>) -> Self {
-        let is_chat = form.kind == Kind::Chat;
-        Self {
-            text: model.language.opened_thinking(prompt).filter(|_| is_chat).unwrap_or_default(),
-            id: format!("{}-{:032x}", if is_chat { "chatcmpl" } else { "cmpl" }, fastrand::u128(..)),
+    /// Gives the engine the first choice of each prompt.
+    pub fn start(
+        model: Arc<Model>,
+        wish: &Wish,
+        prompts: &[Prompt],
+        engine: Sender<Job>,
+        ticket: OwnedSemaphorePermit,
+    ) -> Result<Self, ApiError> {
+        let form = wish.form;
+        let defaults = &model.defaults;
+        let seed = wish.seed.or(defaults.seed).unwrap_or_else(|| fastrand::u64(..));
+        let ticket = Arc::new(ticket);
+        let mut choices = Vec::new();
+        let mut held = Vec::new();
+        for prompt in prompts {
+            let first = choices.len();
+            for number in 0..form.choices {
+                let (events, receiver) = mpsc::channel(model.context + 1);
+                choices.push(Choice::new(first + number, form, &model.language, prompt, receiver));
+                let job = Job {
+                    prompt: prompt.ids.clone(),
+                    opening: prompt.opening.clone(),
+                    sampling: wish.sampling.over(defaults.sampling),
+                    seed: seed.wrapping_add(number as u64),
+                    max_tokens: wish.max_tokens.unwrap_or(defaults.max_tokens),
+                    stop: wish.stop.as_ref().unwrap_or(&defaults.stop).clone(),
+                    is_raw: form.kind == Kind::Text,
+                    logit_bias: wish.logit_bias.clone(),
+                    wants_rivals: form.logprobs.is_some(),
+                    events,
+                    ticket: ticket.clone(),
+                };
+                if number == 0 {
+                    engine.send(job).map_err(|_| ApiError::stopping())?;
+                } else {
+                    held.push((first, job));
+                }
+            }
+        }
+        let prefix = if form.kind == Kind::Chat { "chatcmpl" } else { "cmpl" };
+        Ok(Self {
+            id: format!("{prefix}-{:032x}", fastrand::u128(..)),
             created: jiff::Timestamp::now().as_second(),
-            prompt_tokens: prompt.len(),
+            prompt_tokens: prompts.iter().map(Prompt::length).sum(),
             model,
             form,
-            events,
-            tokens: 0,
-            sent: (0, 0),
-            unsent: Vec::new(),
-            characters: 0,
-        }
+            choices,
+            latest: 0,
+            engine,
+            held,
+        })
     }
 
     /// Dropping this future, or the response's body, tells the engine that the client has left.
@@ -64,132 +97,93 @@ impl Answer {
         if self.form.streams {
             return Ok(self.stream());
         }
-        let ending = loop {
-            if let Some(ending) = self.advance().await? {
-                break ending;
-            }
-        };
-        let choice = self.choice(Some(ending.finish));
-        Ok(json_response(StatusCode::OK, &self.envelope(choice, Some(&ending))))
+        while !self.has_ended() {
+            self.advance().await?;
+        }
+        let tokenizer = self.model.language.tokenizer();
+        let choices = self.choices.iter_mut().filter_map(|choice| choice.take_unsent(tokenizer)).collect();
+        Ok(json_response(StatusCode::OK, &self.envelope(choices, Some(self.usage()))))
     }
 
     fn stream(self) -> Response {
-        let role = json!({"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": null});
-        let first = (self.form.kind == Kind::Chat).then(|| event(&self.envelope(Some(role), None)));
+        let role = |choice: &Choice| {
+            let delta = json!({"role": "assistant", "content": ""});
+            self.chunk(json!({"index": choice.index, "delta": delta, "finish_reason": null}))
+        };
+        let first = (self.form.kind == Kind::Chat).then(|| self.choices.iter().map(role).collect());
         let rest = stream::unfold(Some(self), |answer| async {
             let mut answer = answer?;
-            loop {
-                match tokio::time::timeout(KEEP_ALIVE, answer.advance()).await {
-                    Err(_) => return Some((": waiting\n\n".into(), Some(answer))),
-                    Ok(Err(error)) => return Some((event(&error.body()), None)),
-                    Ok(Ok(Some(ending))) => return Some((answer.last_events(&ending), None)),
-                    Ok(Ok(None)) => {
-                        if let choice @ Some(_) = answer.choice(None) {
-                            return Some((event(&answer.envelope(choice, None)), Some(answer)));
-                        }
-                    }
-                }
-            }
+            Some(match tokio::time::timeout(KEEP_ALIVE, answer.next_chunk()).await {
+                Err(_) => (": waiting\n\n".into(), Some(answer)),
+                Ok(Err(error)) => (event(&error.body()), None),
+                Ok(Ok(chunk)) if answer.has_ended() => (chunk + &answer.last_events(), None),
+                Ok(Ok(chunk)) => (chunk, Some(answer)),
+            })
         });
         let body = Body::from_stream(stream::iter(first).chain(rest).map(Ok::<String, Infallible>));
         ([(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")], body).into_response()
     }
 
-    fn last_events(&mut self, ending: &Ending) -> String {
-        let choice = self.choice(Some(ending.finish));
-        let usage = if self.form.streams_usage { event(&self.envelope(None, Some(ending))) } else { String::new() };
-        format!("{}{usage}data: [DONE]\n\n", event(&self.envelope(choice, None)))
+    async fn next_chunk(&mut self) -> Result<String, ApiError> {
+        loop {
+            self.advance().await?;
+            if let Some(choice) = self.choices[self.latest].take_unsent(self.model.language.tokenizer()) {
+                return Ok(self.chunk(choice));
+            }
+        }
     }
 
-    /// Takes in the next token, or gives the ending.
-    async fn advance(&mut self) -> Result<Option<Ending>, ApiError> {
-        let mut token = match self.events.recv().await.ok_or_else(ApiError::stopping)? {
-            Event::Token(token) => token,
-            Event::Ended(ending) => return ending.map(Some),
-        };
-        // A chat model's reply loses the space that SentencePiece puts first, but a text that goes on needs it.
-        let language = &self.model.language;
-        if self.tokens == 0 && self.form.kind == Kind::Text && language.chats() {
-            let is_bare = language.tokenizer().bytes(token.id).strip_prefix(b" ") == Some(token.text.as_bytes());
-            token.text.insert_str(0, if is_bare { " " } else { "" });
-        }
-        self.tokens += 1;
-        self.text.push_str(&token.text);
-        let offset = self.characters;
-        self.characters += token.text.chars().count();
-        self.unsent.extend(self.form.logprobs.map(|_| (offset, token)));
-        Ok(None)
+    fn last_events(&self) -> String {
+        let usage = self.form.streams_usage.then(|| event(&self.envelope(Vec::new(), Some(self.usage()))));
+        usage.unwrap_or_default() + "data: [DONE]\n\n"
     }
 
-    /// All that has not been sent yet, if there is anything.
-    fn choice(&mut self, finish: Option<Finish>) -> Option<Value> {
-        let (thought, content) = match self.form.kind {
-            Kind::Chat => split(if finish.is_some() { &self.text } else { without_half_a_tag(&self.text) }),
-            Kind::Text => (None, &self.text[..]),
-        };
-        let thought = thought.and_then(|thought| thought.text.get(self.sent.0..)).unwrap_or_default();
-        let content = content.get(self.sent.1..).unwrap_or_default();
-        if thought.is_empty() && content.is_empty() && self.unsent.is_empty() && finish.is_none() {
-            return None;
-        }
-        self.sent = (self.sent.0 + thought.len(), self.sent.1 + content.len());
-
-        let (name, mut said) = match self.form.kind {
-            Kind::Text => ("text", json!(content)),
-            Kind::Chat if !self.form.streams => ("message", json!({"role": "assistant", "content": content})),
-            Kind::Chat => ("delta", if content.is_empty() { json!({}) } else { json!({"content": content}) }),
-        };
-        if !thought.is_empty() {
-            said["reasoning_content"] = json!(thought);
-        }
-        let reason = finish.map(|finish| if finish == Finish::Stop { "stop" } else { "length" });
-        let logprobs = self.form.logprobs.map(|count| self.logprobs(count));
-        self.unsent.clear();
-        Some(json!({"index": 0, name: said, "logprobs": logprobs, "finish_reason": reason}))
+    fn has_ended(&self) -> bool {
+        self.choices.iter().all(|choice| choice.ending.is_some())
     }
 
-    fn logprobs(&self, count: usize) -> Value {
-        let tokenizer = self.model.language.tokenizer();
-        let logprob = |rival: &Rival| rival.log_probability.max(LEAST_LOGPROB);
-        let own =
-            |token: &Token| token.rivals.top.iter().find(|rival| rival.id == token.id).map_or(LEAST_LOGPROB, logprob);
-        let each =
-            |describe: &dyn Fn(&Token) -> Value| Value::from_iter(self.unsent.iter().map(|(_, token)| describe(token)));
-        if self.form.kind == Kind::Text {
-            let pair = |rival: &Rival| (rival.text.clone(), logprob(rival));
-            return json!({
-                "tokens": each(&|token| json!(token.text)),
-                "token_logprobs": each(&|token| json!(own(token))),
-                "top_logprobs": each(&|token| token.rivals.top.iter().take(count).map(pair).collect()),
-                "text_offset": Value::from_iter(self.unsent.iter().map(|(offset, _)| *offset)),
-            });
+    /// Waits until one choice has advanced. They take turns, or the engine would give one up as not being read.
+    async fn advance(&mut self) -> Result<(), ApiError> {
+        let count = self.choices.len();
+        self.latest = poll_fn(|context| {
+            for index in (1..=count).map(|step| (self.latest + step) % count) {
+                if let Poll::Ready(outcome) = self.choices[index].poll_advance(context, &self.model.language) {
+                    return Poll::Ready(outcome.map(|()| index));
+                }
+            }
+            Poll::Pending
+        })
+        .await?;
+        for (_, job) in self.held.extract_if(.., |(first, _)| *first == self.latest) {
+            self.engine.send(job).map_err(|_| ApiError::stopping())?;
         }
-        let entry =
-            |id, logprob: f32| json!({"token": tokenizer.label(id), "logprob": logprob, "bytes": tokenizer.bytes(id)});
-        let content = each(&|token| {
-            let mut drawn = entry(token.id, own(token));
-            drawn["top_logprobs"] =
-                token.rivals.top.iter().take(count).map(|rival| entry(rival.id, logprob(rival))).collect();
-            drawn
-        });
-        json!({"content": content})
+        Ok(())
     }
 
-    fn envelope(&self, choice: Option<Value>, usage: Option<&Ending>) -> Value {
+    /// As OpenAI counts it: each prompt once, and the tokens of every choice.
+    fn usage(&self) -> Value {
+        let tokens: usize = self.choices.iter().map(|choice| choice.tokens).sum();
+        let firsts = self.choices.iter().step_by(self.form.choices);
+        let cached: usize = firsts.filter_map(|choice| choice.ending.as_ref()).map(|ending| ending.cached).sum();
+        json!({
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": tokens,
+            "total_tokens": self.prompt_tokens + tokens,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        })
+    }
+
+    fn chunk(&self, choice: Value) -> String {
+        event(&self.envelope(vec![choice], None))
+    }
+
+    fn envelope(&self, choices: Vec<Value>, usage: Option<Value>) -> Value {
         let object = match self.form.kind {
             Kind::Chat if self.form.streams => "chat.completion.chunk",
             Kind::Chat => "chat.completion",
             Kind::Text => "text_completion",
         };
-        let usage = usage.map(|ending| {
-            json!({
-                "prompt_tokens": self.prompt_tokens,
-                "completion_tokens": self.tokens,
-                "total_tokens": self.prompt_tokens + self.tokens,
-                "prompt_tokens_details": {"cached_tokens": ending.cached},
-            })
-        });
-        let (id, model, choices) = (&self.id, &self.model.name, choice.as_slice());
+        let (id, model) = (&self.id, &self.model.name);
         json!({"id": id, "object": object, "created": self.created, "model": model, "choices": choices, "usage": usage})
     }
 }

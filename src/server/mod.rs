@@ -1,10 +1,12 @@
 //! OpenAI's protocol over HTTP. One thread speaks to all clients, and another runs the model for all of them.
 
 mod answer;
+mod choice;
 mod engine;
 mod error;
 mod guard;
 mod model;
+mod names;
 mod request;
 mod routes;
 

@@ -1,7 +1,8 @@
 //! The model that is served: loading it, and turning requests into its prompts.
 
 use super::error::ApiError;
-use super::request::Input;
+use super::names::Names;
+use super::request::{Input, Wish};
 use super::{News, Options};
 use crate::config::ReplySettings;
 use crate::generate::{GenerateError, Generator};
@@ -24,6 +25,7 @@ pub struct Model {
     pub device: String,
     /// Replies that run together.
     pub places: usize,
+    pub(super) names: Names,
     pub(super) language: Language,
     /// For what a request leaves unsaid.
     pub(super) defaults: ReplySettings,
@@ -80,20 +82,51 @@ pub(super) fn load(
     let full_cache = engine.cache_bytes_per_position.saturating_mul(engine.context as u64).max(1);
     let places = parallel.unwrap_or((Memory::measure().available / 2 / full_cache).clamp(1, USUAL_PLACES) as usize);
     let (context, device) = (engine.context, engine.device_name());
-    Ok((Model { name: name.short(), context, device, places, language, defaults }, generator, workshop))
+    let names = Names::new(name.clone(), hub.clone());
+    Ok((Model { name: name.short(), context, device, places, names, language, defaults }, generator, workshop))
+}
+
+/// What the model reads before it draws.
+pub(super) struct Prompt {
+    pub ids: Vec<TokenId>,
+    /// The assistant's last message, if the reply continues it.
+    pub opening: Vec<TokenId>,
+}
+
+impl Prompt {
+    pub fn length(&self) -> usize {
+        self.ids.len() + self.opening.len()
+    }
 }
 
 impl Model {
+    /// Checks that the request suits this model, and takes its inputs.
+    pub(super) fn prompts(&self, wish: &mut Wish) -> Result<Vec<Prompt>, ApiError> {
+        if let Some(name) = &wish.model {
+            self.names.check(name)?;
+        }
+        let size = self.language.tokenizer().size();
+        if let Some((id, _)) = wish.logit_bias.iter().find(|(id, _)| *id as usize >= size) {
+            let problem =
+                format!("names token {id}, but this model's ids are below {size}; `llamatty tokenize` gives them");
+            return Err(ApiError::field("logit_bias", problem));
+        }
+        wish.inputs.drain(..).map(|input| self.prompt(input)).collect()
+    }
+
     /// All of the input, or an error: a client could not see what was left out.
-    pub(super) fn prompt(&self, input: Input) -> Result<Vec<TokenId>, ApiError> {
+    fn prompt(&self, input: Input) -> Result<Prompt, ApiError> {
         let Self { language, defaults, context, .. } = self;
+        let mut said = String::new();
         let (field, ids) = match input {
             Input::Chat { messages, .. } if !language.chats() && messages.len() > 1 => {
                 let problem = "must be a single one, since this model only continues text; use /v1/completions";
                 return Err(ApiError::field("messages", problem));
             }
-            Input::Chat { mut messages, think } => {
-                if let Some(system) = defaults.system.as_ref().filter(|_| messages[0].role != Role::System) {
+            Input::Chat { mut messages, think, opening } => {
+                said = opening;
+                let has_system = messages.first().is_some_and(|message| message.role == Role::System);
+                if let Some(system) = defaults.system.as_ref().filter(|_| !has_system) {
                     messages.insert(0, Message::new(Role::System, system));
                 }
                 ("messages", language.prompt(&messages, think.or(defaults.think)))
@@ -101,14 +134,17 @@ impl Model {
             Input::Text(text) if language.chats() => ("prompt", language.tokenizer().encode_with_bos(&text)),
             Input::Text(text) => ("prompt", language.prompt(&[Message::new(Role::User, text)], None)),
         };
-        let ids = ids.map_err(|error| ApiError::field(field, format!("cannot be read by this model: {error}")))?;
-        match ids.len() {
+        let unreadable = |error| ApiError::field(field, format!("cannot be read by this model: {error}"));
+        let ids = ids.map_err(unreadable)?;
+        let opening = if said.is_empty() { Vec::new() } else { language.opening(&ids, &said).map_err(unreadable)? };
+        let prompt = Prompt { ids, opening };
+        match prompt.length() {
             0 => Err(ApiError::invalid(GenerateError::EmptyPrompt).about(field)),
             tokens if tokens >= *context => {
                 let error = ApiError::invalid(GenerateError::TooLong { tokens, context: *context });
                 Err(error.about(field).coded("context_length_exceeded"))
             }
-            _ => Ok(ids),
+            _ => Ok(prompt),
         }
     }
 }

@@ -5,9 +5,12 @@ use serde_json::{Map, Value, json};
 
 use super::error::ApiError;
 use crate::generate::{Sampling, SamplingOverrides};
-use crate::text::{Message, Role};
+use crate::text::{Message, Role, THINKING_TAGS, TokenId};
 
 const MAX_TOP_LOGPROBS: usize = 10;
+/// Over all of a request's prompts. LangChain sends them in batches of 20.
+const MAX_CHOICES: usize = 32;
+const MAX_LOGIT_BIAS: f32 = 100.0;
 const MAX_STOPS: usize = 32;
 const MAX_STOP_BYTES: usize = 1024;
 
@@ -18,16 +21,20 @@ pub enum Kind {
 }
 
 pub enum Input {
-    /// There is at least one message.
     Chat {
         messages: Vec<Message>,
+        /// The text of a last message from the assistant, which the reply continues. It is not among `messages`.
+        opening: String,
         think: Option<bool>,
     },
     Text(String),
 }
 
 pub struct Wish {
-    pub input: Input,
+    pub model: Option<String>,
+    /// There is at least one.
+    pub inputs: Vec<Input>,
+    pub logit_bias: Vec<(TokenId, f32)>,
     pub sampling: SamplingOverrides,
     pub seed: Option<u64>,
     pub max_tokens: Option<usize>,
@@ -39,6 +46,8 @@ pub struct Wish {
 #[derive(Clone, Copy)]
 pub struct Form {
     pub kind: Kind,
+    /// For each input.
+    pub choices: usize,
     pub streams: bool,
     pub streams_usage: bool,
     /// With this many of the likeliest tokens.
@@ -53,54 +62,52 @@ impl Wish {
         if let Some((name, _)) = fields.0.iter().find(|(name, value)| !is_harmless(name, value)) {
             return Err(ApiError::unsupported(name));
         }
-        let input = match kind {
-            Kind::Chat => Input::Chat { messages: fields.messages()?, think: fields.think()? },
-            Kind::Text => match fields.texts("prompt")?.map(<[String; 1]>::try_from) {
-                Some(Ok([text])) => Input::Text(text),
-                _ => return Err(ApiError::field("prompt", "must be one string; send a request for each prompt")),
-            },
+        let inputs = match kind {
+            Kind::Chat => vec![fields.chat()?],
+            Kind::Text => fields.prompts()?,
         };
         let stream_options: Map<_, _> = fields.take("stream_options")?.unwrap_or_default();
         let form = Form {
             kind,
+            choices: fields.choices(inputs.len())?,
             streams: fields.take("stream")?.unwrap_or(false),
             streams_usage: Fields(stream_options).take("include_usage")?.unwrap_or(false),
             logprobs: fields.logprobs(kind)?,
         };
         let max_tokens = fields.limit("max_completion_tokens")?.or(fields.limit("max_tokens")?);
-        Ok(Self { input, sampling: fields.sampling()?, seed: fields.seed()?, max_tokens, stop: fields.stop()?, form })
+        let model = fields.0.get("model").and_then(Value::as_str).map(String::from);
+        Ok(Self {
+            model,
+            inputs,
+            logit_bias: fields.logit_bias()?,
+            sampling: fields.sampling()?,
+            seed: fields.seed()?,
+            max_tokens,
+            stop: fields.stop()?,
+            form,
+        })
     }
 }
 
 /// False for a field that we lack, unless its value asks for nothing.
 fn is_harmless(name: &str, value: &Value) -> bool {
-    let is_empty = [json!([]), json!({}), json!(""), json!(false)].contains(value);
+    let is_empty = is_empty(value);
     value.is_null()
         || match name {
-            "n" | "best_of" | "typical_p" => value.as_f64() == Some(1.0),
+            "typical_p" => value.as_f64() == Some(1.0),
             "min_tokens" | "mirostat" => value.as_f64() == Some(0.0),
             "tool_choice" | "function_call" => value == "none" || value == "auto",
             "response_format" => is_empty || value["type"] == "text",
             "modalities" => *value == json!(["text"]),
-            "add_generation_prompt" => value == true,
-            "tools"
-            | "functions"
-            | "logit_bias"
-            | "echo"
-            | "suffix"
-            | "audio"
-            | "store"
-            | "reasoning_effort"
-            | "grammar"
-            | "json_schema"
-            | "structured_outputs"
-            | "ignore_eos"
-            | "stop_token_ids"
-            | "chat_template"
-            | "continue_final_message" => is_empty,
+            "tools" | "functions" | "echo" | "suffix" | "audio" | "grammar" | "json_schema" | "structured_outputs"
+            | "ignore_eos" | "stop_token_ids" | "chat_template" => is_empty,
             "web_search_options" => false,
             _ => is_empty || !name.starts_with("guided_"),
         }
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || [json!([]), json!({}), json!(""), json!(false)].contains(value)
 }
 
 struct Fields(Map<String, Value>);
@@ -112,6 +119,19 @@ impl Fields {
             .map_err(|error| ApiError::field(name, format!("is not valid: {error}")))
     }
 
+    /// As [`Self::take`], for a field that clients switch off with any empty value.
+    fn take_unless_empty<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, ApiError> {
+        if self.0.get(name).is_none_or(is_empty) { Ok(None) } else { self.take(name) }
+    }
+
+    /// Clients whose sliders hold floats write 40 as `40.0`.
+    fn whole_number(&mut self, name: &str) -> Result<Option<isize>, ApiError> {
+        match self.take::<f64>(name)? {
+            Some(number) if number.fract() != 0.0 => Err(ApiError::field(name, "must be a whole number")),
+            number => Ok(number.map(|number| number as isize)),
+        }
+    }
+
     /// A string, or a list of them.
     fn texts(&mut self, name: &str) -> Result<Option<Vec<String>>, ApiError> {
         if self.0.get(name).is_some_and(Value::is_string) {
@@ -120,19 +140,84 @@ impl Fields {
         self.take(name)
     }
 
-    fn messages(&mut self) -> Result<Vec<Message>, ApiError> {
-        let messages: Vec<Value> = self.take("messages")?.unwrap_or_default();
-        if messages.is_empty() {
-            return Err(ApiError::field("messages", "must hold at least one message"));
+    fn prompts(&mut self) -> Result<Vec<Input>, ApiError> {
+        match self.texts("prompt") {
+            Ok(Some(texts)) if (1..=MAX_CHOICES).contains(&texts.len()) => {
+                Ok(texts.into_iter().map(Input::Text).collect())
+            }
+            _ => Err(ApiError::field("prompt", format!("must be a string, or a list of 1 to {MAX_CHOICES} strings"))),
         }
-        messages.iter().enumerate().map(|(index, value)| message(&format!("messages[{index}]"), value)).collect()
     }
 
+    fn chat(&mut self) -> Result<Input, ApiError> {
+        let values: Vec<Value> = self.take("messages")?.unwrap_or_default();
+        let Some(last) = values.last() else {
+            return Err(ApiError::field("messages", "must hold at least one message"));
+        };
+        let messages = values.iter().enumerate().map(|(index, value)| message(&format!("messages[{index}]"), value));
+        let mut messages = messages.collect::<Result<Vec<_>, _>>()?;
+        let continues = self.continues(last["role"] == "assistant")?;
+        let opening = match messages.pop_if(|_| continues) {
+            Some(message) => opening(last["reasoning_content"].as_str().unwrap_or_default(), message.content),
+            None => String::new(),
+        };
+        Ok(Input::Chat { messages, opening, think: self.think()? })
+    }
+
+    /// Whether the reply continues the last message. As in llama-server, the assistant's needs neither of vLLM's switches.
+    fn continues(&mut self, is_assistants: bool) -> Result<bool, ApiError> {
+        const CONTINUE: &str = "continue_final_message";
+        const NEW_TURN: &str = "add_generation_prompt";
+        let only_assistants =
+            |name| Err(ApiError::field(name, "asks to continue the last message, which must be the assistant's"));
+        match (self.take(CONTINUE)?, self.take(NEW_TURN)?) {
+            (Some(true), Some(true)) => Err(ApiError::field(CONTINUE, format!("and `{NEW_TURN}` cannot both be true"))),
+            (Some(false), Some(false)) => {
+                Err(ApiError::field(CONTINUE, format!("and `{NEW_TURN}` cannot both be false")))
+            }
+            (Some(false), _) | (_, Some(true)) => Ok(false),
+            (Some(true), _) if !is_assistants => only_assistants(CONTINUE),
+            (_, Some(false)) if !is_assistants => only_assistants(NEW_TURN),
+            _ => Ok(is_assistants),
+        }
+    }
+
+    /// Templates have a switch and no levels, so any effort but `none` turns thinking on.
     fn think(&mut self) -> Result<Option<bool>, ApiError> {
+        let effort: Option<String> = self.take_unless_empty("reasoning_effort")?;
         let mut arguments = Fields(self.take("chat_template_kwargs")?.unwrap_or_default());
-        let think = arguments.take("enable_thinking")?;
+        let think = arguments.take("enable_thinking")?.or(effort.map(|effort| effort != "none"));
         let other = arguments.0.keys().next();
         other.map_or(Ok(think), |name| Err(ApiError::unsupported(&format!("chat_template_kwargs.{name}"))))
+    }
+
+    fn choices(&mut self, prompts: usize) -> Result<usize, ApiError> {
+        let choices = self.whole_number("n")?.unwrap_or(1);
+        if !(1..=(MAX_CHOICES / prompts).cast_signed()).contains(&choices) {
+            return Err(ApiError::field(
+                "n",
+                format!("must be at least 1, and ask for {MAX_CHOICES} choices at most in all"),
+            ));
+        }
+        // Up to `n`, it leaves nothing to choose from.
+        if self.whole_number("best_of")? > Some(choices) {
+            return Err(ApiError::unsupported("best_of"));
+        }
+        Ok(choices.cast_unsigned())
+    }
+
+    fn logit_bias(&mut self) -> Result<Vec<(TokenId, f32)>, ApiError> {
+        let biases: Map<_, _> = self.take_unless_empty("logit_bias")?.unwrap_or_default();
+        let entry = |(id, bias): (&String, &Value)| {
+            let bias = bias.as_f64().map(|bias| bias as f32).filter(|bias| bias.abs() <= MAX_LOGIT_BIAS);
+            id.parse().ok().zip(bias)
+        };
+        biases.iter().map(entry).collect::<Option<_>>().ok_or_else(|| {
+            ApiError::field(
+                "logit_bias",
+                format!("must map token ids to numbers from -{MAX_LOGIT_BIAS} to {MAX_LOGIT_BIAS}"),
+            )
+        })
     }
 
     fn sampling(&mut self) -> Result<SamplingOverrides, ApiError> {
@@ -140,7 +225,7 @@ impl Fields {
             temperature: self.take("temperature")?,
             top_p: self.take("top_p")?,
             // To vLLM, -1 means off.
-            top_k: self.take::<isize>("top_k")?.map(|k| k.try_into().unwrap_or(0)),
+            top_k: self.whole_number("top_k")?.map(|k| k.try_into().unwrap_or(0)),
             min_p: self.take("min_p")?,
             repeat_penalty: self.take("repeat_penalty")?.or(self.take("repetition_penalty")?),
             presence_penalty: self.take("presence_penalty")?,
@@ -162,7 +247,7 @@ impl Fields {
     }
 
     fn limit(&mut self, name: &str) -> Result<Option<usize>, ApiError> {
-        match self.take::<isize>(name)? {
+        match self.whole_number(name)? {
             None | Some(-1) => Ok(None),
             Some(limit @ 1..) => Ok(Some(limit.cast_unsigned())),
             Some(_) => Err(ApiError::field(name, "must be at least 1")),
@@ -180,16 +265,28 @@ impl Fields {
 
     fn logprobs(&mut self, kind: Kind) -> Result<Option<usize>, ApiError> {
         let name = if kind == Kind::Chat { "top_logprobs" } else { "logprobs" };
-        let count = self.take::<usize>(name)?;
+        let count = self.take_unless_empty::<usize>(name)?;
         if count > Some(MAX_TOP_LOGPROBS) {
             return Err(ApiError::field(name, format!("may be {MAX_TOP_LOGPROBS} at most")));
         }
-        match (kind, self.take("logprobs")?) {
-            (Kind::Text, _) => Ok(count),
-            (Kind::Chat, Some(true)) => Ok(count.or(Some(0))),
-            (Kind::Chat, _) if count > Some(0) => Err(ApiError::field(name, "needs `logprobs` to be true")),
-            (Kind::Chat, _) => Ok(None),
+        if kind == Kind::Text {
+            return Ok(count);
         }
+        match self.take("logprobs")? {
+            Some(true) => Ok(count.or(Some(0))),
+            _ if count > Some(0) => Err(ApiError::field(name, "needs `logprobs` to be true")),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// The text of a reply so far. As in llama-server, its thinking stays open while it has no content.
+fn opening(thinking: &str, content: String) -> String {
+    let [open, close] = THINKING_TAGS;
+    match (thinking, &content[..]) {
+        ("", _) => content,
+        (_, "") => format!("{open}\n{thinking}"),
+        _ => format!("{open}\n{thinking}\n{close}\n\n{content}"),
     }
 }
 
@@ -225,7 +322,8 @@ mod tests {
     use super::*;
 
     const NAMES: &str = "messages|prompt|role|content|type|text|stop|seed|max_tokens|top_k|top_p|logprobs|top_logprobs|\
-                         stream|stream_options|chat_template_kwargs|response_format|n";
+                         stream|stream_options|chat_template_kwargs|response_format|n|best_of|logit_bias|7|continue_final_message|\
+                         add_generation_prompt|reasoning_effort|model";
 
     fn values() -> impl Strategy<Value = Value> {
         let leaf = prop_oneof![
@@ -250,7 +348,10 @@ mod tests {
             let mut body = json!({"messages": [{"role": "user", "content": "?"}], "prompt": "?"});
             body[name] = value;
             match Wish::parse(if chats { Kind::Chat } else { Kind::Text }, body.to_string().as_bytes()) {
-                Ok(wish) => prop_assert!(wish.max_tokens != Some(0) && wish.form.logprobs <= Some(MAX_TOP_LOGPROBS)),
+                Ok(wish) => {
+                    prop_assert!(wish.max_tokens != Some(0) && wish.form.logprobs <= Some(MAX_TOP_LOGPROBS));
+                    prop_assert!((1..=MAX_CHOICES).contains(&(wish.inputs.len() * wish.form.choices)));
+                }
                 Err(error) => prop_assert!(error.body()["error"]["param"].is_string()),
             }
         }

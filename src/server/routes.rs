@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{Semaphore, watch};
 
 use super::answer::Answer;
 use super::engine::Job;
@@ -108,7 +109,7 @@ impl Desk {
 }
 
 async fn complete(mut desk: Desk, kind: Kind, body: Body) -> Result<Response, ApiError> {
-    let Wish { input, sampling, seed, max_tokens, stop, form } = Wish::parse(kind, &read(body, MAX_BODY_BYTES).await?)?;
+    let mut wish = Wish::parse(kind, &read(body, MAX_BODY_BYTES).await?)?;
     let ticket = desk.tickets.clone().try_acquire_owned().map_err(|_| {
         let message = "the queue is full; try again shortly, or start the server with a larger --queue";
         ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).coded("rate_limit_exceeded")
@@ -116,25 +117,10 @@ async fn complete(mut desk: Desk, kind: Kind, body: Body) -> Result<Response, Ap
     let model = desk.loaded().await?;
     // The ticket goes along, since this work goes on even if the client leaves.
     let reader = model.clone();
-    let tokenized = tokio::task::spawn_blocking(move || reader.prompt(input).map(|prompt| (prompt, ticket)));
-    let (prompt, ticket) = tokenized.await.map_err(ApiError::internal)??;
-
-    let (events, receiver) = mpsc::channel(model.context + 1);
-    let (answer, defaults) = (Answer::new(model.clone(), form, &prompt, receiver), &model.defaults);
-    let job = Job {
-        prompt,
-        opening: Vec::new(),
-        sampling: sampling.over(defaults.sampling),
-        seed: seed.or(defaults.seed).unwrap_or_else(|| fastrand::u64(..)),
-        max_tokens: max_tokens.unwrap_or(defaults.max_tokens),
-        stop: stop.unwrap_or_else(|| defaults.stop.clone()),
-        is_raw: form.kind == Kind::Text,
-        logit_bias: Vec::new(),
-        wants_rivals: form.logprobs.is_some(),
-        events,
-        ticket: Arc::new(ticket),
-    };
-    desk.jobs.send(job).map_err(|_| ApiError::stopping())?;
+    let tokenized =
+        tokio::task::spawn_blocking(move || reader.prompts(&mut wish).map(|prompts| (wish, prompts, ticket)));
+    let (wish, prompts, ticket) = tokenized.await.map_err(ApiError::internal)??;
+    let answer = Answer::start(model, &wish, &prompts, desk.jobs, ticket)?;
     answer.respond().await
 }
 
@@ -142,8 +128,10 @@ async fn models(State(mut desk): State<Desk>) -> Result<Response, ApiError> {
     Ok(json_response(StatusCode::OK, &json!({"object": "list", "data": [desk.describe().await?]})))
 }
 
-/// The one model answers to any name.
-async fn model(State(mut desk): State<Desk>) -> Result<Response, ApiError> {
+async fn model(State(mut desk): State<Desk>, name: Result<Path<String>, PathRejection>) -> Result<Response, ApiError> {
+    let Path(name) = name.map_err(ApiError::invalid)?;
+    let model = desk.loaded().await?;
+    tokio::task::spawn_blocking(move || model.names.check(&name)).await.map_err(ApiError::internal)??;
     Ok(json_response(StatusCode::OK, &desk.describe().await?))
 }
 

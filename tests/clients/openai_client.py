@@ -36,6 +36,12 @@ assert last.usage and last.usage.total_tokens == whole.usage.total_tokens
 with client.chat.completions.stream(model=model, messages=MESSAGES, stop=[" 世"]) as stream:
     assert stream.get_final_completion().choices[0].message.content == "Hello, dear"
 
+with client.chat.completions.stream(model=model, messages=MESSAGES, n=2, presence_penalty=1.5, store=True) as stream:
+    assert [choice.message.content for choice in stream.get_final_completion().choices] == [ANSWER] * 2
+
+continued = client.chat.completions.create(model=model, messages=[*MESSAGES, {"role": "assistant", "content": "Hello"}])
+assert continued.choices[0].message.content == ", dear 世界"
+
 text = client.completions.create(model=model, prompt="Say", max_tokens=2, logprobs=1).choices[0]
 assert (text.text, text.finish_reason) == (f"<think>{THOUGHT}</think>Hello", "length")
 # The client's type for these chunks has no room for the null `finish_reason` that OpenAI itself sends.
@@ -48,6 +54,12 @@ try:
     sys.exit("a JSON response_format was accepted")
 except openai.BadRequestError as error:
     assert error.param == "response_format"
+
+try:
+    client.chat.completions.create(model="smollm2-1.7b", messages=MESSAGES)
+    sys.exit("another model's name was accepted")
+except openai.NotFoundError as error:
+    assert error.code == "model_not_found"
 
 try:
     connect("wrong").models.list()

@@ -137,7 +137,7 @@ fn reply(generator: &mut Generator, request: Request, patience: usize) -> (Vec<T
         if drawn == patience {
             cancel.cancel();
         }
-        Sampling { repeat_penalty: 1.3, ..Sampling::default() }
+        Sampling { repeat_penalty: 1.3, presence_penalty: 0.5, frequency_penalty: 0.5, ..Sampling::default() }
     };
     let finish = generator.reply(&tiny_language(None), request, &cancel, &mut sampling, &mut |step| {
         if let Step::Token(token) = step {

@@ -33,6 +33,7 @@ mod remote_llama;
 mod remote_screen;
 #[cfg(all(unix, feature = "server"))]
 mod remote_serve;
+mod roles;
 mod run;
 mod sampling;
 #[cfg(unix)]
@@ -56,6 +57,8 @@ mod screen_terminal;
 mod serve;
 #[cfg(feature = "server")]
 mod serve_faults;
+#[cfg(feature = "server")]
+mod serve_requests;
 mod shell;
 mod speculation;
 mod thinking;

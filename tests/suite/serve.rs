@@ -63,6 +63,8 @@ fn the_switch_for_thinking_reaches_the_template() {
     let served = Served::start(&mut process(home.path()), &["--model", "model"]);
     let ask = |on: bool| served.client.chat(&asking("?", json!({"chat_template_kwargs": {"enable_thinking": on}})));
     assert_eq!([content(&ask(true)), content(&ask(false))], ["Yes", "Hmm</think>Yes"]);
+    let ask = |effort| served.client.chat(&asking("?", json!({"reasoning_effort": effort})));
+    assert_eq!([content(&ask("low")), content(&ask("none"))], ["Yes", "Hmm</think>Yes"]);
 }
 
 #[test]
@@ -134,8 +136,14 @@ fn what_cannot_be_honoured_is_refused_by_name_and_its_neutral_value_is_not() {
         ("tools", json!([{"type": "function"}]), json!([])),
         ("tool_choice", json!("required"), json!("none")),
         ("response_format", json!({"type": "json_object"}), json!({"type": "text"})),
-        ("n", json!(2), json!(1)),
-        ("logit_bias", json!({"5": 1}), json!({})),
+        ("n", json!(33), json!(1)),
+        ("n", json!(0), json!(null)),
+        ("best_of", json!(2), json!(1)),
+        ("continue_final_message", json!(true), json!(false)),
+        ("add_generation_prompt", json!(false), json!(true)),
+        ("logit_bias", json!({"5": 101}), json!({})),
+        ("logit_bias", json!({"Hi": 1}), json!({"5": 0})),
+        ("logit_bias", json!({"269": 1}), json!({"268": 1})),
         ("presence_penalty", json!(2.5), json!(0)),
         ("frequency_penalty", json!(-3), json!(0.0)),
         ("echo", json!(true), json!(false)),
@@ -162,7 +170,7 @@ fn every_other_mistake_has_openais_shape() {
         ("POST", CHAT, &long[..], 400, "context holds 512"),
         ("POST", CHAT, "{", 400, "JSON"),
         ("POST", CHAT, &" ".repeat(5 << 20), 413, "4 MiB"),
-        ("POST", "/v1/completions", r#"{"prompt": ["a", "b"]}"#, 400, "one string"),
+        ("POST", "/v1/completions", r#"{"prompt": [1, 2]}"#, 400, "a string"),
         ("POST", "/v1/embeddings", "{}", 404, "/v1/models"),
         ("GET", CHAT, "", 405, "POST"),
     ] {

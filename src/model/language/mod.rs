@@ -174,6 +174,14 @@ impl Language {
         Decoder::new(&self.tokenizer, self.reply_gains_space(prompt))
     }
 
+    /// The text that a reply to `prompt` has after the ids of its `opening`, and the decoder for what follows.
+    pub fn resume(&self, prompt: &[TokenId], opening: &[TokenId]) -> (String, Decoder<'_>) {
+        let mut decoder = self.decoder(prompt);
+        let mut text = self.opened_thinking(prompt).unwrap_or_default();
+        text.extend(opening.iter().map(|&id| decoder.push(id)));
+        (text, decoder)
+    }
+
     /// Whether the reply starts a text of its own, before which this tokenizer has a space that is no part of it.
     fn reply_gains_space(&self, prompt: &[TokenId]) -> bool {
         let starts_text = match prompt {

@@ -1,0 +1,137 @@
+//! One of a request's replies, from the engine's tokens to OpenAI's shapes.
+
+use std::task::{Context, Poll};
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc::Receiver;
+
+use super::engine::{Ending, Event};
+use super::error::ApiError;
+use super::model::Prompt;
+use super::request::{Form, Kind};
+use crate::generate::{Finish, Rival, Token};
+use crate::model::Language;
+use crate::text::Tokenizer;
+use crate::text::thinking::{split, without_half_a_tag};
+
+/// OpenAI's stand-in for a chance of nought, which JSON cannot spell.
+const LEAST_LOGPROB: f32 = -9999.0;
+
+pub struct Choice {
+    pub index: usize,
+    form: Form,
+    events: Receiver<Event>,
+    pub tokens: usize,
+    pub ending: Option<Ending>,
+    /// Starts with what the reply said before its first token: a `<think>` that the prompt ended with, and its opening.
+    text: String,
+    /// The bytes of `text` that the client has, or that it is not to get.
+    sent: usize,
+    /// The tokens whose log-probabilities are yet to be sent, with their offsets in characters.
+    unsent: Vec<(usize, Token)>,
+    characters: usize,
+}
+
+impl Choice {
+    pub fn new(index: usize, form: Form, language: &Language, prompt: &Prompt, events: Receiver<Event>) -> Self {
+        let text = match form.kind {
+            Kind::Chat => language.resume(&prompt.ids, &prompt.opening).0,
+            Kind::Text => String::new(),
+        };
+        Self { index, form, events, tokens: 0, ending: None, sent: text.len(), text, unsent: Vec::new(), characters: 0 }
+    }
+
+    /// Takes in the next token, or the ending. After that it is never ready again.
+    pub fn poll_advance(&mut self, context: &mut Context, language: &Language) -> Poll<Result<(), ApiError>> {
+        if self.ending.is_some() {
+            return Poll::Pending;
+        }
+        self.events.poll_recv(context).map(|event| {
+            match event.ok_or_else(ApiError::stopping)? {
+                Event::Token(token) => self.push(token, language),
+                Event::Ended(ending) => self.ending = Some(ending?),
+            }
+            Ok(())
+        })
+    }
+
+    fn push(&mut self, mut token: Token, language: &Language) {
+        // A chat model's reply loses the space that SentencePiece puts first, but a text that goes on needs it.
+        if self.tokens == 0 && self.form.kind == Kind::Text && language.chats() {
+            let is_bare = language.tokenizer().bytes(token.id).strip_prefix(b" ") == Some(token.text.as_bytes());
+            token.text.insert_str(0, if is_bare { " " } else { "" });
+        }
+        self.tokens += 1;
+        self.text.push_str(&token.text);
+        let offset = self.characters;
+        self.characters += token.text.chars().count();
+        if self.form.logprobs.is_some() {
+            self.unsent.push((offset, token));
+        }
+    }
+
+    /// All that has not been sent yet, if there is anything.
+    pub fn take_unsent(&mut self, tokenizer: &Tokenizer) -> Option<Value> {
+        let finish = self.ending.as_ref().map(|ending| ending.finish);
+        let (thought, content) = match self.form.kind {
+            Kind::Chat => split(if finish.is_some() { &self.text } else { without_half_a_tag(&self.text) }),
+            Kind::Text => (None, &self.text[..]),
+        };
+        let thought = take_new(&self.text, thought.map_or("", |thought| thought.text), &mut self.sent);
+        let content = take_new(&self.text, content, &mut self.sent);
+        if thought.is_empty() && content.is_empty() && self.unsent.is_empty() && finish.is_none() {
+            return None;
+        }
+
+        let (name, mut said) = match self.form.kind {
+            Kind::Text => ("text", json!(content)),
+            Kind::Chat if !self.form.streams => ("message", json!({"role": "assistant", "content": content})),
+            Kind::Chat => ("delta", if content.is_empty() { json!({}) } else { json!({"content": content}) }),
+        };
+        if !thought.is_empty() {
+            said["reasoning_content"] = json!(thought);
+        }
+        let reason = finish.map(|finish| if finish == Finish::Stop { "stop" } else { "length" });
+        let logprobs = self.form.logprobs.map(|count| self.logprobs(count, tokenizer));
+        self.unsent.clear();
+        Some(json!({"index": self.index, name: said, "logprobs": logprobs, "finish_reason": reason}))
+    }
+
+    fn logprobs(&self, count: usize, tokenizer: &Tokenizer) -> Value {
+        let logprob = |rival: &Rival| rival.log_probability.max(LEAST_LOGPROB);
+        let own =
+            |token: &Token| token.rivals.top.iter().find(|rival| rival.id == token.id).map_or(LEAST_LOGPROB, logprob);
+        let each =
+            |describe: &dyn Fn(&Token) -> Value| Value::from_iter(self.unsent.iter().map(|(_, token)| describe(token)));
+        if self.form.kind == Kind::Text {
+            let pair = |rival: &Rival| (rival.text.clone(), logprob(rival));
+            return json!({
+                "tokens": each(&|token| json!(token.text)),
+                "token_logprobs": each(&|token| json!(own(token))),
+                "top_logprobs": each(&|token| token.rivals.top.iter().take(count).map(pair).collect()),
+                "text_offset": Value::from_iter(self.unsent.iter().map(|(offset, _)| *offset)),
+            });
+        }
+        let entry =
+            |id, logprob: f32| json!({"token": tokenizer.label(id), "logprob": logprob, "bytes": tokenizer.bytes(id)});
+        let content = each(&|token| {
+            let mut drawn = entry(token.id, own(token));
+            drawn["top_logprobs"] =
+                token.rivals.top.iter().take(count).map(|rival| entry(rival.id, logprob(rival))).collect();
+            drawn
+        });
+        json!({"content": content})
+    }
+}
+
+/// What lies after the first `sent` bytes of `text` in `part`, which is empty or a slice of it. Counts that as sent.
+fn take_new<'a>(text: &'a str, part: &str, sent: &mut usize) -> &'a str {
+    if part.is_empty() {
+        return "";
+    }
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    let end = start + part.len();
+    let new = text.get(start.max(*sent)..end).unwrap_or_default();
+    *sent = end.max(*sent);
+    new
+}
