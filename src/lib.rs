@@ -2,6 +2,8 @@
 //!
 //! Each module imports only from those listed before it, and the front ends never import each other's internals.
 
+pub mod limits;
+
 pub mod task;
 
 pub mod files;

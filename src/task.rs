@@ -3,9 +3,17 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use crate::limits::{OutOfMemory, check_mapping};
+
+/// The standard library's own choice.
+pub const USUAL_STACK_BYTES: usize = 2 << 20;
+/// A new thread maps a little besides its stack, and aborts the process if that is refused.
+const THREAD_EXTRA_BYTES: usize = 512 << 10;
 
 /// A flag that one thread raises and another polls. Clones share it.
 #[derive(Debug, Clone, Default)]
@@ -52,6 +60,32 @@ pub fn survive<T>(what: &'static str, work: impl FnOnce() -> T) -> Result<T, Cra
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Crashed { what, cause: text.unwrap_or("no cause").into() }
     })
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ThreadRefused {
+    #[error("there is no memory for another thread; {}", .0.remedy())]
+    Memory(OutOfMemory),
+    #[error("the system refuses another thread ({0}); free some memory, or raise the limit on processes (`ulimit -u`)")]
+    System(std::io::Error),
+}
+
+/// Starts a thread, or says why the system will not.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, ThreadRefused> {
+    spawn_with_stack(name, USUAL_STACK_BYTES, work)
+}
+
+/// As [`spawn`]. The whole stack counts against `ulimit -d` and `-v`, however little of it is used.
+pub fn spawn_with_stack<T: Send + 'static>(
+    name: &str,
+    stack_bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, ThreadRefused> {
+    check_mapping((stack_bytes + THREAD_EXTRA_BYTES) as u64).map_err(ThreadRefused::Memory)?;
+    thread::Builder::new().name(name.into()).stack_size(stack_bytes).spawn(work).map_err(ThreadRefused::System)
 }
 
 /// What the work is doing, which also gives the unit of its [`Progress`].

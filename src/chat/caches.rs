@@ -55,11 +55,13 @@ impl Caches {
         let mut bytes = vec![0; reader.info().block_bytes()];
         for (block, key) in keys(reader, ids).iter().enumerate().skip(first) {
             let Some(file) = found.get(key).filter(|_| cancel.check().is_ok()) else { return };
-            if !(read(&file.path(), key, &mut bytes).is_ok_and(|is_sound| is_sound)
-                && reader.restore(&ids[..(block + 1) * CACHE_BLOCK], &bytes))
-            {
+            if !read(&file.path(), key, &mut bytes).is_ok_and(|is_sound| is_sound) {
                 let _ = fs::remove_file(file.path());
                 self.saved = None;
+                return;
+            }
+            // A sound file stays, even if there is no memory for it now.
+            if !reader.restore(&ids[..(block + 1) * CACHE_BLOCK], &bytes) {
                 return;
             }
         }

@@ -91,17 +91,18 @@ pub fn run(args: Args) -> Result<()> {
     drop(engine);
 
     let (owner, peak, bandwidth) = if info.is_on_gpu() {
-        ("GPU", None, gpu_bandwidth()?)
+        ("GPU", None, Some(gpu_bandwidth()?))
     } else {
         let mut cpu = Cpu::new(Isa::choose().map_err(anyhow::Error::msg)?, request.engine.threads);
-        ("machine", Some(cpu.integer_peak()), cpu.read_bandwidth())
+        // Without the memory to measure the bandwidth, the table leaves that share out.
+        ("machine", Some(cpu.integer_peak()), cpu.read_bandwidth().ok())
     };
     let beside = |used: f64, unit: &str, most: Option<f64>| {
         let share = most.map(|most| format!(", {:.0}% of this {owner}'s {:.1}", 100.0 * used / most, most / 1e9));
         format!("{:.1} {unit}{}", used / 1e9, share.unwrap_or_default())
     };
     let products = beside(prefill_tok_s * spec.layer_parameters() as f64, "GMAC/s", peak);
-    let bytes = beside(decode_tok_s * decode_bytes as f64, "GB/s", Some(bandwidth));
+    let bytes = beside(decode_tok_s * decode_bytes as f64, "GB/s", bandwidth);
     let cost =
         format!("a pass takes {:.2} times as long as over one token", GROUP as f64 * decode_tok_s / grouped_tok_s);
     writeln!(out, "{} {} on {} ({}), at depth {depth}", request.model, info.weights, info.device, info.device_detail)?;

@@ -1,5 +1,6 @@
 //! The command line. Each command is a file with its `Args` and its `run`, and all end at one exit point.
 
+mod allocator;
 mod ask;
 mod bench;
 mod chat;
@@ -17,6 +18,7 @@ mod tokenize;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+pub use allocator::Allocator;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::has_loaded_drivers;
@@ -88,6 +90,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 }
 
 pub fn main() -> ExitCode {
+    allocator::spare_address_space();
     // A write past `ulimit -f` then fails as on a full disk, where the signal would end the program.
     #[cfg(unix)]
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Heads, Pairing};
+use crate::limits::OutOfMemory;
 use crate::task::Cancel;
 
 /// A cache is saved and restored in blocks of this many positions.
@@ -14,6 +15,16 @@ pub struct Place {
     /// An index into the caches that are passed along with it.
     pub cache: usize,
     pub position: usize,
+}
+
+/// The memory that some passes will need.
+pub struct Demand<'a> {
+    /// The last place that is written in each cache. What lies beyond it is no longer needed.
+    pub ends: &'a [Place],
+    /// The rows of the largest batch.
+    pub rows: usize,
+    /// About how much the caller's buffers will grow.
+    pub buffer_bytes: usize,
 }
 
 /// What a projection reads. Naming the step before it lets a device fuse the two.
@@ -91,6 +102,11 @@ pub trait Backend {
     type Cache;
 
     fn cache(&mut self, layers: usize, heads: Heads) -> Self::Cache;
+
+    /// Makes sure of the memory for what follows. A device that reports running out from [`Self::finish`] need not.
+    fn reserve(&mut self, _caches: &mut [Self::Cache], _demand: Demand) -> Result<(), OutOfMemory> {
+        Ok(())
+    }
 
     /// Appends to `out` the keys and values of a block that has been stored whole, and nothing of any other position.
     fn save(&mut self, cache: &Self::Cache, block: usize, out: &mut Vec<u8>);

@@ -1,18 +1,22 @@
 //! Large, zeroed, aligned memory in huge pages, which stream faster than small ones.
 
-use std::alloc::{Layout, handle_alloc_error};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
 
+use crate::limits::{self, OutOfMemory};
+
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+/// A mapping goes back to the system only with its last block, so weights that move to a GPU must not lie in one.
+const LARGEST_SHARED_MAPPING: usize = 128 * HUGE_PAGE;
 
 /// Cuts blocks from shared mappings, so that blocks smaller than a huge page still lie in one.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Arena {
-    mapping_bytes: usize,
+    /// The bytes that are still to be taken. Beyond them, each block gets a mapping of its own.
+    expected: usize,
     /// The mapping being cut, and how much of it is taken.
     current: Option<(Arc<MmapRaw>, usize)>,
 }
@@ -25,39 +29,44 @@ pub struct Block {
     length: usize,
 }
 
-impl Default for Arena {
-    /// Pages cost nothing until they are touched, so mappings can be generous.
-    fn default() -> Self {
-        Self { mapping_bytes: 128 * HUGE_PAGE, current: None }
-    }
-}
-
 impl Arena {
-    pub fn take(&mut self, length: usize) -> Block {
+    /// For blocks of about so many bytes in all. Even pages that are never touched count against `ulimit`.
+    pub fn expecting(bytes: u64) -> Self {
+        Self { expected: bytes.try_into().unwrap_or(usize::MAX), current: None }
+    }
+
+    pub fn take(&mut self, length: usize) -> Result<Block, OutOfMemory> {
         let (mapping, start) = match self.current.take() {
             Some((mapping, taken)) if taken + length <= mapping.len() => (mapping, taken),
-            _ => (Arc::new(map(length.max(self.mapping_bytes))), 0),
+            _ => {
+                let bytes = length.max(self.expected.min(LARGEST_SHARED_MAPPING));
+                limits::check_limits(bytes as u64)?;
+                (map(bytes)?, 0)
+            }
         };
+        self.expected = self.expected.saturating_sub(length);
         self.current = Some((mapping.clone(), (start + length).next_multiple_of(CACHE_LINE)));
-        Block { mapping, start, length }
+        Ok(Block { mapping, start, length })
     }
 }
 
-fn map(bytes: usize) -> MmapRaw {
-    // Linux starts a mapping on a huge page only if its length is a whole number of them.
-    let bytes = if bytes > HUGE_PAGE { bytes.next_multiple_of(HUGE_PAGE) } else { bytes.max(1) };
-    let Ok(mapping) = MmapMut::map_anon(bytes) else {
-        handle_alloc_error(Layout::array::<u8>(bytes).unwrap_or(Layout::new::<u8>()))
-    };
+fn map(bytes: usize) -> Result<Arc<MmapRaw>, OutOfMemory> {
+    let mapping = MmapMut::map_anon(Block::footprint(bytes)).map_err(|_| limits::refusal())?;
     #[cfg(target_os = "linux")]
     let _ = mapping.advise(memmap2::Advice::HugePage);
-    mapping.into()
+    Ok(Arc::new(mapping.into()))
 }
 
 impl Block {
-    /// A block whose memory goes back to the system when it is dropped.
-    pub fn new(length: usize) -> Self {
-        Arena { mapping_bytes: 0, current: None }.take(length)
+    /// A block whose memory goes back to the system when it is dropped. The caller checks that there is room for it.
+    pub fn new(length: usize) -> Result<Self, OutOfMemory> {
+        Ok(Self { mapping: map(length)?, start: 0, length })
+    }
+
+    /// The bytes that [`Self::new`] maps.
+    pub fn footprint(length: usize) -> usize {
+        // Linux starts a mapping on a huge page only if its length is a whole number of them.
+        if length > HUGE_PAGE { length.next_multiple_of(HUGE_PAGE) } else { length.max(1) }
     }
 }
 

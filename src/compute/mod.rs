@@ -12,7 +12,8 @@ mod shape;
 mod tests;
 
 pub use backend::{
-    Activation, Backend, CACHE_BLOCK, DeviceFault, Excerpt, Input, Output, Place, ROW_BLOCK, Reach, Rotation, Step,
+    Activation, Backend, CACHE_BLOCK, Demand, DeviceFault, Excerpt, Input, Output, Place, ROW_BLOCK, Reach, Rotation,
+    Step,
 };
 pub use memory::Arena;
 pub use shape::{Heads, Pairing};

@@ -8,6 +8,7 @@ use half::bf16;
 
 use super::exact::Exact;
 use super::memory::{Arena, Block};
+use crate::limits::OutOfMemory;
 
 pub const LANES: usize = 16;
 /// The rows of a strip: two panels of [`LANES`].
@@ -103,9 +104,13 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn zeroed(layout: Layout, rows: usize, columns: usize, arena: &mut Arena) -> Self {
-        let length = Self::smoothing_bytes(layout, columns) + rows.div_ceil(STRIP) * layout.strip_bytes(columns);
-        Self { layout, rows, columns, bytes: arena.take(length), rest: None }
+    pub fn zeroed(layout: Layout, rows: usize, columns: usize, arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self { layout, rows, columns, bytes: arena.take(Self::size(layout, rows, columns))?, rest: None })
+    }
+
+    /// The bytes of a matrix of this shape.
+    pub fn size(layout: Layout, rows: usize, columns: usize) -> usize {
+        Self::smoothing_bytes(layout, columns) + rows.div_ceil(STRIP) * layout.strip_bytes(columns)
     }
 
     /// Itself, then its rest.

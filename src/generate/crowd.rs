@@ -6,13 +6,12 @@ use std::time::Instant;
 
 use super::reader::Feed;
 use super::reply::Reply;
+use super::scheduler::{self, Prefill};
 use super::{Finish, GenerateError, Generator, Move, Pass, Reader, Request, Sampling, Step};
 use crate::compute::DeviceFault;
-use crate::model::{Language, LoadError, PassError};
+use crate::limits::OutOfMemory;
+use crate::model::{Language, LoadError, Memory, PassError};
 use crate::task::{Cancel, Progress, Stage};
-
-/// The prompt tokens that a pass takes while others wait on it for their next token.
-const READING_BESIDE_OTHERS: usize = 64;
 
 /// Names a reply from when it joins until it ends or leaves. It is less than the number of places.
 pub type Place = usize;
@@ -23,7 +22,7 @@ pub struct Crowd<'a> {
     places: usize,
     /// In order of arrival.
     members: Vec<Member<'a>>,
-    /// The places that were ever used and are free, the longest free first.
+    /// The places that were ever used and are free, the longest free first. Their caches are idle.
     vacated: Vec<Place>,
 }
 
@@ -67,6 +66,7 @@ impl<'a> Crowd<'a> {
         // The last token is fed even if it is cached, for its logits.
         let cached = reader.shared_by(place, ids).min(ids.len() - 1);
         self.members.push(Member { place, reply, cached, sampling: None, has_begun: false, failure: None });
+        self.trim_idle_caches();
         Ok((place, cached))
     }
 
@@ -87,6 +87,10 @@ impl<'a> Crowd<'a> {
         if !self.members.iter().any(is_over)
             && let Err(error) = self.pass(cancel, sampling, report).or_else(|error| match error {
                 GenerateError::Pass(PassError::Device(fault)) => self.move_to_cpu(fault, cancel, report),
+                GenerateError::Pass(PassError::Memory { cause, .. }) => {
+                    self.free_memory(cause);
+                    Ok(())
+                }
                 error => Err(error),
             })
         {
@@ -97,7 +101,48 @@ impl<'a> Crowd<'a> {
             reply.close().for_each(|token| report(place, Step::Token(token)));
             (place, failure.map_or(Ok(reply.finish().unwrap_or(Finish::Stop)), Err))
         };
-        self.members.extract_if(.., |member| is_over(member)).map(end).collect()
+        let ended: Vec<_> = self.members.extract_if(.., |member| is_over(member)).map(end).collect();
+        if !ended.is_empty() {
+            self.trim_idle_caches();
+        }
+        ended
+    }
+
+    /// The free places that still hold a cache, the longest free first.
+    fn idle_caches(&self) -> impl Iterator<Item = Place> {
+        self.vacated.iter().copied().filter(|&place| self.generator.reader.length(place) > 0)
+    }
+
+    /// Evicts idle caches until they take no more memory than stays free, so that other work never finds it gone.
+    /// The latest is spared, since its conversation is the likeliest to go on.
+    fn trim_idle_caches(&mut self) {
+        let idle: Vec<_> = self.idle_caches().collect();
+        let reader = &mut self.generator.reader;
+        for oldest in 0..idle.len().saturating_sub(1) {
+            let positions: usize = idle[oldest..].iter().map(|&place| reader.length(place)).sum();
+            if Memory::has_room_for(positions as u64 * reader.info().cache_bytes_per_position) {
+                return;
+            }
+            reader.release(idle[oldest]);
+        }
+    }
+
+    /// Gives up one thing after a pass found no memory: an idle cache, else the drafter, else one reply.
+    fn free_memory(&mut self, cause: OutOfMemory) {
+        let oldest = self.idle_caches().next();
+        let Generator { reader, speculator } = &mut *self.generator;
+        if let Some(place) = oldest {
+            return reader.release(place);
+        }
+        if speculator.as_mut().is_some_and(|speculator| speculator.dismiss_drafter()) {
+            return;
+        }
+        // A reply that has said nothing yet loses least, and the longest one needs most.
+        let members = self.members.iter_mut();
+        if let Some(member) = members.max_by_key(|member| (member.sampling.is_none(), member.reply.ids().len())) {
+            member.failure = Some(PassError::Memory { tokens: member.reply.ids().len(), cause }.into());
+            reader.release(member.place);
+        }
     }
 
     /// A failed pass has drawn nothing, and each reply knows its own tokens, so only the caches are lost.
@@ -167,11 +212,23 @@ impl<'a> Crowd<'a> {
     fn plan(&mut self, cancel: &Cancel, report: &mut dyn FnMut(Place, Step)) -> Vec<Feed> {
         let Generator { reader, speculator } = &mut *self.generator;
         let mut speculator = speculator.as_mut().filter(|_| self.members.len() == 1);
-        let is_anyone_writing = self.members.iter().any(|member| member.sampling.is_some());
-        let mut budget =
-            reader.info().batch.clamp(1, if is_anyone_writing { READING_BESIDE_OTHERS } else { usize::MAX });
-        let feed = |member: &mut Member| {
-            let (sequence, known) = (member.place, member.reply.ids());
+        for member in &mut self.members {
+            if member.sampling.is_none() && !std::mem::replace(&mut member.has_begun, true) {
+                report(member.place, member.reading(member.cached));
+            }
+        }
+        let mut prefills = Vec::new();
+        for member in self.members.iter().filter(|member| member.sampling.is_none()) {
+            let prompt = member.reply.ids();
+            // Another may have read the same start by now.
+            reader.borrow_start(member.place, prompt);
+            prefills.push(Prefill { prompt, done: reader.shared_by(member.place, prompt).min(prompt.len() - 1) });
+        }
+        let is_anyone_decoding = prefills.len() < self.members.len();
+        let mut ends = scheduler::schedule(&prefills, reader.info().batch, is_anyone_decoding).into_iter();
+        let mut feeds = Vec::new();
+        for member in &self.members {
+            let known = member.reply.ids();
             let (ids, wanted) = match (&member.sampling, &mut speculator) {
                 (Some(sampling), Some(speculator)) => {
                     let ids = speculator.propose(&member.reply, sampling, &reader.costs, cancel);
@@ -180,20 +237,13 @@ impl<'a> Crowd<'a> {
                 }
                 (Some(_), None) => (known.to_vec(), 1),
                 (None, _) => {
-                    if !std::mem::replace(&mut member.has_begun, true) {
-                        report(sequence, member.reading(member.cached));
-                    }
-                    // One that came just before may have read the same start by now.
-                    reader.borrow_start(sequence, known);
-                    let start = reader.shared_by(sequence, known).min(known.len() - 1);
-                    let end = known.len().min(start + budget);
-                    budget -= end - start;
+                    let end = ends.next().expect("each prefill was scheduled");
                     (known[..end].to_vec(), usize::from(end == known.len()))
                 }
             };
-            Feed { sequence, ids, wanted }
-        };
-        self.members.iter_mut().map(feed).collect()
+            feeds.push(Feed { sequence: member.place, ids, wanted });
+        }
+        feeds
     }
 }
 

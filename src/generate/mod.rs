@@ -7,6 +7,7 @@ mod generator;
 mod reader;
 mod reply;
 mod sampling;
+mod scheduler;
 mod stop;
 
 pub use crowd::{Crowd, Place};

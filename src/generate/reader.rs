@@ -52,6 +52,12 @@ impl Reader {
         &mut self.cached[sequence]
     }
 
+    /// Frees a sequence's cache.
+    pub(super) fn release(&mut self, sequence: SequenceId) {
+        self.engine.release(sequence);
+        self.cached_mut(sequence).clear();
+    }
+
     /// See [`Engine::fingerprint`].
     pub fn fingerprint(&self) -> Option<&str> {
         self.engine.fingerprint()
@@ -83,7 +89,9 @@ impl Reader {
         let lender = (0..self.cached.len()).max_by_key(|&other| blocks(other)).unwrap_or(sequence);
         for block in blocks(sequence)..blocks(lender) {
             let Some(bytes) = self.engine.save(lender, block) else { return };
-            self.restore_into(sequence, &ids[..(block + 1) * CACHE_BLOCK], &bytes);
+            if !self.restore_into(sequence, &ids[..(block + 1) * CACHE_BLOCK], &bytes) {
+                return;
+            }
         }
     }
 

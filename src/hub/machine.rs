@@ -44,7 +44,7 @@ impl Machine {
             let memory = Memory::measure();
             // A debug build would measure its own slowness, and leave that figure for other builds.
             let isa = Isa::choose().ok().filter(|_| memory.available >= ROOM_TO_MEASURE && !cfg!(debug_assertions));
-            let measured = isa.map(|isa| Cpu::new(isa, None).read_bandwidth());
+            let measured = isa.and_then(|isa| Cpu::new(isa, None).read_bandwidth().ok());
             if let Some(bandwidth) = measured {
                 // A cache that cannot be written costs only time.
                 let _ = write_atomically(note, format!("{:.1}\n", bandwidth / 1e9).as_bytes());

@@ -2,6 +2,7 @@
 
 use super::LoadError;
 use crate::compute::{CACHE_BLOCK, DeviceFault};
+use crate::limits::OutOfMemory;
 use crate::task::{Cancel, Cancelled, Progress};
 use crate::text::TokenId;
 
@@ -68,6 +69,9 @@ pub enum PassError {
     Cancelled(#[from] Cancelled),
     #[error("the GPU failed: {0}")]
     Device(#[from] DeviceFault),
+    /// Nothing was run, and the pass may succeed once another sequence is released.
+    #[error("out of memory at {tokens} tokens of context; shorten the text, choose a smaller model, or {}", cause.remedy())]
+    Memory { tokens: usize, cause: OutOfMemory },
     #[error("token {token} is outside the model's vocabulary of {vocabulary}")]
     UnknownToken { token: TokenId, vocabulary: usize },
     #[error("position {position} is outside the context of {context} tokens; raise --context")]
@@ -104,7 +108,8 @@ pub trait Engine: Send {
 
     /// Makes a block that an engine with this fingerprint saved the sequence's last, as if its tokens had been fed.
     ///
-    /// Returns false and changes nothing if it has the wrong size, would leave a gap, or lies outside the context.
+    /// Returns false and changes nothing if it has the wrong size, would leave a gap, lies outside the context, or
+    /// finds no memory.
     fn restore(&mut self, _sequence: SequenceId, _block: usize, _bytes: &[u8]) -> bool {
         false
     }

@@ -56,7 +56,12 @@ where
 
     fn forward(&mut self, rows: &[Row], cancel: &Cancel) -> Result<&[f32], PassError> {
         rows.chunk_by(|a, b| a.sequence == b.sequence).try_for_each(|rows| self.admit(rows))?;
+        self.transformer.reserve(rows, self.info.batch).map_err(|cause| {
+            let tokens = rows.iter().map(|row| row.position + 1).max().unwrap_or(0);
+            PassError::Memory { tokens, cause }
+        })?;
         self.logits.clear();
+        self.logits.reserve_exact(rows.iter().filter(|row| row.needs_logits).count() * self.info.vocabulary);
         for batch in rows.chunks(self.info.batch) {
             let passed = self.transformer.forward(batch, cancel, &mut self.logits);
             self.transformer.backend.finish()?;
@@ -68,10 +73,10 @@ where
     }
 
     fn narrow_to(&mut self, likely: &[TokenId]) {
-        let (Transformer { backend, weights, .. }, vocabulary) = (&mut self.transformer, self.info.vocabulary);
-        self.shortlist = self.shortlist.take().or_else(|| Shortlist::install(backend, weights, vocabulary));
+        let Transformer { spec, backend, weights, .. } = &mut self.transformer;
+        self.shortlist = self.shortlist.take().or_else(|| Shortlist::install(backend, weights, spec));
         let Some(shortlist) = &mut self.shortlist else { return };
-        for &token in likely.iter().filter(|&&token| (token as usize) < vocabulary) {
+        for &token in likely.iter().filter(|&&token| (token as usize) < spec.vocabulary) {
             shortlist.admit(backend, weights, token);
         }
     }
@@ -99,10 +104,10 @@ where
         let fits = bytes.len() == self.info.block_bytes()
             && block <= *self.length(sequence) / CACHE_BLOCK
             && block < self.info.context / CACHE_BLOCK;
-        if fits {
-            self.transformer.restore(sequence, block, bytes);
+        let is_restored = fits && self.transformer.restore(sequence, block, bytes).is_ok();
+        if is_restored {
             *self.length(sequence) = (block + 1) * CACHE_BLOCK;
         }
-        fits
+        is_restored
     }
 }

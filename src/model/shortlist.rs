@@ -4,8 +4,10 @@
 //! Tokenizers number tokens by frequency, so the first ones always stay. The other places go to the blocks of tokens
 //! that were last named as likely.
 
+use super::Spec;
 use super::weights::Weights;
 use crate::compute::{Excerpt, ROW_BLOCK};
+use crate::limits::check_room;
 use crate::text::TokenId;
 
 const FEWEST_BLOCKS: usize = 320;
@@ -21,14 +23,15 @@ pub struct Shortlist<Matrix> {
 }
 
 impl<Matrix> Shortlist<Matrix> {
-    /// Puts itself in place of the output layer, unless the vocabulary is too small to gain by it.
+    /// Puts itself in place of the output layer, unless the vocabulary is too small to gain by it or memory is short.
     pub fn install<B: Excerpt<Matrix = Matrix>>(
         backend: &mut B,
         weights: &mut Weights<Matrix, B::Vector>,
-        vocabulary: usize,
+        spec: &Spec,
     ) -> Option<Self> {
-        let blocks = FEWEST_BLOCKS.max(vocabulary / ROW_BLOCK / SHARE_OF_VOCABULARY);
-        (2 * blocks * ROW_BLOCK <= vocabulary).then(|| {
+        let blocks = FEWEST_BLOCKS.max(spec.vocabulary / ROW_BLOCK / SHARE_OF_VOCABULARY);
+        let most_bytes = blocks * ROW_BLOCK * spec.dim * size_of::<f32>();
+        (2 * blocks * ROW_BLOCK <= spec.vocabulary && check_room(most_bytes as u64).is_ok()).then(|| {
             let excerpt = backend.first_blocks(weights.output(), blocks);
             Self {
                 whole: weights.output.replace(excerpt),

@@ -11,6 +11,7 @@ use crate::files::{TextError, read_text};
 use crate::format::gguf::{Gguf, is_gguf};
 use crate::format::llama2c::Checkpoint;
 use crate::format::{Encoding, FileError, Stack};
+use crate::limits::OutOfMemory;
 use crate::task::Cancelled;
 
 const LARGEST_CONFIG: u64 = 16 << 20;
@@ -27,9 +28,17 @@ pub enum LoadError {
     Cancelled(#[from] Cancelled),
     #[error(transparent)]
     Language(Box<super::LanguageError>),
+    #[error("the system refuses the memory to load this model; try --quant q4 or a smaller model, or {}", .0.remedy())]
+    Memory(OutOfMemory),
     /// This machine cannot do what the options ask.
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl From<OutOfMemory> for LoadError {
+    fn from(refusal: OutOfMemory) -> Self {
+        Self::Memory(refusal)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,7 +4,8 @@ use super::weights::Weights;
 use super::{Row, Spec};
 use crate::compute::Input::{Gated, Normed, Plain};
 use crate::compute::Output::{Add, Replace};
-use crate::compute::{Backend, Input, Place, Reach, Rotation, Step};
+use crate::compute::{Backend, CACHE_BLOCK, Demand, Input, Place, Reach, Rotation, Step};
+use crate::limits::OutOfMemory;
 use crate::task::{Cancel, Cancelled};
 
 pub struct Transformer<B: Backend> {
@@ -14,6 +15,24 @@ pub struct Transformer<B: Backend> {
     /// One for each sequence.
     caches: Vec<B::Cache>,
     scratch: Scratch<B::Buffer>,
+    /// The largest pass for which there was found to be room.
+    reserved: PassSize,
+}
+
+/// The counts of rows on which the size of the buffers depends.
+#[derive(Clone, Copy, Default)]
+struct PassSize {
+    batch: usize,
+    logits_in_batch: usize,
+    logits: usize,
+}
+
+impl PassSize {
+    /// A little more than [`Scratch`], the back end's copies of its inputs, and the logits that are read out.
+    fn bytes(self, spec: &Spec) -> usize {
+        let row = 4 * spec.dim + spec.heads.projected_width() + 2 * spec.heads.output_width() + 4 * spec.hidden;
+        (self.batch * row + (self.logits_in_batch + self.logits) * spec.vocabulary) * size_of::<f32>()
+    }
 }
 
 /// Each has one row for each token.
@@ -37,13 +56,33 @@ struct Scratch<Buffer> {
 
 impl<B: Backend> Transformer<B> {
     pub fn new(spec: Spec, backend: B, weights: Weights<B::Matrix, B::Vector>) -> Self {
-        Self { spec, backend, weights, caches: Vec::new(), scratch: Scratch::default() }
+        Self { spec, backend, weights, caches: Vec::new(), scratch: Scratch::default(), reserved: PassSize::default() }
+    }
+
+    /// Makes sure of the memory for running `rows` in batches of `batch`, so that no pass runs out midway.
+    ///
+    /// Each of their sequences loses what it holds after its last row.
+    pub fn reserve(&mut self, rows: &[Row], batch: usize) -> Result<(), OutOfMemory> {
+        let lasts = rows.chunk_by(|a, b| a.sequence == b.sequence).filter_map(<[Row]>::last);
+        let ends: Vec<_> = lasts.map(|row| Place { cache: row.sequence, position: row.position }).collect();
+        ends.iter().for_each(|end| self.open(end.cache));
+        let batch = batch.min(rows.len());
+        let logits = rows.iter().filter(|row| row.needs_logits).count();
+        let size = PassSize {
+            batch: self.reserved.batch.max(batch),
+            logits_in_batch: self.reserved.logits_in_batch.max(logits.min(batch)),
+            logits: self.reserved.logits.max(logits),
+        };
+        let buffer_bytes = size.bytes(&self.spec) - self.reserved.bytes(&self.spec);
+        self.backend.reserve(&mut self.caches, Demand { ends: &ends, rows: batch, buffer_bytes })?;
+        self.reserved = size;
+        Ok(())
     }
 
     /// Runs one batch, and appends the logits of the rows that need them to `out`.
     pub fn forward(&mut self, rows: &[Row], cancel: &Cancel, out: &mut Vec<f32>) -> Result<(), Cancelled> {
         rows.iter().for_each(|row| self.open(row.sequence));
-        let Self { spec, backend, weights, caches, scratch } = self;
+        let Self { spec, backend, weights, caches, scratch, .. } = self;
         let Scratch { x, qkv, attended, gate_up, branch, logits, turns } = scratch;
         let &mut Spec { family, dim, heads, norm_epsilon: epsilon, attention_scale: scale, .. } = spec;
         let norm = |gain, columns| Step::Norm { gain, columns, epsilon };
@@ -101,9 +140,12 @@ impl<B: Backend> Transformer<B> {
         self.backend.save(&self.caches[sequence], block, out);
     }
 
-    pub fn restore(&mut self, sequence: usize, block: usize, bytes: &[u8]) {
+    pub fn restore(&mut self, sequence: usize, block: usize, bytes: &[u8]) -> Result<(), OutOfMemory> {
         self.open(sequence);
+        let end = Place { cache: sequence, position: (block + 1) * CACHE_BLOCK - 1 };
+        self.backend.reserve(&mut self.caches, Demand { ends: &[end], rows: 0, buffer_bytes: 0 })?;
         self.backend.restore(&mut self.caches[sequence], block, bytes);
+        Ok(())
     }
 
     fn open(&mut self, sequence: usize) {

@@ -11,6 +11,7 @@ use super::News;
 use super::error::ApiError;
 use super::model::{Model, Workshop};
 use crate::generate::{Crowd, Finish, GenerateError, Generator, Request, Rivals, Sampling, Step, Token};
+use crate::model::PassError;
 use crate::task::{Cancel, survive};
 use crate::text::TokenId;
 
@@ -161,6 +162,7 @@ impl Room {
             job.end(match finish {
                 Ok(finish) => Ok(Ending { finish, cached }),
                 Err(GenerateError::Cancelled(_)) => Err(ApiError::stopping()),
+                Err(GenerateError::Pass(error @ PassError::Memory { .. })) => Err(ApiError::out_of_memory(error)),
                 Err(error) => Err(ApiError::internal(error)),
             });
         }

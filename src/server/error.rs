@@ -40,6 +40,10 @@ impl ApiError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")
     }
 
+    pub fn out_of_memory(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message).coded("out_of_memory")
+    }
+
     pub fn too_slow() -> Self {
         Self::new(StatusCode::REQUEST_TIMEOUT, "the reply was given up, since it was not being read")
     }

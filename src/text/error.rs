@@ -12,6 +12,8 @@ pub enum TokenizeError {
     Unsupported { path: PathBuf, problem: String },
     #[error("the chat template of {origin} failed: {cause}; --template chooses another")]
     Template { origin: String, cause: String },
+    #[error(transparent)]
+    Thread(#[from] crate::task::ThreadRefused),
     #[error("cannot tokenize the text: {0}")]
     Encode(String),
 }

@@ -1,30 +1,44 @@
 //! Waits a limited time for work that cannot be stopped.
 
-use std::sync::{Mutex, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::Mutex;
 use std::time::Duration;
 
-/// Enough for the longest chain of operators in a template. Only what is touched counts as memory.
-const STACK_BYTES: usize = 128 << 20;
+use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 
-#[derive(Default)]
+use crate::task::{ThreadRefused, spawn_with_stack, survive};
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// It keeps one thread for all its work, so that a thread which the system refuses is never taken for slow work.
 pub(super) struct Watchdog {
-    /// Work that took too long. No more is started until it ends.
-    left_behind: Mutex<Option<JoinHandle<()>>>,
+    jobs: Sender<Job>,
+    /// Disconnects when the latest job ends. While one that took too long still runs, no other is started.
+    latest: Mutex<Option<Receiver<()>>>,
 }
 
 impl Watchdog {
-    /// Runs `work` on a thread of its own. Gives nothing if it takes longer than `limit`, panics, or cannot start.
+    pub fn new(stack_bytes: usize) -> Result<Self, ThreadRefused> {
+        let (jobs, queue) = unbounded::<Job>();
+        spawn_with_stack("watched", stack_bytes, move || queue.into_iter().for_each(|job| job()))?;
+        Ok(Self { jobs, latest: Mutex::default() })
+    }
+
+    /// Gives nothing if `work` takes longer than `limit`, or panics.
     pub fn run<T: Send + 'static>(&self, limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-        if self.left_behind.lock().ok()?.as_ref().is_some_and(|thread| !thread.is_finished()) {
+        // Callers take turns, so that none counts another's time as its own.
+        let mut latest = self.latest.lock().ok()?;
+        if latest.as_ref().is_some_and(|job| job.try_recv() == Err(TryRecvError::Empty)) {
             return None;
         }
-        let (sender, receiver) = mpsc::channel();
-        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(work()))).ok()?;
-        let result = receiver.recv_timeout(limit).ok();
-        if result.is_none() {
-            *self.left_behind.lock().ok()? = Some(thread);
-        }
-        result
+        let (running, has_ended) = bounded(0);
+        let (sender, result) = bounded(1);
+        let job = move || {
+            let outcome = survive("watched work", work);
+            drop(running);
+            let _ = sender.send(outcome.ok());
+        };
+        self.jobs.send(Box::new(job)).ok()?;
+        *latest = Some(has_ended);
+        result.recv_timeout(limit).ok()?
     }
 }

@@ -11,7 +11,7 @@ use super::{Draft, LoadRequest};
 use crate::generate::Generator;
 use crate::hub::{Hub, ModelName, Need, catalog};
 use crate::model::{Device, Engine, EngineOptions, Language, LoadError, Memory, Quant, Source};
-use crate::task::{Cancel, Progress};
+use crate::task::{self, Cancel, Progress};
 
 /// What a model's drafts come from. Dropping it stops the work in the background.
 pub struct Drafting {
@@ -62,7 +62,7 @@ impl Drafting {
             let mut progress = |progress: Progress| downloaded.store(progress.done, Ordering::Relaxed);
             let entry = listed.or_else(|| kindred_drafter(&hub, &request)).context("there is no drafter")?;
             let (source, options) = find(&hub, &entry.repository, &request, &cancel, &mut progress)?;
-            ensure!(source.memory_needed(&options)? < Memory::measure().available / 4);
+            ensure!(Memory::has_room_for(4 * source.memory_needed(&options)?));
             // Weights that were quantized before load with no report of progress.
             let mut held = None;
             let mut give_way = |_| {
@@ -75,7 +75,7 @@ impl Drafting {
             Ok(())
         };
         // Whatever goes wrong, replies go on without it.
-        self.coming = std::thread::Builder::new().name("drafter".into()).spawn(prepare).ok().map(|_| receiver);
+        self.coming = task::spawn("drafter", prepare).ok().map(|_| receiver);
     }
 
     /// Holds up the quantizing of a drafter during `work`, which may be timing the CPU.

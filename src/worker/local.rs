@@ -106,8 +106,7 @@ impl Local {
         let earlier = self.model.as_ref().and_then(|earlier| earlier.generator.as_ref());
         let holds_gpu = options.device != Device::Cpu && earlier.is_some_and(|earlier| earlier.info().is_on_gpu());
         // An earlier model that is in the way goes only once the new one's language has proved sound.
-        let is_crowded =
-            self.model.is_some() && (source.memory_needed(&options)? > Memory::measure().available || holds_gpu);
+        let is_crowded = self.model.is_some() && (!Memory::has_room_for(source.memory_needed(&options)?) || holds_gpu);
         let engine = (!is_crowded).then(&mut load);
         let language = match pending.wait(&line.cancel)? {
             Ok(language) => language,

@@ -18,7 +18,7 @@ pub use protocol::*;
 pub use remote::{Endpoint, RemoteId};
 
 use crate::generate::Sampling;
-use crate::task::{Cancel, survive};
+use crate::task::{self, Cancel, ThreadRefused, survive};
 
 /// What does the jobs: an engine in this process, or one elsewhere.
 pub trait Service: Send + 'static {
@@ -108,6 +108,8 @@ pub struct Worker {
     open: OpenJobs,
     reporter: Sender<Report>,
     reports: Receiver<Report>,
+    /// Why its thread did not start. Every job then fails with this.
+    refusal: Option<ThreadRefused>,
 }
 
 impl Worker {
@@ -116,12 +118,15 @@ impl Worker {
         let (reporter, reports) = unbounded();
         let (open, bell) = (OpenJobs::default(), Bell::default());
         let shared = (open.clone(), bell.clone());
-        let thread = std::thread::Builder::new().name("worker".into());
-        thread.spawn(move || serve(service, &orders, &shared.0, &shared.1)).expect("the system can start a thread");
-        Self { queue, bell, open, reporter, reports }
+        let refusal = task::spawn("worker", move || serve(service, &orders, &shared.0, &shared.1)).err();
+        Self { queue, bell, open, reporter, reports, refusal }
     }
 
     pub fn send(&self, id: JobId, job: Job) {
+        if let Some(refusal) = &self.refusal {
+            let _ = self.reporter.send(Report { job: id, event: Event::Ended(Outcome::Failed(refusal.to_string())) });
+            return;
+        }
         let cancel = Cancel::default();
         let (sender, changes) = unbounded();
         self.open.lock().insert(id, Control { cancel: cancel.clone(), changes: sender, started: false });
@@ -136,7 +141,8 @@ impl Worker {
 
     fn order(&self, order: Order) {
         let is_urgent = !matches!(order, Order::Expect(Some(_)));
-        self.queue.send(order).expect("the thread outlives its queue");
+        // The queue is closed only if the thread never started.
+        let _ = self.queue.send(order);
         if is_urgent {
             self.bell.ring();
         }

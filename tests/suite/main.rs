@@ -21,6 +21,8 @@ mod hub_faults;
 mod hub_gguf;
 mod language;
 mod measure;
+#[cfg(target_os = "linux")]
+mod memory;
 mod models;
 mod mutations;
 mod neighbours;
@@ -36,6 +38,7 @@ mod remote_serve;
 mod roles;
 mod run;
 mod sampling;
+mod scheduling;
 #[cfg(unix)]
 mod screen;
 #[cfg(unix)]

@@ -22,6 +22,8 @@ impl Buffer {
         (self.rows, self.width) = (rows, width);
         let lines = rows * self.stride() / LANES;
         if lines > self.lines.len() {
+            // The old lines go first, so that the two are never held together.
+            self.lines = Vec::new();
             self.lines = bytemuck::zeroed_vec(lines);
         }
     }

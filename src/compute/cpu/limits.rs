@@ -8,15 +8,17 @@ use super::pool::Pool;
 use super::simd::Simd;
 use crate::compute::memory::Block;
 use crate::compute::packed::Lanes;
+use crate::limits::{OutOfMemory, check_room};
 
 /// Bytes a second, from the best of a few passes over more memory than any cache holds.
-pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> f64 {
+pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> Result<f64, OutOfMemory> {
     // An odd size keeps the streams out of each other's cache sets.
     const TASK: usize = 1023 << 10;
     const BYTES: usize = 512 * TASK;
-    let mut memory = Block::new(BYTES);
+    check_room(BYTES as u64)?;
+    let mut memory = Block::new(BYTES)?;
     pool.for_each(memory.chunks_mut(TASK), TASK, |_, part| part.fill(1));
-    best_rate(BYTES, || {
+    Ok(best_rate(BYTES, || {
         pool.run(BYTES / TASK, TASK, &|tasks| {
             let lines: &[Lanes<f32>] = bytemuck::cast_slice(&memory[tasks.start * TASK..tasks.end * TASK]);
             s.run(
@@ -32,7 +34,7 @@ pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> f64 {
                 },
             );
         });
-    })
+    }))
 }
 
 /// Products of bytes summed into 32 bits, a second. Narrow kernels can pass this, since they mostly sum into 16.

@@ -29,8 +29,9 @@ use simd::{Simd, dispatch};
 use steps::Step;
 
 use super::packed::Packed;
-use super::{Arena, Backend, Excerpt, Heads, Output, Place, ROW_BLOCK, Reach, Rotation};
+use super::{Arena, Backend, Demand, Excerpt, Heads, Output, Place, ROW_BLOCK, Reach, Rotation};
 use crate::format::Stack;
+use crate::limits::{OutOfMemory, check_room};
 use crate::task::Cancel;
 
 /// With more, arithmetic sets the pace and not memory.
@@ -43,6 +44,8 @@ pub struct Cpu {
     pub precision: Precision,
     inputs: matmul::Scratch,
     partials: Buffer,
+    /// The floats of partial results for which there was found to be room.
+    reserved_partials: usize,
     /// For the address of each matrix, the one that is used after it.
     successors: HashMap<usize, Lookahead>,
 }
@@ -57,6 +60,7 @@ impl Cpu {
             precision: Precision::I16,
             inputs: matmul::Scratch::default(),
             partials: Buffer::default(),
+            reserved_partials: 0,
             successors: HashMap::new(),
         }
     }
@@ -73,7 +77,7 @@ impl Cpu {
     }
 
     /// Lays stored weights out for the kernels, without changing any.
-    fn repack(&mut self, arena: &mut Arena, stored: &Stack) -> Packed {
+    fn repack(&mut self, arena: &mut Arena, stored: &Stack) -> Result<Packed, OutOfMemory> {
         dispatch!(self.isa, |s| packing::repack(s, &mut self.pool, arena, stored))
     }
 
@@ -83,7 +87,7 @@ impl Cpu {
     }
 
     /// Measures the bytes a second that the threads can read from memory.
-    pub fn read_bandwidth(&mut self) -> f64 {
+    pub fn read_bandwidth(&mut self) -> Result<f64, OutOfMemory> {
         dispatch!(self.isa, |s| limits::read_bandwidth(s, &mut self.pool))
     }
 }
@@ -96,6 +100,26 @@ impl Backend for Cpu {
 
     fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
         Cache::new(self.precision, layers, heads)
+    }
+
+    fn reserve(&mut self, caches: &mut [Cache], demand: Demand) -> Result<(), OutOfMemory> {
+        let mut page_bytes = 0;
+        let mut partials = self.reserved_partials;
+        for end in demand.ends {
+            let cache = &mut caches[end.cache];
+            cache.shrink_to(end.position);
+            page_bytes += cache.missing_bytes(end.position);
+            partials = partials.max(attention::partial_floats(cache.heads, demand.rows, end.position));
+        }
+        let bytes = demand.buffer_bytes + page_bytes + (partials - self.reserved_partials) * size_of::<f32>();
+        if bytes > 0 {
+            // Saving or restoring a block passes it through a buffer.
+            let block_bytes = caches.first().map_or(0, Cache::block_bytes);
+            check_room((bytes + block_bytes) as u64)?;
+        }
+        demand.ends.iter().try_for_each(|end| caches[end.cache].grow_to(end.position))?;
+        self.reserved_partials = partials;
+        Ok(())
     }
 
     fn save(&mut self, cache: &Cache, block: usize, out: &mut Vec<u8>) {
@@ -168,7 +192,8 @@ impl Backend for Cpu {
 
 impl Excerpt for Cpu {
     fn first_blocks(&mut self, matrix: &Packed, blocks: usize) -> Packed {
-        let mut excerpt = Packed::zeroed(matrix.layout, blocks * ROW_BLOCK, matrix.columns, &mut Arena::default());
+        let mut excerpt = Packed::zeroed(matrix.layout, blocks * ROW_BLOCK, matrix.columns, &mut Arena::default())
+            .expect("the caller has checked that there is room");
         let length = excerpt.bytes.len();
         excerpt.bytes.copy_from_slice(&matrix.bytes[..length]);
         excerpt

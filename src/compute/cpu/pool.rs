@@ -14,7 +14,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::lookahead::Lookahead;
-use crate::task::Cancel;
+use crate::task::{Cancel, USUAL_STACK_BYTES, spawn_with_stack};
 
 /// Waking a thread costs more than this much work, counted in multiply-adds.
 const WORTH_SHARING: usize = 1 << 16;
@@ -22,6 +22,8 @@ const WORTH_SHARING: usize = 1 << 16;
 const LARGEST_SHARE: usize = 1 << 26;
 /// Longer than the gap between two tokens of a reply.
 const IDLE_BEFORE_SLEEP: Duration = Duration::from_millis(3);
+/// Kernels need little once they are optimized, and the usual stack for each of many cores can outweigh a small model.
+const STACK_BYTES: usize = if cfg!(debug_assertions) { USUAL_STACK_BYTES } else { 512 << 10 };
 
 thread_local! {
     /// Workers belong to the thread that gives them work. So a model and its drafter share theirs, where two crews
@@ -115,14 +117,8 @@ impl Crew {
         let shared = Arc::new(Shared { slices, ..Shared::default() });
         let spawn = |thread| {
             let shared = shared.clone();
-            Some(
-                thread::Builder::new()
-                    .name("compute".into())
-                    .spawn(move || shared.serve(thread))
-                    .ok()?
-                    .thread()
-                    .clone(),
-            )
+            let worker = spawn_with_stack("compute", STACK_BYTES, move || shared.serve(thread)).ok()?;
+            Some(worker.thread().clone())
         };
         Self { workers: (1..threads).map_while(spawn).collect(), shared }
     }

@@ -53,8 +53,7 @@ pub struct Rig<B> {
 impl<B: Subject> Rig<B> {
     /// Rounded to a layout, or else as stored.
     pub fn pack(&mut self, stack: Stack, layout: Option<Layout>) -> Packed {
-        OnDemand { cpu: &mut self.packer, arena: Arena::default(), on_packed: &mut |_| {} }
-            .pack(Pending::new(stack, layout))
+        OnDemand::new(&mut self.packer, Arena::default(), &mut |_| {}).pack(Pending::new(stack, layout)).unwrap()
     }
 
     pub fn matrix(&mut self, weights: &Rows, layout: Option<Layout>) -> B::Matrix {

@@ -101,6 +101,12 @@ impl Speculator {
         }
     }
 
+    /// Frees the drafter's memory for the main model. Returns whether there was a drafter.
+    pub fn dismiss_drafter(&mut self) -> bool {
+        self.welcome_drafter();
+        self.drafter.take().is_some()
+    }
+
     /// Lets the drafter catch up while nobody waits.
     pub fn read_ahead(&mut self, ids: &[TokenId], cancel: &Cancel) {
         self.welcome_drafter();

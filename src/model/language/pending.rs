@@ -1,29 +1,35 @@
 //! A language that is read on a thread of its own. A large vocabulary takes a second, which neither the weights nor a
 //! request to stop should wait for.
 
-use std::thread;
-
 use crossbeam_channel::{Receiver, bounded};
 
 use super::{Language, LanguageError};
 use crate::model::Source;
-use crate::task::{Cancel, Cancelled, survive};
+use crate::task::{Cancel, Cancelled, spawn, survive};
+use crate::text::TokenizeError;
 
 pub struct PendingLanguage(Receiver<Result<Language, LanguageError>>);
 
 impl PendingLanguage {
     /// A failure raises `cancel`, so that nobody waits for weights that cannot be used.
     pub fn open(source: &Source, template: Option<String>, cancel: &Cancel) -> Self {
-        let (source, cancel) = (source.clone(), cancel.clone());
         let (sender, receiver) = bounded(1);
-        thread::spawn(move || {
-            let opened = survive("reading the vocabulary", || Language::open(&source, template.as_deref()));
-            let opened = opened.unwrap_or_else(|crash| Err(crash.into()));
+        let cancel = cancel.clone();
+        let report = move |opened: Result<Language, LanguageError>| {
             let has_failed = opened.is_err();
             if sender.send(opened).is_ok() && has_failed {
                 cancel.cancel();
             }
+        };
+        let source = source.clone();
+        let report_opened = report.clone();
+        let started = spawn("vocabulary", move || {
+            let opened = survive("reading the vocabulary", || Language::open(&source, template.as_deref()));
+            report_opened(opened.unwrap_or_else(|crash| Err(crash.into())));
         });
+        if let Err(refused) = started {
+            report(Err(TokenizeError::from(refused).into()));
+        }
         Self(receiver)
     }
 

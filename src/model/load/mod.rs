@@ -18,8 +18,8 @@ use super::weights::InMemory;
 use super::{Engine, EngineInfo, EngineOptions, LoadError, PendingLanguage, Quant, Source, Spec};
 use crate::compute::cpu::{Cache, Cpu, Isa, Precision};
 use crate::compute::packed::Packed;
-use crate::files::si;
 use crate::format::{FileError, Stamp};
+use crate::limits::{self, OutOfMemory};
 use crate::task::{Cancel, Progress};
 use crate::text::TokenId;
 
@@ -29,8 +29,6 @@ const CALIBRATION_TEXT: &str = include_str!("../../../assets/calibration.txt");
 const CALIBRATION_TOKENS: usize = 640;
 /// The start of a matrix is enough to tell one way of rounding it from another.
 const SAMPLE_BYTES: usize = 4096;
-/// What a load maps besides the weights: the rest of an arena, and the buffers of a pass.
-const SPARE_BYTES: u64 = 512 << 20;
 
 /// Loads a model onto the CPU, where every model starts. One that has moved on to a GPU comes back by a second call.
 pub(super) type Load = Box<dyn Fn(&Cancel, &mut dyn FnMut(Progress)) -> Result<Runner<Cpu>, LoadError> + Send>;
@@ -69,7 +67,10 @@ impl Source {
         let recipe = (&spec, files.iter().map(|file| file.stamp()).collect::<Vec<_>>(), CALIBRATION_TEXT);
         let folder = options.cache_dir.as_ref().filter(|_| quant != Quant::Stored);
         let file = folder.map(|folder| PackedFile::new(folder, self, quant, cpu.isa, &recipe));
-        let kept = file.as_ref().and_then(|file| file.read(&stored.matrices().collect::<Vec<_>>(), &mut cpu.pool));
+        let kept = match &file {
+            Some(file) => file.read(&stored.matrices().collect::<Vec<_>>(), &mut cpu.pool)?,
+            None => None,
+        };
         cancel.check()?;
         let finish = |cpu: Cpu, weights: InMemory| {
             let fingerprint = self.fingerprint(&recipe, cpu.isa, &weights);
@@ -112,14 +113,11 @@ impl Source {
     }
 }
 
-/// Asks the system for all the memory at once, since a refusal later on would end the process.
-fn check_room(weights: u64) -> Result<(), LoadError> {
-    memmap2::MmapMut::map_anon((weights + SPARE_BYTES).try_into().unwrap_or(usize::MAX)).map(drop).map_err(|_| {
-        let weights = si(weights);
-        LoadError::Unavailable(format!(
-            "the system refuses the memory for {weights} of weights; try --quant q4 or a smaller model"
-        ))
-    })
+/// Asks for all the memory at once, so that weights that cannot fit are refused before any work is done.
+fn check_room(weights: u64) -> Result<(), OutOfMemory> {
+    limits::check_limits(weights)?;
+    let bytes = weights.try_into().unwrap_or(usize::MAX);
+    memmap2::MmapMut::map_anon(bytes).map(drop).map_err(|_| limits::refusal())
 }
 
 fn open_cpu(options: &EngineOptions) -> Result<Cpu, LoadError> {

@@ -13,9 +13,10 @@ use sha2::{Digest, Sha256};
 use crate::compute::Arena;
 use crate::compute::cpu::{Isa, Pool};
 use crate::compute::exact::Exact;
-use crate::compute::packed::{Layout, Packed, STRIP};
+use crate::compute::packed::{Layout, Packed};
 use crate::files::Replacement;
 use crate::format::{Encoding, Stack};
+use crate::limits::OutOfMemory;
 use crate::model::{Quant, Source};
 use crate::task::Cancel;
 
@@ -36,6 +37,16 @@ struct Header {
     recipe: String,
     /// With the CRC-32 of their bytes.
     matrices: Vec<(Layout, u32)>,
+}
+
+impl Header {
+    fn layouts<'a>(&self, stored: &[&'a Stack]) -> impl Iterator<Item = (Layout, &'a Stack)> {
+        self.matrices.iter().map(|&(layout, _)| layout).zip(stored.iter().copied())
+    }
+
+    fn matrix_bytes(&self, stored: &[&Stack]) -> u64 {
+        self.layouts(stored).map(|(layout, stack)| Packed::size(layout, stack.rows(), stack.columns()) as u64).sum()
+    }
 }
 
 pub fn digest(bytes: &[u8]) -> String {
@@ -78,25 +89,25 @@ impl PackedFile {
         Self { path: folder.join(name.to_lowercase()), recipe }
     }
 
-    /// The `stored` matrices as they were packed, if the file is there, fresh and whole.
-    pub fn read(&self, stored: &[&Stack], pool: &mut Pool) -> Option<Vec<Packed>> {
+    /// The file's header and where that ends, if the file is there, fresh and long enough for the `stored` matrices.
+    fn header(&self, stored: &[&Stack]) -> Option<(Header, u64)> {
         let mut line = Vec::new();
         BufReader::new(File::open(&self.path).ok()?.take(LONGEST_HEADER)).read_until(b'\n', &mut line).ok()?;
         let header: Header = serde_json::from_slice(&line).ok()?;
-        if header.recipe != self.recipe || header.matrices.len() != stored.len() {
-            return None;
-        }
-        let layouts = || header.matrices.iter().map(|&(layout, _)| layout).zip(stored);
-        let bytes = |(layout, stack): (Layout, &&Stack)| {
-            can_hold(layout, stack).then(|| (stack.rows().div_ceil(STRIP) * layout.strip_bytes(stack.columns())) as u64)
-        };
-        if layouts().map(bytes).sum::<Option<u64>>()? > self.path.metadata().ok()?.len() {
-            return None;
-        }
-        let (mut arena, mut end) = (Arena::default(), line.len() as u64);
-        let mut matrices: Vec<_> = layouts()
-            .map(|(layout, stack)| Packed::zeroed(layout, stack.rows(), stack.columns(), &mut arena))
-            .collect();
+        let is_sound = header.recipe == self.recipe
+            && header.matrices.len() == stored.len()
+            && header.layouts(stored).all(|(layout, stack)| can_hold(layout, stack))
+            && header.matrix_bytes(stored) <= self.path.metadata().ok()?.len();
+        is_sound.then_some((header, line.len() as u64))
+    }
+
+    /// The `stored` matrices as they were packed, if the file is there, fresh and whole.
+    pub fn read(&self, stored: &[&Stack], pool: &mut Pool) -> Result<Option<Vec<Packed>>, OutOfMemory> {
+        let Some((header, mut end)) = self.header(stored) else { return Ok(None) };
+        let mut arena = Arena::expecting(header.matrix_bytes(stored));
+        let zeroed =
+            |(layout, stack): (Layout, &Stack)| Packed::zeroed(layout, stack.rows(), stack.columns(), &mut arena);
+        let mut matrices: Vec<_> = header.layouts(stored).map(zeroed).collect::<Result<_, _>>()?;
         let mut parts: Vec<_> = (matrices.iter_mut().zip(&header.matrices))
             .map(|(matrix, &(_, checksum))| {
                 end += matrix.bytes.len() as u64;
@@ -111,7 +122,7 @@ impl PackedFile {
                 sound.fetch_add(1, Ordering::Relaxed);
             }
         });
-        (sound.into_inner() == stored.len()).then_some(matrices)
+        Ok((sound.into_inner() == stored.len()).then_some(matrices))
     }
 
     /// Returns the checksum. Reading rather than mapping puts the weights in huge pages, out of any writer's reach.

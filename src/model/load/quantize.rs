@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use crate::compute::Arena;
 use crate::compute::cpu::{Cpu, OnDemand, Pending};
-use crate::compute::packed::Layout;
+use crate::compute::packed::{Layout, Packed};
+use crate::limits::OutOfMemory;
+use crate::model::source::repacked_bytes;
 use crate::model::transformer::Transformer;
 use crate::model::weights::{InFiles, InMemory, Role};
-use crate::model::{Quant, Row, Spec, divergence};
-use crate::task::{Cancel, Cancelled, Progress, Stage};
+use crate::model::{LoadError, Quant, Row, Spec, divergence};
+use crate::task::{Cancel, Progress, Stage};
 use crate::text::TokenId;
 
 /// The tokens on which the result is compared with the stored weights.
@@ -66,25 +68,27 @@ pub struct Packer<'a> {
 }
 
 impl Packer<'_> {
-    pub fn keep_as_stored(&mut self) -> Result<InMemory, Cancelled> {
-        let (stored, cancel) = (self.stored.clone(), self.cancel);
-        let weights =
-            self.with_backend(0..100, |mut backend| stored.map(|stack, _| backend.pack(Pending::new(stack, None))));
-        cancel.check().map(|()| weights)
+    pub fn keep_as_stored(&mut self) -> Result<InMemory, LoadError> {
+        let stored = self.stored.clone();
+        let weights = self.with_backend(Plan::Stored, 0..100, |mut backend| {
+            stored.try_map(|stack, _| backend.pack(Pending::new(stack, None)), Ok)
+        })?;
+        self.cancel.check()?;
+        Ok(weights)
     }
 
     /// Packs by the `asked` plan, or by the first more generous one that keeps close to the stored weights on `tokens`.
-    pub fn quantize(&mut self, asked: Plan, tokens: &[TokenId]) -> Result<InMemory, Cancelled> {
+    pub fn quantize(&mut self, asked: Plan, tokens: &[TokenId]) -> Result<InMemory, LoadError> {
         let checked = CHECKED_TOKENS.min(tokens.len());
         let mut rows = Row::run(0, 0, tokens, 0);
         rows.iter_mut()
             .for_each(|row| row.needs_logits = row.position < checked || row.position % OUTPUT_SAMPLING == 0);
-        let (reference, ()) = self.pass(Plan::Stored, &rows[..checked], 0..20, |_| ())?;
+        let (reference, ()) = self.pass(Plan::Stored, &rows[..checked], 0..20, |_| Ok(()))?;
         let mut plan = asked;
         while plan != Plan::Stored {
             let (logits, weights) =
                 self.pass(plan, &rows, 20..100, |Transformer { mut backend, weights, .. }| {
-                    weights.map(|matrix, _| backend.pack(matrix))
+                    weights.try_map(|matrix, _| backend.pack(matrix), Ok)
                 })?;
             // The first token is left out: models use it as a place to rest attention, and predict little from it.
             let pairs = reference.chunks(self.spec.vocabulary).zip(logits.chunks(self.spec.vocabulary)).skip(1);
@@ -103,26 +107,40 @@ impl Packer<'_> {
         plan: Plan,
         rows: &[Row],
         percent: Range<u64>,
-        then: impl FnOnce(Transformer<OnDemand>) -> T,
-    ) -> Result<(Vec<f32>, T), Cancelled> {
+        then: impl FnOnce(Transformer<OnDemand>) -> Result<T, OutOfMemory>,
+    ) -> Result<(Vec<f32>, T), LoadError> {
         let (spec, cancel) = (self.spec.clone(), self.cancel);
         let weights = self.stored.clone().map(|stack, role| Pending::new(stack, plan.layout(role)));
-        self.with_backend(percent, |backend| {
+        self.with_backend(plan, percent, |backend| {
             let (mut transformer, mut logits) = (Transformer::new(spec, backend, weights), Vec::new());
+            transformer.reserve(rows, rows.len())?;
+            logits.reserve_exact(rows.iter().filter(|row| row.needs_logits).count() * transformer.spec.vocabulary);
             transformer.forward(rows, cancel, &mut logits)?;
-            let made = then(transformer);
-            cancel.check().map(|()| (logits, made))
+            transformer.backend.check()?;
+            let made = then(transformer)?;
+            cancel.check()?;
+            Ok((logits, made))
         })
     }
 
+    /// What the matrices take once they are packed by `plan`.
+    fn packed_bytes(&self, plan: Plan) -> u64 {
+        let sizes = self.stored.clone().map(|stack, role| match plan.layout(role) {
+            Some(layout) => Packed::size(layout, stack.rows(), stack.columns()) as u64,
+            None => repacked_bytes(&stack),
+        });
+        sizes.matrices().sum()
+    }
+
     /// Going once through the weights takes the progress through `percent`.
-    fn with_backend<T>(&mut self, percent: Range<u64>, work: impl FnOnce(OnDemand) -> T) -> T {
+    fn with_backend<T>(&mut self, plan: Plan, percent: Range<u64>, work: impl FnOnce(OnDemand) -> T) -> T {
+        let arena = Arena::expecting(self.packed_bytes(plan));
         let (parameters, mut packed) = (self.spec.parameters(), 0);
         let on_packed = &mut |weights| {
             packed += weights as u64;
             let done = percent.start + (percent.end - percent.start) * packed / parameters;
             (self.progress)(Progress { stage: Stage::Loading, done, total: 100 });
         };
-        work(OnDemand { cpu: self.cpu, arena: Arena::default(), on_packed })
+        work(OnDemand::new(self.cpu, arena, on_packed))
     }
 }

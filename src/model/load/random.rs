@@ -8,6 +8,7 @@ use super::{Load, engine, open_cpu};
 use crate::compute::Arena;
 use crate::compute::cpu::Cpu;
 use crate::compute::packed::{Layout, Packed, Q4Tile, Q8Tile};
+use crate::limits::OutOfMemory;
 use crate::model::gpu::place;
 use crate::model::runner::Runner;
 use crate::model::tensors::{Manifest, Naming, Wanted};
@@ -30,16 +31,16 @@ impl Spec {
             )));
         }
         let (plan, mut arena, mut random) =
-            (Plan::first_for(options.quant), Arena::default(), fastrand::Rng::with_seed(0));
+            (Plan::first_for(options.quant), Arena::expecting(needed), fastrand::Rng::with_seed(0));
         let rows = |parts: &[Wanted]| parts.iter().map(|part| part.shape[0]).sum();
         let matrix = |parts: Vec<Wanted>, role| {
             let layout = plan.layout(role).unwrap_or(Layout::Bf16);
-            let mut matrix = Packed::zeroed(layout, rows(&parts), parts[0].shape[1], &mut arena);
+            let mut matrix = Packed::zeroed(layout, rows(&parts), parts[0].shape[1], &mut arena)?;
             fill(&mut matrix, &mut random);
-            matrix
+            Ok::<_, OutOfMemory>(matrix)
         };
         let manifest = Manifest::of(self, Naming::Safetensors, &|_| false);
-        let weights = manifest.map_all(matrix, |parts| vec![1.0; rows(&parts)]);
+        let weights = manifest.try_map(matrix, |parts| Ok(vec![1.0; rows(&parts)]))?;
         Ok(engine(self.clone().settled(options.context), open_cpu(options)?, weights, None, None, options))
     }
 }

@@ -49,7 +49,8 @@ impl Template {
         for (name, spelling) in special_tokens {
             environment.add_global(name.to_owned(), spelling);
         }
-        let sandbox = Sandbox::new(environment, &as_minijinja(source)).map_err(failed)?;
+        let sandbox = Sandbox::new(environment, &as_minijinja(source))?;
+        sandbox.check_syntax().map_err(failed)?;
         let template = Self { sandbox, origin: origin.into(), has_system_role: true };
         // Without the role, some templates raise an error and others drop the message.
         let sample = template.sample(&[(Role::System, SAMPLE), (Role::User, "Hi")], None);

@@ -11,12 +11,16 @@ use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, Token
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
+use crate::task::ThreadRefused;
 use crate::text::watchdog::Watchdog;
 
 /// The compiler recurses along chains such as `a + b + c`, so their length must have a limit.
 const MOST_TOKENS: usize = 20_000;
 /// It also folds constants anew at each link.
 const MOST_TOKENS_IN_TAG: usize = 2_000;
+/// The stack for blocks and macros at their deepest, and what each link of a chain adds. Debug builds need far more.
+const STACK_BYTES: usize = if cfg!(debug_assertions) { 8 << 20 } else { 2 << 20 };
+const STACK_BYTES_PER_LINK: usize = if cfg!(debug_assertions) { 24 << 10 } else { 8 << 10 };
 const DEEPEST_VALUE: u64 = 32;
 const BYTES_PER_FUEL: usize = 16;
 /// The clock ends loops over the few steps that cost more than they pay, such as comparing long lists.
@@ -35,8 +39,7 @@ pub(super) struct Sandbox {
 }
 
 impl Sandbox {
-    /// Checks the syntax.
-    pub fn new(mut environment: Environment<'static>, source: &str) -> Result<Self, Error> {
+    pub fn new(mut environment: Environment<'static>, source: &str) -> Result<Self, ThreadRefused> {
         environment.remove_global("debug");
         environment.set_unknown_method_callback(python_method);
         environment.add_test(FIXED, |value: &Value| refuse_changeable(value).map(|()| true));
@@ -44,9 +47,14 @@ impl Sandbox {
         environment.add_test(WEIGH, |state: &State, value: &Value| {
             value.as_object().map_or(Ok(()), |_| weigh(state, value, 0)).map(|()| true)
         });
-        let sandbox = Self { environment, source: source.into(), watchdog: Watchdog::default() };
-        sandbox.watched(COMPILING_TIME, |environment, source| compile(&environment, source).map(drop))?;
-        Ok(sandbox)
+        // A template that is too long is refused before anything recurses.
+        let links = longest_chain(&environment, source).unwrap_or(0);
+        let watchdog = Watchdog::new(STACK_BYTES + links * STACK_BYTES_PER_LINK)?;
+        Ok(Self { environment, source: source.into(), watchdog })
+    }
+
+    pub fn check_syntax(&self) -> Result<(), Error> {
+        self.watched(COMPILING_TIME, |environment, source| compile(&environment, source).map(drop))
     }
 
     /// The time, the memory and the length of the text are all bounded in proportion to `fuel`.
@@ -114,17 +122,28 @@ pub(super) fn refusal(cause: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }
 
-fn compile<'a>(environment: &Environment, source: &'a str) -> Result<Instructions<'a>, Error> {
-    let (name, syntax) = ("template", environment.syntax());
+/// A bound on how deep the compiler recurses: once for each `elif`, and then for each token of one tag.
+fn longest_chain(environment: &Environment, source: &str) -> Result<usize, Error> {
     let mut in_tag = 0;
-    for (count, (token, _)) in machinery::tokenize(source, false, syntax.clone()).map_while(Result::ok).enumerate() {
+    let mut longest_tag = 0;
+    let mut elifs = 0;
+    let tokens = machinery::tokenize(source, false, environment.syntax().clone()).map_while(Result::ok);
+    for (count, (token, _)) in tokens.enumerate() {
         in_tag = if matches!(token, Token::BlockEnd | Token::VariableEnd) { 0 } else { in_tag + 1 };
         if count >= MOST_TOKENS || in_tag > MOST_TOKENS_IN_TAG {
             return Err(refusal(format!(
                 "it has over {MOST_TOKENS} words and signs, or {MOST_TOKENS_IN_TAG} in one tag"
             )));
         }
+        longest_tag = longest_tag.max(in_tag);
+        elifs += usize::from(matches!(token, Token::Ident("elif")));
     }
+    Ok(elifs + longest_tag)
+}
+
+fn compile<'a>(environment: &Environment, source: &'a str) -> Result<Instructions<'a>, Error> {
+    let (name, syntax) = ("template", environment.syntax());
+    longest_chain(environment, source)?;
     let mut generator = CodeGenerator::new(name, source);
     generator.compile_stmt(&machinery::parse(source, name, syntax.clone())?);
     let (plain, _) = generator.finish();

@@ -9,6 +9,7 @@ use tokenizers::pipeline::Model;
 
 use super::fallback_byte;
 use super::gguf::USUAL_PATTERNS;
+use crate::task::USUAL_STACK_BYTES;
 use crate::text::TokenId;
 use crate::text::control::{Control, is_marker};
 use crate::text::watchdog::Watchdog;
@@ -42,8 +43,8 @@ impl JsonVocabulary {
         if growth(&file["normalizer"]) * growth(&file["pre_tokenizer"]) > GREATEST_GROWTH {
             return Err("its replacements would make a text thousands of times longer".into());
         }
-        let watchdog =
-            ["normalizer", "pre_tokenizer"].iter().any(|part| has_odd_pattern(&file[part])).then(Watchdog::default);
+        let is_odd = ["normalizer", "pre_tokenizer"].iter().any(|part| has_odd_pattern(&file[part]));
+        let watchdog = is_odd.then(|| Watchdog::new(USUAL_STACK_BYTES)).transpose()?;
         // Left over from training, it would fill every run of text up to a length of the file's choosing.
         file["padding"] = Value::Null;
 

@@ -39,8 +39,11 @@ impl Tokenizer {
     /// Reads a `tokenizer.json`. Added tokens that `template` spells are control tokens, even if not marked special.
     pub fn from_json(path: &Path, template: &str) -> Result<Self, TokenizeError> {
         let text = read_text(path, MAX_FILE_BYTES)?;
-        let (vocabulary, controls) = contained(|| JsonVocabulary::parse(&text, template))
-            .map_err(|cause| TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() })?;
+        let (vocabulary, controls) =
+            contained(|| JsonVocabulary::parse(&text, template)).map_err(|cause| match cause.downcast() {
+                Ok(refused) => TokenizeError::Thread(*refused),
+                Err(cause) => TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() },
+            })?;
         let (size, bos) = (vocabulary.size(), vocabulary.bos());
         Self::new(Vocabulary::Json(vocabulary), size, controls, bos)
     }

@@ -19,6 +19,7 @@ use signals::Signal;
 use terminal::Terminal;
 
 pub use history::Recollection;
+pub use terminal::give_back as restore_terminal;
 
 use super::input::reader;
 use super::state::{Chore, Done, Effect, Keeping, Message, State};

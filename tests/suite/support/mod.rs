@@ -4,6 +4,8 @@ pub mod endpoint;
 pub mod gguf_reciter;
 pub mod gguf_vocabularies;
 pub mod hub;
+#[cfg(target_os = "linux")]
+pub mod limits;
 pub mod models;
 pub mod outside;
 pub mod program;

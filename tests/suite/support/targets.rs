@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use llamatty::chat::transcript::{FORMATS, import};
 use llamatty::chat::{Caches, Id};
-use llamatty::compute::Arena;
 use llamatty::compute::exact::Exact;
 use llamatty::compute::packed::{Layout, Packed};
 use llamatty::format::gguf::Header;
@@ -167,7 +166,7 @@ fn mend_packed(file: &[u8], recipe: &Value) -> Option<Vec<u8>> {
     for (matrix, rows) in header.get_mut("matrices")?.as_array_mut()?.iter_mut().zip([16, 8, 16, 8, 32]) {
         let layout = serde_json::from_value(matrix.get(0)?.clone()).ok();
         let Some(layout) = layout.filter(|it| !matches!(it, Layout::Exact(exact) if exact.bits > 64)) else { break };
-        let length = Packed::zeroed(layout, rows, SHAPE.dim, &mut Arena::default()).bytes.len();
+        let length = Packed::size(layout, rows, SHAPE.dim);
         *matrix.get_mut(1)? = crc32fast::hash(rest.split_off(..length)?).into();
     }
     Some([header.to_string().as_bytes(), b"\n", body].concat())

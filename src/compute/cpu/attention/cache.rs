@@ -12,6 +12,7 @@ use crate::compute::cpu::simd::Simd;
 use crate::compute::memory::Block;
 use crate::compute::packed::{Column, LANES, Lanes, STRIP};
 use crate::compute::{CACHE_BLOCK, Heads};
+use crate::limits::OutOfMemory;
 
 /// Positions in a page. Attention is cut at multiples of this whatever the batch, which keeps its sums in one order.
 pub const SPAN: usize = 256;
@@ -176,10 +177,33 @@ impl Cache {
         })
     }
 
-    /// A page past the end is added.
+    pub fn block_bytes(&self) -> usize {
+        self.precision.bytes_per_position(self.layers, self.heads) * CACHE_BLOCK
+    }
+
+    fn page_bytes(&self) -> usize {
+        self.block_bytes() * BLOCKS_IN_PAGE
+    }
+
+    /// The memory that it must take to hold `position`.
+    pub fn missing_bytes(&self, position: usize) -> usize {
+        (position / SPAN + 1).saturating_sub(self.pages.len()) * Block::footprint(self.page_bytes())
+    }
+
+    pub fn grow_to(&mut self, position: usize) -> Result<(), OutOfMemory> {
+        while self.pages.len() <= position / SPAN {
+            self.pages.push(Block::new(self.page_bytes())?);
+        }
+        Ok(())
+    }
+
+    /// Frees the pages after `position`. One is spared, since rejected drafts often step back over a page's edge.
+    pub fn shrink_to(&mut self, position: usize) {
+        self.pages.truncate(position / SPAN + 2);
+    }
+
     fn page_mut(&mut self, page: usize) -> &mut [u8] {
-        let page_bytes = self.precision.bytes_per_position(self.layers, self.heads) * SPAN;
-        self.pages.resize_with(self.pages.len().max(page + 1), || Block::new(page_bytes));
+        self.grow_to(page * SPAN).expect("a caller that must survive a lack of memory reserves its pages");
         &mut self.pages[page]
     }
 

@@ -91,6 +91,12 @@ fn store_in_page<S: Simd, E: Entry>(
     });
 }
 
+/// The most floats of partial results that so many `rows` need, if none lies beyond `position`.
+pub fn partial_floats(heads: Heads, rows: usize, position: usize) -> usize {
+    let width = Partials::width(heads, position / SPAN + 1);
+    (rows * width).min(PARTIALS_BUDGET.max(width))
+}
+
 /// One layer's attention for a batch.
 pub struct Attention<'a> {
     pub qkv: &'a Buffer,

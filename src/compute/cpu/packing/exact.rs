@@ -11,17 +11,18 @@ use crate::compute::exact::{Exact, Quad, Scales, field, parts, planes};
 use crate::compute::packed::{GROUP, Layout, Packed, QUADS, STRIP, ZERO_POINT};
 use crate::format::blocks::LONG_BLOCK;
 use crate::format::{Blocks, Encoding, Stack};
+use crate::limits::OutOfMemory;
 
 /// Tensors of different types each get their own layout, as long as they meet at the edge of a strip.
-pub fn repack<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack) -> Packed {
+pub fn repack<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack) -> Result<Packed, OutOfMemory> {
     let divides = stack.runs().rev().skip(1).all(|run| run.rows().is_multiple_of(STRIP));
     let runs = if divides { stack.runs().collect() } else { vec![stack.clone()] };
-    let pieces: Vec<_> = runs.iter().map(|run| repack_alike(s, pool, arena, run)).collect();
+    let pieces: Vec<_> = runs.iter().map(|run| repack_alike(s, pool, arena, run)).collect::<Result<_, _>>()?;
     let chain = pieces.into_iter().rev().reduce(|rest, piece| Packed { rest: Some(Box::new(rest)), ..piece });
-    chain.expect("a stack has a tensor")
+    Ok(chain.expect("a stack has a tensor"))
 }
 
-fn repack_alike<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack) -> Packed {
+fn repack_alike<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack) -> Result<Packed, OutOfMemory> {
     let (rows, columns, encoding) = (stack.rows(), stack.columns(), stack.encoding());
     let layout = match encoding {
         Some(Encoding::F16) => Layout::F16,
@@ -31,7 +32,7 @@ fn repack_alike<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack
         Some(Encoding::Int8 { group }) if (group | columns).is_multiple_of(GROUP / 2) => Layout::Exact(Exact::INT8),
         _ => Layout::F32,
     };
-    let mut packed = Packed::zeroed(layout, rows, columns, arena);
+    let mut packed = Packed::zeroed(layout, rows, columns, arena)?;
     pool.for_each(packed.parts_mut().1, STRIP * columns * ELEMENT_COST, |strip, bytes| {
         let rows = strip * STRIP..rows.min((strip + 1) * STRIP);
         let raw = rows.clone().map(|row| stack.locate(row)).map(|(tensor, row)| tensor.raw_row(row));
@@ -51,7 +52,7 @@ fn repack_alike<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack
         }
     });
     stack.evict();
-    packed
+    Ok(packed)
 }
 
 fn transpose<'a, T: Pod>(rows: impl Iterator<Item = &'a [u8]>, strip: &mut [u8]) {

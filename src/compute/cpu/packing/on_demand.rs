@@ -12,8 +12,9 @@ use crate::compute::cpu::simd::{Isa, dispatch};
 use crate::compute::cpu::steps::Step;
 use crate::compute::cpu::{Cache, Cpu};
 use crate::compute::packed::{Layout, Packed};
-use crate::compute::{Arena, Backend, Heads, Output, Place, Reach, Rotation};
+use crate::compute::{Arena, Backend, Demand, Heads, Output, Place, Reach, Rotation};
 use crate::format::Stack;
+use crate::limits::OutOfMemory;
 use crate::task::Cancel;
 
 /// A matrix that the pass may not have reached yet.
@@ -31,31 +32,52 @@ impl Pending {
 }
 
 pub struct OnDemand<'a> {
-    pub cpu: &'a mut Cpu,
-    pub arena: Arena,
-    /// Told the number of weights in each matrix that is done.
-    pub on_packed: &'a mut dyn FnMut(usize),
+    cpu: &'a mut Cpu,
+    arena: Arena,
+    on_packed: &'a mut dyn FnMut(usize),
+    /// Once a matrix has found no memory, the rest of the pass means nothing.
+    refusal: Option<OutOfMemory>,
 }
 
-impl OnDemand<'_> {
+impl<'a> OnDemand<'a> {
+    /// `on_packed` is told the number of weights in each matrix that is done.
+    pub fn new(cpu: &'a mut Cpu, arena: Arena, on_packed: &'a mut dyn FnMut(usize)) -> Self {
+        Self { cpu, arena, on_packed, refusal: None }
+    }
+
+    /// Whether every matrix that a pass reached could be packed.
+    pub fn check(&self) -> Result<(), OutOfMemory> {
+        self.refusal.map_or(Ok(()), Err)
+    }
+
     /// The packed matrix. One that no projection used, such as an embedding table, is packed now.
-    pub fn pack(&mut self, matrix: Pending) -> Packed {
-        let packed = || match matrix.layout {
-            Some(layout) => self.quantize(&matrix.stored, layout, None),
-            None => {
+    pub fn pack(&mut self, matrix: Pending) -> Result<Packed, OutOfMemory> {
+        match (matrix.packed.into_inner(), matrix.layout) {
+            (Some(packed), _) => Ok(packed),
+            (None, Some(layout)) => self.quantize(&matrix.stored, layout, None),
+            (None, None) => {
                 (self.on_packed)(matrix.stored.rows() * matrix.stored.columns());
                 self.cpu.repack(&mut self.arena, &matrix.stored)
             }
-        };
-        matrix.packed.into_inner().unwrap_or_else(packed)
+        }
     }
 
-    fn quantize(&mut self, stored: &Stack, layout: Layout, input: Option<&Input>) -> Packed {
+    /// Packs a matrix for the projection of `input`.
+    fn pack_for(&mut self, input: &Input, matrix: &Pending) -> Result<Packed, OutOfMemory> {
+        self.check()?;
+        let Some(layout) = matrix.layout else {
+            (self.on_packed)(matrix.stored.rows() * matrix.stored.columns());
+            return self.cpu.repack(&mut Arena::default(), &matrix.stored);
+        };
+        self.quantize(&matrix.stored, layout, Some(input))
+    }
+
+    fn quantize(&mut self, stored: &Stack, layout: Layout, input: Option<&Input>) -> Result<Packed, OutOfMemory> {
         let power = input.map(|input| self.power(input));
         let Self { cpu, arena, .. } = self;
-        let packed = dispatch!(cpu.isa, |s| quantize(s, &mut cpu.pool, arena, stored, layout, power.as_deref()));
+        let packed = dispatch!(cpu.isa, |s| quantize(s, &mut cpu.pool, arena, stored, layout, power.as_deref()))?;
         (self.on_packed)(packed.rows * packed.columns);
-        packed
+        Ok(packed)
     }
 
     /// The mean square of each column.
@@ -81,14 +103,20 @@ impl Backend for OnDemand<'_> {
         out.rows_mut().zip(tokens).for_each(|(row, &token)| table.stored.read_row(token as usize, row));
     }
 
-    fn project(&mut self, input: Input, Pending { stored, layout, packed }: &Pending, out: Output<Buffer>) {
-        if let Some(layout) = *layout {
-            let packed = packed.get_or_init(|| self.quantize(stored, layout, Some(&input)));
-            self.cpu.project(input, packed, out);
-        } else {
-            let packed = self.cpu.repack(&mut Arena::default(), stored);
-            self.cpu.project(input, &packed, out);
-            (self.on_packed)(packed.rows * packed.columns);
+    fn project(&mut self, input: Input, matrix: &Pending, out: Output<Buffer>) {
+        if let Some(packed) = matrix.packed.get() {
+            return self.cpu.project(input, packed, out);
+        }
+        match self.pack_for(&input, matrix) {
+            Ok(packed) if matrix.layout.is_some() => self.cpu.project(input, matrix.packed.get_or_init(|| packed), out),
+            Ok(packed) => self.cpu.project(input, &packed, out),
+            Err(refusal) => {
+                self.refusal = Some(refusal);
+                // The steps that follow still expect the shape.
+                if let Output::Replace(out) = out {
+                    out.reshape(input.rows(), matrix.stored.rows());
+                }
+            }
         }
     }
 
@@ -102,6 +130,10 @@ impl Backend for OnDemand<'_> {
 
     fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
         self.cpu.cache(layers, heads)
+    }
+
+    fn reserve(&mut self, caches: &mut [Cache], demand: Demand) -> Result<(), OutOfMemory> {
+        self.cpu.reserve(caches, demand)
     }
 
     fn save(&mut self, cache: &Cache, block: usize, out: &mut Vec<u8>) {

@@ -11,6 +11,7 @@ use crate::compute::cpu::rounding::{Limits, WEIGHT_BUNDLE, scale_and_rotate, sma
 use crate::compute::cpu::simd::Simd;
 use crate::compute::packed::{GROUP, Lanes, Layout, Packed, Q4_LEVELS, Q4Tile, Q8Tile, STRIP, ZERO_POINT};
 use crate::format::Stack;
+use crate::limits::OutOfMemory;
 
 /// Enough rows to tell the size of each column's weights.
 const SAMPLED_ROWS: usize = 512;
@@ -25,9 +26,9 @@ pub fn quantize<S: Simd>(
     stack: &Stack,
     layout: Layout,
     input_power: Option<&[f32]>,
-) -> Packed {
+) -> Result<Packed, OutOfMemory> {
     let (rows, columns) = (stack.rows(), stack.columns());
-    let mut packed = Packed::zeroed(layout, rows, columns, arena);
+    let mut packed = Packed::zeroed(layout, rows, columns, arena)?;
     let (smoothing, strips) = packed.parts_mut();
     smoothing.fill(1.0);
     if let Some(input_power) = input_power {
@@ -57,7 +58,7 @@ pub fn quantize<S: Simd>(
         );
     });
     stack.evict();
-    packed
+    Ok(packed)
 }
 
 /// The mean square of each column.
