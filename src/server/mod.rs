@@ -2,6 +2,7 @@
 
 mod answer;
 mod choice;
+mod connections;
 mod engine;
 mod error;
 mod guard;
@@ -14,14 +15,13 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 pub use guard::Guard;
 pub use model::{Loader, Model};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::config::Settings;
 use crate::hub::Hub;
-use crate::task::{Cancel, Progress};
+use crate::task::{self, Cancel, Progress};
 
 /// How long the last errors may take to reach their clients.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -57,6 +57,8 @@ pub fn run(
     let tickets = Arc::new(Semaphore::new(options.queue + 1));
     let router = routes::router(routes::Desk { model, jobs, tickets: tickets.clone() }, options.guard.clone());
 
+    let capacity = connections::capacity(options.queue + options.parallel.unwrap_or(model::USUAL_PLACES as usize));
+
     let engine_cancel = cancel.clone();
     let mut work = move || {
         let (model, generator, mut workshop) = model::load(&options, &engine_cancel, &mut tell)?;
@@ -66,17 +68,15 @@ pub fn run(
         tell(News::Ready(&model));
         engine::run(&model, generator, &mut workshop, &queue, &engine_cancel, &mut tell)
     };
-    std::thread::Builder::new().name("engine".into()).spawn(move || drop(report_end.send(work())))?;
+    task::spawn("engine", move || drop(report_end.send(work())))?;
 
     // Blocking threads only tokenize, and more of them would take the model's cores.
     let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         listener.set_nonblocking(true)?;
-        // Each token leaves at once.
-        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let listener = tokio::net::TcpListener::from_std(listener)?;
         let (close, closed) = oneshot::channel::<()>();
-        let serving = axum::serve(listener, router).with_graceful_shutdown(async { drop(closed.await) });
-        let serving = tokio::spawn(serving.into_future());
+        let serving = tokio::spawn(connections::serve(listener, router, capacity, async { drop(closed.await) }));
         let outcome = tokio::select! {
             biased;
             () = stop => Ok(()),

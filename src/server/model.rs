@@ -13,7 +13,7 @@ use crate::text::{Message, Role, TokenId};
 use crate::worker::Drafting;
 
 /// Beyond this, a pass on a CPU grows about as fast as the replies in it.
-const USUAL_PLACES: u64 = 8;
+pub(super) const USUAL_PLACES: u64 = 8;
 
 /// [`Source::load`], unless the engine is scripted.
 pub type Loader = fn(&Source, &EngineOptions, &Cancel, &mut dyn FnMut(Progress)) -> Result<Box<dyn Engine>, LoadError>;

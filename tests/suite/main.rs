@@ -60,6 +60,8 @@ mod screen_terminal;
 mod serve;
 #[cfg(feature = "server")]
 mod serve_faults;
+#[cfg(all(target_os = "linux", feature = "server"))]
+mod serve_limits;
 #[cfg(feature = "server")]
 mod serve_requests;
 mod shell;
