@@ -83,15 +83,21 @@ impl Reader {
         is_restored
     }
 
-    /// Copies the whole blocks at the start of `ids` that another sequence holds and this one lacks.
+    /// Copies the whole blocks at the start of `ids` that another sequence holds and this one lacks, and the rest too
+    /// if that holds all of `ids`, as it does for the later choices of a request.
     pub(super) fn borrow_start(&mut self, sequence: SequenceId, ids: &[TokenId]) {
         let blocks = |sequence| self.shared_by(sequence, ids) / CACHE_BLOCK;
-        let lender = (0..self.cached.len()).max_by_key(|&other| blocks(other)).unwrap_or(sequence);
+        let lender = (0..self.cached.len()).max_by_key(|&other| self.shared_by(other, ids)).unwrap_or(sequence);
         for block in blocks(sequence)..blocks(lender) {
             let Some(bytes) = self.engine.save(lender, block) else { return };
             if !self.restore_into(sequence, &ids[..(block + 1) * CACHE_BLOCK], &bytes) {
                 return;
             }
+        }
+        // The last token is read again in any case, for its logits.
+        let lacks_rest = self.shared_by(sequence, ids) + 1 < ids.len() && self.shared_by(lender, ids) == ids.len();
+        if lacks_rest && self.engine.copy_last_block(lender, sequence, ids.len()) {
+            *self.cached_mut(sequence) = ids.to_vec();
         }
     }
 

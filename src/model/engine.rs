@@ -114,6 +114,13 @@ pub trait Engine: Send {
         false
     }
 
+    /// Makes `to` end with the block in which the first `length` positions of `from` end, as far as those reach.
+    ///
+    /// Returns false and changes nothing if `from` is shorter, or for the reasons of [`Self::restore`].
+    fn copy_last_block(&mut self, _from: SequenceId, _to: SequenceId, _length: usize) -> bool {
+        false
+    }
+
     /// Where loading has measured it.
     fn pace(&self) -> Option<Pace> {
         None

@@ -46,6 +46,15 @@ impl<B: Backend> Runner<B> {
     }
 }
 
+impl<B: Excerpt> Runner<B> {
+    /// The keys and values of a block that the sequence has begun.
+    fn block(&mut self, sequence: SequenceId, block: usize) -> Option<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.info.block_bytes());
+        self.transformer.save(sequence, block, &mut bytes);
+        self.transformer.backend.finish().is_ok().then_some(bytes)
+    }
+}
+
 impl<B: Excerpt> Engine for Runner<B>
 where
     Self: Send,
@@ -91,13 +100,20 @@ where
     }
 
     fn save(&mut self, sequence: SequenceId, block: usize) -> Option<Vec<u8>> {
-        (block < *self.length(sequence) / CACHE_BLOCK)
-            .then(|| {
-                let mut bytes = Vec::with_capacity(self.info.block_bytes());
-                self.transformer.save(sequence, block, &mut bytes);
-                bytes
-            })
-            .filter(|_| self.transformer.backend.finish().is_ok())
+        if block < *self.length(sequence) / CACHE_BLOCK { self.block(sequence, block) } else { None }
+    }
+
+    fn copy_last_block(&mut self, from: SequenceId, to: SequenceId, length: usize) -> bool {
+        if !(1..=*self.length(from)).contains(&length) {
+            return false;
+        }
+        // What the block holds past `length` is never read, as after a sequence was cut back.
+        let block = (length - 1) / CACHE_BLOCK;
+        let is_copied = self.block(from, block).is_some_and(|bytes| self.restore(to, block, &bytes));
+        if is_copied {
+            *self.length(to) = length;
+        }
+        is_copied
     }
 
     fn restore(&mut self, sequence: SequenceId, block: usize, bytes: &[u8]) -> bool {

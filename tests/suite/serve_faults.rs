@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
+use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -158,6 +159,23 @@ fn a_load_of_64_clients_meets_no_error_but_429_and_leaves_nothing_behind() {
     assert!((0..10).any(|_| ticks() == ticks()));
 }
 
+/// Serves the model in `folder` from this process, until the returned function is called.
+pub fn serve_here(folder: &Path, loader: Loader) -> (Client, impl FnOnce() + use<>) {
+    let home = folder.parent().unwrap();
+    let layer = Layer { model: folder.to_str().map(String::from), ..Layer::default() };
+    let settings = Settings::load_from(Flags { layer, ..Flags::default() }, Folders::under(home), |_| None).unwrap();
+    let hub = Hub { offline: true, cache: home.into(), ..Hub::from_variables(|_| None) };
+    let options = Options { settings, hub, loader, parallel: Some(4), queue: 1, guard: Guard::default() };
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = Client(listener.local_addr().unwrap().to_string());
+    let (stop, stopped) = tokio::sync::oneshot::channel();
+    let server = thread::spawn(|| server::run(listener, options, |_| {}, async { stopped.await.unwrap() }));
+    (client, || {
+        stop.send(()).unwrap();
+        server.join().unwrap().unwrap();
+    })
+}
+
 /// Panics on reading a `!`.
 struct Fragile(Box<dyn Engine>);
 
@@ -185,15 +203,8 @@ fn requests_wait_for_the_model_and_a_panic_fails_only_those_that_run() {
     };
     let home = tempdir().unwrap();
     write_reciter(&home.path().join("model"), &["Hi"]);
-    let layer = Layer { model: home.path().join("model").to_str().map(String::from), ..Layer::default() };
-    let settings = Settings::load_from(Flags { layer, ..Flags::default() }, Folders::under(home.path()), |_| None);
-    let hub = Hub { offline: true, cache: home.path().into(), ..Hub::from_variables(|_| None) };
-    let options =
-        Options { settings: settings.unwrap(), hub, loader, parallel: None, queue: 1, guard: Guard::default() };
-    let (listener, gate) = (TcpListener::bind("127.0.0.1:0").unwrap(), GATE.lock());
-    let (client, (stop, stopped)) =
-        (Client(listener.local_addr().unwrap().to_string()), tokio::sync::oneshot::channel());
-    let server = thread::spawn(|| server::run(listener, options, |_| {}, async { stopped.await.unwrap() }));
+    let gate = GATE.lock();
+    let (client, stop) = serve_here(&home.path().join("model"), loader);
 
     let early = client.open(&asking("?", json!({})));
     let health = || client.send("GET", "/health", &[], "").body_mut().read_json::<Value>().unwrap()["status"].take();
@@ -205,6 +216,5 @@ fn requests_wait_for_the_model_and_a_panic_fails_only_those_that_run() {
     let (status, answer) = client.post(CHAT, &asking("!", json!({})));
     assert!(status == 500 && answer["error"]["message"].as_str().unwrap().contains("too loud"), "{answer}");
     assert_eq!(content(&client.chat(&asking("?", json!({})))), "Hi");
-    stop.send(()).unwrap();
-    server.join().unwrap().unwrap();
+    stop();
 }

@@ -1,14 +1,18 @@
 //! `llamatty serve`: several choices, a logit bias, continuing a message, and the names of models.
 
 use std::fs;
+use std::sync::{Arc, LazyLock, Mutex};
 
+use llamatty::server::Loader;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::serve::{babbling, reciting};
+use crate::serve_faults::serve_here;
 use crate::support::program::process;
 use crate::support::reciter::write_reciter;
 use crate::support::served::{CHAT, Served, asking, content, joined, with};
+use crate::support::watched::{Counted, Log, write_model};
 
 const TEXT: &str = "/v1/completions";
 /// The id of the reciter's first piece.
@@ -59,6 +63,24 @@ fn each_choice_is_the_lone_reply_with_the_next_seed_even_with_one_place_and_no_q
             }
         }
     }
+}
+
+#[test]
+fn the_choices_of_a_request_read_its_prompt_once() {
+    static LOG: LazyLock<Arc<Mutex<Log>>> = LazyLock::new(Arc::default);
+    let loader: Loader =
+        |source, options, cancel, progress| Ok(Box::new(Counted(source.load(options, cancel, progress)?, LOG.clone())));
+    let home = tempdir().unwrap();
+    write_model(home.path(), 1);
+    let (client, stop) = serve_here(&home.path().join("tiny"), loader);
+    // Less than one block of the cache, whole blocks, and both. No prompt starts like another.
+    for prompt in ["a".repeat(40), "b".repeat(128), "c".repeat(300)] {
+        let (_, answer) = client.post(TEXT, &json!({"prompt": prompt, "n": 6, "max_tokens": 1, "seed": 1}));
+        let rows = std::mem::take(&mut LOG.lock().unwrap().rows);
+        // Each later choice feeds the last token again, for its logits.
+        assert_eq!([usage_of(&answer)[0] as usize, rows], [prompt.len(), prompt.len() + 5]);
+    }
+    stop();
 }
 
 #[test]

@@ -75,6 +75,10 @@ impl Engine for Standby {
         self.sound().is_some_and(|engine| engine.restore(sequence, block, bytes))
     }
 
+    fn copy_last_block(&mut self, from: SequenceId, to: SequenceId, length: usize) -> bool {
+        self.sound().is_some_and(|engine| engine.copy_last_block(from, to, length))
+    }
+
     fn pace(&self) -> Option<Pace> {
         Some(self.pace)
     }

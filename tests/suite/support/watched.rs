@@ -32,7 +32,7 @@ pub struct Log {
     pub hook: Option<Hook>,
 }
 
-struct Counted(Box<dyn Engine>, Arc<Mutex<Log>>);
+pub struct Counted(pub Box<dyn Engine>, pub Arc<Mutex<Log>>);
 
 impl Engine for Counted {
     fn info(&self) -> &EngineInfo {
@@ -62,6 +62,10 @@ impl Engine for Counted {
 
     fn restore(&mut self, sequence: SequenceId, block: usize, bytes: &[u8]) -> bool {
         self.0.restore(sequence, block, bytes)
+    }
+
+    fn copy_last_block(&mut self, from: SequenceId, to: SequenceId, length: usize) -> bool {
+        self.0.copy_last_block(from, to, length)
     }
 }
 
