@@ -1,10 +1,14 @@
 //! The variables that every Hugging Face program obeys.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Neighbours;
 use crate::files::{expand_home, read_text};
+
+/// `MAX_HTTP_DOWNLOAD_SIZE` in huggingface_hub.
+const LARGEST_WHOLE_FILE: u64 = 50_000_000_000;
 
 /// The hub, and the cache of its files that this machine's programs share.
 #[derive(Clone)]
@@ -12,13 +16,53 @@ pub struct Hub {
     pub cache: PathBuf,
     /// Without a trailing slash.
     pub endpoint: String,
-    pub token: Option<String>,
+    pub token: Option<Token>,
     pub offline: bool,
     /// A connection that is silent for this long has stalled.
     pub patience: Duration,
     /// The wait before the first retry. Each further one waits twice as long.
     pub first_pause: Duration,
+    /// The hub's storage refuses to send a larger file in one answer, so such a file is fetched in ranges.
+    pub largest_whole_file: u64,
     pub neighbours: Neighbours,
+}
+
+#[derive(Clone)]
+pub struct Token {
+    pub secret: String,
+    pub origin: TokenOrigin,
+}
+
+/// Where a token was found, so that an error can say what to mend.
+#[derive(Debug, Clone, PartialEq)]
+pub enum TokenOrigin {
+    Variable(&'static str),
+    File(PathBuf),
+}
+
+impl TokenOrigin {
+    pub(super) fn remedy(&self) -> String {
+        match self {
+            Self::Variable(name) => format!("set {name} to a valid token"),
+            Self::File(_) => "replace that token, as `hf auth login` does".into(),
+        }
+    }
+}
+
+impl fmt::Display for TokenOrigin {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Variable(name) => out.write_str(name),
+            Self::File(path) => path.display().fmt(out),
+        }
+    }
+}
+
+impl Token {
+    fn new(text: &str, origin: TokenOrigin) -> Option<Self> {
+        let secret = text.trim();
+        (!secret.is_empty()).then(|| Self { secret: secret.into(), origin })
+    }
 }
 
 impl Hub {
@@ -33,7 +77,10 @@ impl Hub {
         let caches = || path(&["XDG_CACHE_HOME"]).unwrap_or_else(|| expand_home("~/.cache"));
         let home = path(&["HF_HOME"]).unwrap_or_else(|| caches().join("huggingface"));
         let token_file = path(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home.join("token"));
-        let token = first(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(|| read_text(&token_file, 4096).ok());
+        let token = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]
+            .into_iter()
+            .find_map(|name| Token::new(&variable(name)?, TokenOrigin::Variable(name)))
+            .or_else(|| Token::new(&read_text(&token_file, 4096).ok()?, TokenOrigin::File(token_file)));
         let is_true = |value: String| ["1", "ON", "YES", "TRUE"].contains(&value.to_uppercase().as_str());
         let token = token.filter(|_| !first(&["HF_HUB_DISABLE_IMPLICIT_TOKEN"]).is_some_and(is_true));
         let endpoint = first(&["HF_ENDPOINT"]).unwrap_or("https://huggingface.co".into());
@@ -41,10 +88,11 @@ impl Hub {
         Self {
             cache: path(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).unwrap_or_else(|| home.join("hub")),
             endpoint: endpoint.trim_end_matches('/').into(),
-            token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
+            token,
             offline: first(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]).is_some_and(is_true),
             patience: Duration::from_secs(patience.filter(|&seconds| seconds > 0).unwrap_or(15).into()),
             first_pause: Duration::from_millis(250),
+            largest_whole_file: LARGEST_WHOLE_FILE,
             neighbours: Neighbours::from_variables(std::env::consts::OS, &variable),
         }
     }
@@ -73,8 +121,8 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         std::fs::write(home.path().join("token"), "saved\r\n").unwrap();
         let home = ("HF_HOME", home.path().to_str().unwrap());
-        assert_eq!(hub(&[home, ("HF_TOKEN", "")]).token.as_deref(), Some("saved"));
-        assert_eq!(hub(&[home, ("HF_TOKEN", "given")]).token.as_deref(), Some("given"));
-        assert_eq!(hub(&[home, ("HF_TOKEN", "given"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]).token, None);
+        assert_eq!(hub(&[home, ("HF_TOKEN", "")]).token.unwrap().secret, "saved");
+        assert_eq!(hub(&[home, ("HF_TOKEN", "given")]).token.unwrap().secret, "given");
+        assert!(hub(&[home, ("HF_TOKEN", "given"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]).token.is_none());
     }
 }

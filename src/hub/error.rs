@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Repository, Tag};
+use super::{Repository, Tag, TokenOrigin};
 use crate::files::si;
 use crate::model::LoadError;
 use crate::task::Cancelled;
@@ -33,8 +33,13 @@ pub enum HubError {
          account, from {endpoint}/settings/tokens"
     )]
     Gated { repository: Repository, endpoint: String },
-    #[error("the hub refused access to {repository} ({status}); check the name, and that HF_TOKEN is valid for it")]
+    #[error("the hub refused access to {repository} ({status}); check the name, or set HF_TOKEN to a token for it")]
     Denied { repository: Repository, status: u16 },
+    #[error(
+        "the hub refused the token in {origin}, and does not serve {repository} without one; check the name, and {}",
+        origin.remedy()
+    )]
+    TokenRefused { repository: Repository, origin: TokenOrigin },
     #[error("the hub's answer for {repository} makes no sense ({cause}); check HF_ENDPOINT and any proxy")]
     Nonsense { repository: Repository, cause: String },
     #[error(

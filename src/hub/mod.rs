@@ -13,7 +13,7 @@ mod paths;
 mod source;
 mod tag;
 
-pub use environment::Hub;
+pub use environment::{Hub, Token, TokenOrigin};
 pub use error::HubError;
 pub use local::held::Keeper;
 pub use local::inventory::{Listed, bytes_on_disk};

@@ -11,7 +11,7 @@ use safetensors::Dtype;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::hub::{COMMIT, Fault, StandIn, blob_id};
+use crate::support::hub::{COMMIT, Fault, StandIn, blob_id, secret_token};
 use crate::support::models::{Shape, TinyModel};
 
 const WEIGHTS: &str = "model.safetensors";
@@ -43,6 +43,7 @@ impl Scene {
             // Longer than any test, so that only a stop ends a stall.
             patience: Duration::from_secs(3600),
             first_pause: Duration::from_millis(1),
+            largest_whole_file: u64::MAX,
             neighbours: Default::default(),
         };
         Self { server, hub, home }
@@ -313,7 +314,7 @@ fn offline_mode_asks_nothing() {
 #[test]
 fn the_token_follows_redirects_only_within_the_hubs_host_and_port() {
     let (mut scene, storage) = (Scene::new(1), Scene::new(1));
-    scene.hub.token = Some("secret".into());
+    scene.hub.token = Some(secret_token());
     let redirect = |base: &str, name| Fault::Answer(307, format!("Location: {base}/moved/resolve/{COMMIT}/{name}\r\n"));
     scene.server.fail("config.json", [redirect("", "config.json")]);
     let elsewhere = [storage.server.url.replace("127.0.0.1", "localhost"), storage.server.url.clone()];

@@ -10,7 +10,8 @@ use llamatty::task::Cancel;
 use tempfile::TempDir;
 
 use crate::support::gguf_reciter::GgufReciter;
-use crate::support::hub::{COMMIT, Fault, StandIn};
+use crate::support::hub::{COMMIT, Fault, StandIn, secret_token};
+use crate::support::program::{llamatty, stderr};
 
 /// Much of it must be escaped in an address.
 const FILE: &str = "a b/模型 #1+(100%)-Q4_K_M.gguf";
@@ -39,10 +40,11 @@ impl Scene {
         let hub = Hub {
             cache: self.home.path().join("hub"),
             endpoint: self.server.url.clone(),
-            token: Some("secret".into()),
+            token: Some(secret_token()),
             offline: false,
             patience,
             first_pause: Duration::from_millis(1),
+            largest_whole_file: self.server.state().largest_answer.map_or(u64::MAX, |bytes| bytes as u64),
             neighbours: Default::default(),
         };
         let name = ModelName::parse("o/r:Q4_K_M").unwrap();
@@ -92,6 +94,43 @@ fn a_lasting_refusal_at_any_request_is_explained_and_leaves_nothing_to_load() {
             assert!(!scene.home.path().join(format!("hub/models--o--r/snapshots/{COMMIT}")).exists());
         }
     }
+}
+
+#[test]
+fn a_file_too_large_for_one_answer_comes_in_ranges() {
+    for faults in [vec![], vec![Fault::Drop(100)], vec![Fault::IgnoreRange]] {
+        for request in 2..4 {
+            let scene = Scene::new();
+            scene.server.state().largest_answer = Some(300_000);
+            scene.fail_request(request, faults.clone());
+            assert!(fs::read(scene.pull().unwrap()).unwrap() == scene.bytes, "{faults:?} at {request}");
+            assert!(scene.server.requests(FILE).iter().all(|request| request.end.is_some()));
+        }
+    }
+}
+
+#[test]
+fn an_expired_token_does_not_stop_a_public_download_and_is_named_for_another() {
+    let scene = Scene::new();
+    let home = scene.home.path();
+    scene.server.state().refuses_tokens = true;
+    let pull = |model: &str, variable: &str| {
+        let mut command = llamatty(home);
+        command.env("HF_HUB_OFFLINE", "").env("HF_ENDPOINT", &scene.server.url).env("HUGGING_FACE_HUB_TOKEN", variable);
+        command.args(["models", "pull", model]).assert()
+    };
+    let token_file = home.join("token");
+    fs::write(&token_file, "hf_expired").unwrap();
+    pull("o/public", "").success();
+    assert_eq!(scene.server.requests("").iter().filter(|request| request.authorization.is_some()).count(), 1);
+    pull("o/other", "two\nlines").success();
+
+    scene.server.fail("revision/main", vec![answer(401, "X-Error-Code: RepoNotFound\r\n"); 2]);
+    let error = stderr(&pull("o/private", "").code(1));
+    assert!(error.contains(token_file.to_str().unwrap()) && !error.contains("HF_TOKEN"), "{error}");
+    scene.server.fail(FILE, [answer(401, "X-Error-Code: GatedRepo\r\n")]);
+    let error = stderr(&pull("o/gated", "hf_revoked").code(1));
+    assert!(error.contains("token in HUGGING_FACE_HUB_TOKEN") && !error.contains("hf_revoked"), "{error}");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::redirect;
 use super::retries::Retries;
-use crate::hub::{Hub, HubError, Repository};
+use crate::hub::{Hub, HubError, Repository, Token};
 use crate::task::{Cancel, Cancelled};
 
 /// How often a wait looks at the cancel flag.
@@ -35,6 +35,8 @@ pub(super) struct Client<'a> {
     pub cancel: &'a Cancel,
     agent: ureq::Agent,
     has_answered: Cell<bool>,
+    /// From then on, requests go without it.
+    is_token_refused: Cell<bool>,
 }
 
 pub(super) struct Body {
@@ -58,7 +60,15 @@ impl<'a> Client<'a> {
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(hub.patience))
             .timeout_per_write(Some(hub.patience));
-        Self { hub, repository, cancel, agent: config.build().new_agent(), has_answered: Cell::new(false) }
+        let is_unsendable = |token: &Token| !token.secret.bytes().all(|byte| byte.is_ascii_graphic());
+        Self {
+            hub,
+            repository,
+            cancel,
+            agent: config.build().new_agent(),
+            has_answered: Cell::new(false),
+            is_token_refused: Cell::new(hub.token.as_ref().is_some_and(is_unsendable)),
+        }
     }
 
     /// Whether the hub has answered any request well.
@@ -77,13 +87,20 @@ impl<'a> Client<'a> {
         let mut address = first.clone();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.agent.get(&address).header("Accept-Encoding", "identity");
-            if let Some(token) = self.hub.token.as_ref().filter(|_| redirect::is_on_hub(&address, &first)) {
-                request = request.header("Authorization", format!("Bearer {token}"));
+            let sends_token = !self.is_token_refused.get() && redirect::is_on_hub(&address, &first);
+            let token = self.hub.token.as_ref().filter(|_| sends_token);
+            if let Some(token) = token {
+                request = request.header("Authorization", format!("Bearer {}", token.secret));
             }
             if let Some(range) = &range {
                 request = request.header("Range", range);
             }
             let response = interruptible(self.cancel, || request.call())?.map_err(|error| self.explain(error))?;
+            // The hub refuses an expired token even for a public file, which it would give to a stranger.
+            if token.is_some() && refuses_token(&response) {
+                self.is_token_refused.set(true);
+                continue;
+            }
             if !response.status().is_redirection() {
                 return Ok(response);
             }
@@ -185,9 +202,14 @@ impl<'a> Client<'a> {
 
     fn check_status(&self, response: &Response) -> Result<(), HubError> {
         let repository = self.repository.clone();
-        Err(match (response.status().as_u16(), header(response, "X-Error-Code")) {
+        let status = response.status().as_u16();
+        let may_need_token = matches!(status, 401 | 403) || status == 404 && !self.has_answered();
+        if let Some(token) = self.hub.token.as_ref().filter(|_| may_need_token && self.is_token_refused.get()) {
+            return Err(HubError::TokenRefused { repository, origin: token.origin.clone() });
+        }
+        Err(match (status, header(response, "X-Error-Code")) {
             (200 | 206, _) => return Ok(()),
-            (_, Some("GatedRepo")) => HubError::Gated { repository, endpoint: self.hub.endpoint.clone() },
+            _ if is_gated(response) => HubError::Gated { repository, endpoint: self.hub.endpoint.clone() },
             (404, _) if self.has_answered() => HubError::Gone(repository),
             (404, _) | (_, Some("RepoNotFound")) => HubError::NotFound(repository),
             // The hub does not tell strangers whether a repository exists.
@@ -228,6 +250,15 @@ impl<'a> Client<'a> {
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+fn is_gated(response: &Response) -> bool {
+    header(response, "X-Error-Code") == Some("GatedRepo")
+}
+
+/// A 403 for a gated repository is about its terms: the token itself was accepted.
+fn refuses_token(response: &Response) -> bool {
+    response.status() == 401 || response.status() == 403 && !is_gated(response)
 }
 
 fn first_byte(response: &Response) -> Option<u64> {

@@ -11,6 +11,9 @@ use crate::hub::blob::{Checksum, RemoteFile};
 use crate::hub::cache::Store;
 use crate::hub::error::disk;
 
+/// The ranges of a file that is too large for one answer. Each costs a request, of which the hub allows only so many.
+const RANGE_BYTES: u64 = 256 << 20;
+
 /// Puts `file` in the snapshot of `commit`. `progress` hears how many of its bytes are on disk.
 pub(super) fn fetch(
     client: &Client,
@@ -100,13 +103,21 @@ impl<'a> Partial<'a> {
         Err(HubError::Corrupt { repository: self.client.repository.clone(), file: self.file.name.clone() })
     }
 
+    /// Fetches as much of the rest as one answer may hold.
     fn append(&mut self, path: &str, progress: &mut dyn FnMut(u64)) -> Result<(), HubError> {
-        let body = self.client.get(path, self.length, None)?;
+        let largest = self.client.hub.largest_whole_file;
+        let range_end = self.file.size.min(self.length + RANGE_BYTES.min(largest));
+        let end = (self.file.size > largest).then_some(range_end);
+        let body = self.client.get(path, self.length, end)?;
         if !body.resumed {
             self.restart()?;
         }
         while self.length < self.file.size {
-            let chunk = self.client.read(&body)?.ok_or_else(|| self.client.interrupted("the file ended early"))?;
+            let chunk = match self.client.read(&body)? {
+                Some(chunk) => chunk,
+                None if end == Some(self.length) => break,
+                None => return Err(self.client.interrupted("the file ended early")),
+            };
             self.disk_file.write_all(&chunk).map_err(disk(&self.path))?;
             self.count(&chunk);
             progress(self.length.min(self.file.size));

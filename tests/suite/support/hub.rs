@@ -6,12 +6,17 @@ use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use llamatty::hub::{Token, TokenOrigin};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
 pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+
+pub fn secret_token() -> Token {
+    Token { secret: "secret".into(), origin: TokenOrigin::Variable("HF_TOKEN") }
+}
 
 #[derive(Debug, Clone)]
 pub enum Fault {
@@ -47,6 +52,10 @@ pub struct State {
     pub page: Option<usize>,
     /// As a gated repository does.
     pub hides_checksums: bool,
+    /// As the hub does with expired ones, whatever is asked for.
+    pub refuses_tokens: bool,
+    /// A request for more bytes of a file gets a 400, as from the hub's storage.
+    pub largest_answer: Option<usize>,
     /// The first is used up by the next request whose path ends as it says.
     pub faults: VecDeque<(&'static str, Fault)>,
     pub requests: Vec<Request>,
@@ -143,7 +152,16 @@ fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         let mut state = state.lock().unwrap();
         state.requests.push(Request { path: path.into(), offset, end, authorization: header("authorization") });
         let fault = state.faults.pop_front_if(|(ending, _)| path.ends_with(*ending)).map(|(_, fault)| fault);
-        (state.body(path), fault)
+        let body = state.body(path);
+        let size = body.as_ref().map_or(0, |(_, bytes)| bytes.len());
+        let asked = end.map_or(size, |last| last + 1).saturating_sub(offset.unwrap_or(0));
+        if state.refuses_tokens && header("authorization").is_some() {
+            (body, Some(Fault::Answer(401, "X-Error-Message: Invalid credentials in Authorization header\r\n".into())))
+        } else if state.largest_answer.is_some_and(|largest| asked > largest) {
+            (body, Some(Fault::Answer(400, String::new())))
+        } else {
+            (body, fault)
+        }
     };
     let offset = if let Some(Fault::RangeFrom(from)) = fault { Some(from) } else { offset };
     let (status, headers, mut body) = match (&fault, body, offset) {
