@@ -27,8 +27,8 @@ use state::State;
 
 use crate::chat::Caches;
 use crate::files::{TextError, expand_home, read_text};
-use crate::generate::{Sampling, SamplingOverrides};
-use crate::hub::{ModelName, catalog};
+use crate::generate::Sampling;
+use crate::hub::{ModelDefaults, ModelName, catalog};
 use crate::model::EngineOptions;
 use crate::worker::{Endpoint, LoadRequest, RemoteId};
 
@@ -184,13 +184,13 @@ impl Settings {
     }
 
     /// How `model`, by any of its names, replies.
-    pub fn for_model(&self, model: &str, recommended: &SamplingOverrides) -> ReplySettings {
+    pub fn for_model(&self, model: &str, recommended: &ModelDefaults) -> ReplySettings {
         let base = ReplySettings {
-            sampling: recommended.over(Sampling::default()),
-            seed: None,
-            max_tokens: DEFAULT_MAX_TOKENS,
-            system: None,
-            stop: Vec::new(),
+            sampling: recommended.sampling.over(Sampling::default()),
+            seed: recommended.seed,
+            max_tokens: recommended.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+            system: recommended.system.clone(),
+            stop: recommended.stop.clone(),
             think: None,
         };
         self.layers(model).iter().rfold(base, |settings, layer| layer.over(settings))

@@ -5,6 +5,7 @@ use tempfile::TempDir;
 
 use super::layer::KEYS;
 use super::*;
+use crate::generate::SamplingOverrides;
 
 const EXAMPLE: &str = include_str!("../../config.example.toml");
 
@@ -21,7 +22,7 @@ fn from_file(file: &str) -> Settings {
 }
 
 fn reply(settings: &Settings) -> ReplySettings {
-    settings.for_model("smollm2-360m", &SamplingOverrides::default())
+    settings.for_model("smollm2-360m", &ModelDefaults::default())
 }
 
 #[test]
@@ -45,7 +46,7 @@ fn the_defaults_are_the_documented_ones() {
 fn a_repositorys_section_is_for_all_its_quantizations_after_their_own() {
     let settings = from_file("[models.'O/R']\nseed = 1\ntop_k = 5\n[models.'hf.co/o/r:q8_0']\nseed = 2");
     for (model, seed, top_k) in [("o/r:Q8_0", Some(2), 5), ("o/r:Q4_K_M", Some(1), 5), ("o/other:Q8_0", None, 0)] {
-        let reply = settings.for_model(model, &SamplingOverrides::default());
+        let reply = settings.for_model(model, &ModelDefaults::default());
         assert_eq!((reply.seed, reply.sampling.top_k), (seed, top_k));
     }
 }
@@ -86,7 +87,7 @@ fn each_source_beats_those_below_it() {
     let settings = load(file, &variables, flags).1.unwrap();
     let recommended = SamplingOverrides { min_p: Some(0.5), repeat_penalty: Some(5.0), ..Default::default() };
     assert_eq!(
-        settings.for_model("smollm2-360m", &recommended).sampling,
+        settings.for_model("smollm2-360m", &recommended.into()).sampling,
         Sampling { temperature: 1.0, top_p: 0.2, top_k: 3, min_p: 0.4, repeat_penalty: 5.0, ..Sampling::default() }
     );
     assert_eq!(settings.load_request("smollm2-360m").engine.context, Some(64));

@@ -17,6 +17,7 @@ pub use reply::Request;
 pub use sampling::{
     BrokenLogits, Chance, InvalidSampling, Llama2cSampler, Rival, Rivals, Sampler, Sampling, SamplingOverrides,
 };
+pub use stop::StopFilter;
 
 use crate::text::TokenId;
 

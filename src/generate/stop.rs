@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Token;
 use crate::text::thinking::ThinkingFilter;
 
-pub(super) struct StopFilter {
+pub struct StopFilter {
     stops: Vec<String>,
     /// Finds the answer, if stop strings apply to that alone. What was said before the first token has no label.
     thinking: Option<ThinkingFilter<Option<Token>>>,

@@ -3,6 +3,7 @@
 mod blob;
 mod cache;
 pub mod catalog;
+mod defaults;
 mod download;
 mod environment;
 mod error;
@@ -13,10 +14,12 @@ mod paths;
 mod source;
 mod tag;
 
+pub use defaults::ModelDefaults;
 pub use environment::{Hub, Token, TokenOrigin};
 pub use error::HubError;
 pub use local::held::Keeper;
 pub use local::inventory::{Listed, bytes_on_disk};
+pub use local::modelfile::Modelfile;
 pub use local::neighbours::Neighbours;
 pub use local::removal::Removal;
 pub use machine::Machine;

@@ -6,7 +6,7 @@ use super::request::{Input, Wish};
 use super::{News, Options};
 use crate::config::ReplySettings;
 use crate::generate::{GenerateError, Generator};
-use crate::hub::{ModelName, Need, catalog};
+use crate::hub::{ModelName, Need};
 use crate::model::{Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
 use crate::task::{Cancel, Progress};
 use crate::text::{Message, Role, TokenId};
@@ -61,9 +61,14 @@ pub(super) fn load(
     cancel: &Cancel,
     tell: &mut dyn FnMut(News),
 ) -> anyhow::Result<(Model, Generator, Workshop)> {
-    let mut progress = |progress| tell(News::Loading(progress));
-    let request = settings.load_request(settings.model());
+    let mut request = settings.load_request(settings.model());
     let name = ModelName::parse(&request.model)?;
+    let modelfile = hub.modelfile(&name)?;
+    request.engine.context = request.engine.context.or(modelfile.context);
+    if let Some(warning) = modelfile.warning() {
+        tell(News::Trouble(&warning));
+    }
+    let mut progress = |progress| tell(News::Loading(progress));
     let drafting = Drafting::begin(hub, &request, &name);
     let source = hub.source(&name, request.tokenizer.clone(), Need::Weights(&request.engine), cancel, &mut |done| {
         progress(drafting.add_download(done))
@@ -72,12 +77,12 @@ pub(super) fn load(
     let mut workshop = Workshop { loader: *loader, source, options: request.engine.clone(), drafting };
     let generator = workshop.load(cancel, &mut progress);
     // The language's failure comes first, since it is what stopped the weights.
-    let (language, mut generator) = (language.wait(cancel)??, generator?);
+    let (language, mut generator) = (modelfile.shape(language.wait(cancel)??), generator?);
     workshop.drafting.equip_new(&mut generator, &language, cancel, &mut progress)?;
     settings.remember_tokenizer(&request);
 
     let (name, engine) = (hub.pin(name), generator.info());
-    let defaults = settings.for_model(&name.id(), &catalog::sampling_for(&name.id(), &language));
+    let defaults = settings.for_model(&name.id(), &modelfile.defaults_for(&name, &language));
     // Even with every context full, the caches leave half of the free memory.
     let full_cache = engine.cache_bytes_per_position.saturating_mul(engine.context as u64).max(1);
     let places = parallel.unwrap_or((Memory::measure().available / 2 / full_cache).clamp(1, USUAL_PLACES) as usize);

@@ -11,7 +11,7 @@ use super::{
 use crate::chat::Caches;
 use crate::chat::context::{FitError, fit};
 use crate::generate::{Generator, Request, Step};
-use crate::hub::{Hub, ModelName, Need, catalog};
+use crate::hub::{Hub, ModelName, Need};
 use crate::model::{Device, Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
 use crate::task::{Cancel, Progress};
 use crate::text::{Message, TokenId};
@@ -91,10 +91,12 @@ impl Local {
     }
 
     /// The earlier model stays until the new one is ready.
-    fn load(&mut self, request: LoadRequest, line: &Line) -> anyhow::Result<Outcome> {
-        let LoadRequest { model, tokenizer, template, engine: options, .. } = request.clone();
+    fn load(&mut self, mut request: LoadRequest, line: &Line) -> anyhow::Result<Outcome> {
+        let name = ModelName::parse(&request.model)?;
+        let modelfile = self.hub.modelfile(&name)?;
+        request.engine.context = request.engine.context.or(modelfile.context);
+        let LoadRequest { tokenizer, template, engine: options, .. } = request.clone();
         let mut progress = |progress| line.report(Event::Progress(progress));
-        let name = ModelName::parse(&model)?;
         let mut drafting = Drafting::begin(&self.hub, &request, &name);
         let source = self.hub.source(&name, tokenizer, Need::Weights(&options), &line.cancel, &mut |done| {
             progress(drafting.add_download(done))
@@ -109,7 +111,7 @@ impl Local {
         let is_crowded = self.model.is_some() && (!Memory::has_room_for(source.memory_needed(&options)?) || holds_gpu);
         let engine = (!is_crowded).then(&mut load);
         let language = match pending.wait(&line.cancel)? {
-            Ok(language) => language,
+            Ok(language) => modelfile.shape(language),
             Err(error) => return Ok(Outcome::Failed(error.to_string())),
         };
         let mut generator = Generator::new(engine.unwrap_or_else(|| {
@@ -128,9 +130,12 @@ impl Local {
             context: engine.context,
             chats: language.chats(),
             thinks: language.thinks(),
-            recommended: catalog::sampling_for(&name.id(), &language),
+            recommended: modelfile.defaults_for(&name, &language),
             remote: None,
         }));
+        if let Some(warning) = modelfile.warning() {
+            line.report(Event::Warning(warning));
+        }
         let context = engine.context;
         self.model = Some(Model { source, options, language, context, drafting, generator: Some(generator) });
         Ok(Outcome::Done)

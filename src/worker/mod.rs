@@ -15,7 +15,7 @@ pub use drafter::{Drafting, pull_drafter};
 pub use engines::Engines;
 pub use local::Local;
 pub use protocol::*;
-pub use remote::{Endpoint, RemoteId};
+pub use remote::{Endpoint, RemoteId, Setting, Unavailable};
 
 use crate::generate::Sampling;
 use crate::task::{self, Cancel, ThreadRefused, survive};

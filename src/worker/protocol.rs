@@ -9,8 +9,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Unavailable;
 use crate::chat::Id;
-use crate::generate::{Finish, Move, Pass, Sampling, SamplingOverrides, Token};
+use crate::generate::{Finish, Move, Pass, Sampling, Token};
+use crate::hub::ModelDefaults;
 use crate::model::EngineOptions;
 use crate::task::Progress;
 use crate::text::{Message, TokenId};
@@ -128,7 +130,11 @@ pub struct Report {
 pub enum Event {
     Progress(Progress),
     Loaded(ModelInfo),
-    /// Comes before a reply's first token, or from an endpoint after its last.
+    /// A reply has shown more about the endpoint's model that is loaded.
+    Updated(ModelInfo),
+    /// The job goes on, but leaves out something that the user should know of. It reads like an error's message.
+    Warning(String),
+    /// Comes before a reply's first token. An endpoint's count of tokens comes after its last.
     Fitted(Fit),
     /// A text's length in the model's tokens.
     Counted(usize),
@@ -163,8 +169,7 @@ pub struct ModelInfo {
     pub chats: bool,
     /// Where its template has a switch for thinking, whether that is on when left alone.
     pub thinks: Option<bool>,
-    /// From the model's own files or its catalog entry.
-    pub recommended: SamplingOverrides,
+    pub recommended: ModelDefaults,
     /// Present when the conversation goes to an endpoint.
     pub remote: Option<RemoteInfo>,
 }
@@ -182,8 +187,8 @@ pub struct RemoteInfo {
     pub host: String,
     /// All that it serves, by its own names.
     pub models: Vec<String>,
-    /// Whether it takes top-k, min-p and the repeat penalty.
-    pub has_all_sampling: bool,
+    /// What the model is known not to take, so far.
+    pub unavailable: Vec<Unavailable>,
 }
 
 /// How a conversation was fitted to the context.

@@ -30,7 +30,11 @@ mod neighbours;
 mod processors;
 mod remote;
 #[cfg(unix)]
+mod remote_dialects;
+#[cfg(unix)]
 mod remote_llama;
+#[cfg(unix)]
+mod remote_ollama;
 #[cfg(unix)]
 mod remote_screen;
 #[cfg(all(unix, feature = "server"))]

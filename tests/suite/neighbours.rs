@@ -77,6 +77,72 @@ fn ollamas_models_open_by_their_names() {
     );
 }
 
+/// Its layers are as `ollama create` writes them. The reciter's template gives a message a token more than its bytes.
+fn with_modelfile(parameters: Value) -> tempfile::TempDir {
+    let home = tempfile::tempdir().unwrap();
+    let parameters = parameters.to_string();
+    let messages = br#"[{"role": "user", "content": "Ahoy?"}, {"role": "assistant", "content": "Ahoy!"}]"#;
+    let layers: [(&str, &[u8]); 4] = [
+        ("model", &saying("Arr.Matey")),
+        ("system", b"Pirate"),
+        ("params", parameters.as_bytes()),
+        ("messages", messages),
+    ];
+    in_ollama(home.path(), "manifests/registry.ollama.ai/library/pirate/latest", &layers);
+    home
+}
+
+#[test]
+fn a_modelfile_gives_defaults_that_the_users_settings_beat() {
+    let home = with_modelfile(json!({"seed": 42, "stop": [".M"], "num_ctx": 100, "mirostat": 2, "num_gpu": 0}));
+    let ask = |args: &[&str]| llamatty(home.path()).args(["ask", "--model", "ollama:pirate"]).args(args).assert();
+    let summary = |args: &[&str]| -> Value {
+        let output = stdout(&ask(&[&["hi", "--json"], args].concat()).success());
+        serde_json::from_str(output.lines().last().unwrap()).unwrap()
+    };
+    assert!(stderr(&ask(&["hi"]).success().stdout("Arr\n")).ends_with("do not apply here: mirostat 2\n"));
+    ask(&["hi", "--stop", "ey"]).success().stdout("Arr.Mat\n");
+    assert_eq!([&summary(&[])["seed"], &summary(&["--seed", "7"])["seed"]], [42, 7]);
+
+    let whole = json!([
+        {"role": "system", "content": "Pirate"},
+        {"role": "user", "content": "Ahoy?"},
+        {"role": "assistant", "content": "Ahoy!"},
+        {"role": "user", "content": "hi"},
+    ]);
+    put(home.path(), "plain.gguf", saying("Arr.Matey"));
+    let mut tokenize = llamatty(home.path());
+    tokenize.args(["tokenize", "--chat", "--model", "plain.gguf"]).write_stdin(whole.to_string());
+    let length = serde_json::from_str::<Vec<u32>>(&stdout(&tokenize.assert().success())).unwrap().len();
+    assert_eq!(summary(&[])["prompt_tokens"], length);
+    assert_eq!(summary(&["--system", "Pirates"])["prompt_tokens"], length + 1);
+
+    let long = "x".repeat(120);
+    assert!(stderr(&ask(&[&long]).code(1)).contains("context of 100"));
+    put(home.path(), "config.toml", "context = 200");
+    ask(&[&long]).success();
+}
+
+#[test]
+#[cfg(all(unix, feature = "server"))]
+fn a_modelfile_holds_in_the_chat_and_the_server() {
+    use crate::support::program::process;
+    use crate::support::served::{Served, asking};
+    use crate::support::terminal::Terminal;
+
+    let home = with_modelfile(json!({"temperature": 0.25, "top_p": 7, "num_predict": 1, "num_ctx": 100}));
+    let mut chat = Terminal::chat(home.path(), &["ollama:pirate"]);
+    chat.sees("top_p 7").sees("temperature 0.25").sees("/100").send("hi\r").sees("Arr.Matey");
+    let messages = crate::screen::saved(&mut chat, &home);
+    assert!(messages[1]["reply"]["system"] == "Pirate" && messages[1]["reply"]["finish"] == "length", "{messages:?}");
+
+    let served = Served::start(&mut process(home.path()), &["--model", "ollama:pirate"]);
+    let answer = served.client.chat(&asking("hi", json!({})));
+    assert_eq!(answer["choices"][0]["finish_reason"], "length");
+    assert!(answer["usage"]["prompt_tokens"].as_u64().unwrap() > "PirateAhoy?Ahoy!hi".len() as u64 + 4);
+    assert_eq!(served.client.post("/v1/chat/completions", &asking(&"x".repeat(120), json!({}))).0, 400);
+}
+
 #[test]
 fn what_would_run_wrongly_is_listed_with_the_reason_and_refused() {
     let folder = tempfile::tempdir().unwrap();

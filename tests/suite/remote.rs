@@ -41,9 +41,10 @@ fn the_request_has_the_fields_of_vllm_and_the_reply_streams_without_its_thinking
     let expected = json!({
         "model": "lab/big",
         "messages": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "hi"}],
-        "stream": true, "stream_options": {"include_usage": true}, "logprobs": true, "top_logprobs": 10,
+        "stream": true, "stream_options": {"include_usage": true, "continuous_usage_stats": true},
+        "logprobs": true, "top_logprobs": 10, "presence_penalty": 0.0, "frequency_penalty": 0.0,
         "max_tokens": 4096, "seed": 7, "temperature": 0.7, "top_p": 0.9, "top_k": -1, "min_p": 0.1,
-        "repetition_penalty": 1.0, "stop": ["END"], "chat_template_kwargs": {"enable_thinking": true},
+        "repetition_penalty": 1.0, "chat_template_kwargs": {"enable_thinking": true},
     });
     assert_eq!(engine.posts(), [expected]);
     assert!(engine.seen().iter().all(|request| !request.head.contains("authorization")));

@@ -27,6 +27,11 @@ fn ask_streams_stops_and_tells_of_faults() {
     };
     ask(KEY.1, &["hi", "-y", "Be brief", "--top-k", "5"]).success().stdout("Hello there\n");
     ask(KEY.1, &["hi", "--stop", " there"]).success().stdout("Hello\n");
+    let prompt_tokens = |args: &[&str]| {
+        let output = stdout(&ask(KEY.1, args).success());
+        serde_json::from_str::<Value>(output.lines().last().unwrap()).unwrap()["prompt_tokens"].take()
+    };
+    assert_eq!(prompt_tokens(&["hi", "--json", "--stop", "l"]), prompt_tokens(&["hi", "--json"]));
     let output = stdout(&ask(KEY.1, &["hi", "--json", "-n", "2"]).success());
     let summary: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
     assert!(summary["finish"] == "length" && summary["tokens"] == 2 && summary["prompt_tokens"] != 0, "{summary}");

@@ -104,7 +104,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let request = ReplyRequest { messages, opening: Opening::Empty, sampling, seed, max_tokens, stop, think };
     worker.send(REPLY, Job::Reply(request));
 
-    let mut output = Output::new(args.json);
+    let mut output = Output::new(args.json, model.remote.is_some());
     let outcome = output.stream(&worker, &mut meter, record.as_mut());
     record.iter_mut().try_for_each(|record| record.end(outcome.as_ref().ok()))?;
     let conversation = record.as_ref().map(|record| record.conversation.id);
@@ -168,6 +168,10 @@ fn load(worker: &Worker, request: LoadRequest, meter: &mut Meter) -> anyhow::Res
         match worker.reports().recv()?.event {
             Event::Progress(progress) => meter.show(progress),
             Event::Loaded(info) => model = Some(info),
+            Event::Warning(warning) => {
+                meter.clear();
+                note(&format!("llamatty: {warning}"));
+            }
             Event::Ended(outcome) => return model.ok_or_else(|| failure(outcome)),
             _ => {}
         }

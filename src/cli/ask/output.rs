@@ -17,6 +17,8 @@ use crate::worker::{Event, Fit, Outcome, Worker};
 #[derive(Default)]
 pub struct Output {
     json: bool,
+    /// An endpoint's warnings say what it drops, since no flag of ours would help.
+    is_remote: bool,
     /// The last thing written did not end its line.
     mid_line: bool,
     prompt_tokens: usize,
@@ -27,8 +29,8 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(json: bool) -> Self {
-        Self { json, ..Self::default() }
+    pub fn new(json: bool, is_remote: bool) -> Self {
+        Self { json, is_remote, ..Self::default() }
     }
 
     /// How many were drawn, those of the thinking too.
@@ -47,14 +49,11 @@ impl Output {
             match worker.reports().recv()?.event {
                 // A bar would overwrite the reply's last line.
                 Event::Progress(progress) if self.times.is_empty() => meter.show(progress),
-                Event::Moved(moved) => {
-                    meter.clear();
-                    let shares_line = self.mid_line && io::stdout().is_terminal() && io::stderr().is_terminal();
-                    note(&format!("{}llamatty: {moved}", if shares_line { "\n" } else { "" }));
-                }
+                Event::Moved(moved) => self.warn(&moved.to_string(), meter),
+                Event::Warning(warning) => self.warn(&warning, meter),
                 Event::Fitted(Fit { prompt_tokens, dropped }) => {
                     self.prompt_tokens = prompt_tokens;
-                    if dropped > 0 {
+                    if dropped > 0 && !self.is_remote {
                         meter.clear();
                         note(&format!(
                             "llamatty: the model no longer sees the first {dropped} messages; raise --context"
@@ -81,6 +80,12 @@ impl Output {
             self.write("\n")?;
         }
         Ok(outcome)
+    }
+
+    fn warn(&self, warning: &str, meter: &mut Meter) {
+        meter.clear();
+        let shares_line = self.mid_line && io::stdout().is_terminal() && io::stderr().is_terminal();
+        note(&format!("{}llamatty: {warning}", if shares_line { "\n" } else { "" }));
     }
 
     fn write_tokens(&mut self, tokens: Vec<(TokenId, String)>) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::ollama::{self, Additions};
+use super::ollama::{self, Additions, ModelfileLayers};
 use crate::format::gguf::{Header, part_names};
 use crate::hub::cache::Store;
 use crate::hub::paths::{descendants, file_name, relative};
@@ -43,6 +43,7 @@ pub struct Held {
     pub repository: Option<Repository>,
     pub file: String,
     pub additions: Option<Additions>,
+    pub modelfile: ModelfileLayers,
 }
 
 impl Held {
@@ -51,7 +52,15 @@ impl Held {
         let path = std::path::absolute(path).ok()?;
         let is_whole = tag::is_model(file) && parts(&path).iter().all(|part| part.is_file());
         let own_name = ModelName::Path(path.clone());
-        is_whole.then(|| Self { path, keeper, own_name, repository, file: file.into(), additions: None })
+        is_whole.then(|| Self {
+            path,
+            keeper,
+            own_name,
+            repository,
+            file: file.into(),
+            additions: None,
+            modelfile: ModelfileLayers::default(),
+        })
     }
 
     /// All under a folder that mirrors a repository.

@@ -2,6 +2,7 @@
 
 pub(super) mod held;
 pub(super) mod inventory;
+pub(super) mod modelfile;
 pub(super) mod neighbours;
 mod ollama;
 pub(super) mod removal;

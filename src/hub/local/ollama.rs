@@ -3,16 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::held::{Held, Keeper};
+use super::modelfile::Modelfile;
 use crate::files::read_text;
 use crate::format::gguf::Header;
 use crate::hub::blob::is_hash;
 use crate::hub::paths::{descendants, relative};
 use crate::hub::tag::is_default;
-use crate::hub::{ModelName, Repository};
+use crate::hub::{Hub, HubError, ModelName, Repository};
 
 const LARGEST_MANIFEST: u64 = 1 << 20;
+const LARGEST_MODELFILE_LAYER: u64 = 16 << 20;
 /// What a base model's template is.
 const PROMPT_ALONE: &str = "{{ .Prompt }}";
 
@@ -22,6 +25,14 @@ pub struct Additions {
     /// In Go's template language.
     chat_format: bool,
     adapter: bool,
+}
+
+/// The blobs that hold a Modelfile's lines.
+#[derive(Debug, Clone, Default)]
+pub struct ModelfileLayers {
+    system: Option<PathBuf>,
+    parameters: Option<PathBuf>,
+    messages: Option<PathBuf>,
 }
 
 /// Has layers, or lists one manifest for each of Ollama's engines, or is the digest of one in such a list.
@@ -84,7 +95,39 @@ fn model(folder: &Path, manifest: &Path, place: &str) -> Option<Held> {
         repository: Repository::new(&format!("{namespace}/{model}")).filter(|_| is_the_hubs),
         file: tag.into(),
         additions: (!is_the_hubs).then_some(additions),
+        modelfile: ModelfileLayers { system: blob("system"), parameters: blob("params"), messages: blob("messages") },
     })
+}
+
+impl Hub {
+    /// It is empty unless the model is named as one of Ollama's: a repository's name means the hub's file alone.
+    pub fn modelfile(&self, name: &ModelName) -> Result<Modelfile, HubError> {
+        let held = if matches!(name, ModelName::Ollama(_)) { self.gguf_file(name) } else { None };
+        let layers = held.map(|held| held.modelfile).unwrap_or_default();
+        layers.read().map_err(|problem| {
+            HubError::unsupported(name.id(), format!("{problem}; create or pull it again with Ollama"))
+        })
+    }
+}
+
+impl ModelfileLayers {
+    fn read(&self) -> Result<Modelfile, String> {
+        let mut modelfile = Modelfile::from_parameters(&read_json(self.parameters.as_deref())?);
+        modelfile.examples = read_json(self.messages.as_deref())?;
+        if let Some(path) = &self.system {
+            modelfile.defaults.system = Some(read_layer(path)?).filter(|system| !system.is_empty());
+        }
+        Ok(modelfile)
+    }
+}
+
+fn read_layer(path: &Path) -> Result<String, String> {
+    read_text(path, LARGEST_MODELFILE_LAYER).map_err(|error| error.to_string())
+}
+
+fn read_json<T: DeserializeOwned + Default>(path: Option<&Path>) -> Result<T, String> {
+    let Some(path) = path else { return Ok(T::default()) };
+    serde_json::from_str(&read_layer(path)?).map_err(|error| format!("{} is damaged ({error})", path.display()))
 }
 
 impl Additions {

@@ -6,6 +6,7 @@ mod format;
 mod gguf;
 mod pending;
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -15,7 +16,7 @@ pub use self::pending::PendingLanguage;
 use super::{LoadError, Source};
 use crate::files::TextError;
 use crate::task::Crashed;
-use crate::text::{Decoder, Message, THINKING_TAGS, Template, TokenId, TokenizeError, Tokenizer};
+use crate::text::{Decoder, Message, Role, THINKING_TAGS, Template, TokenId, TokenizeError, Tokenizer};
 
 /// Control tokens that end a turn or a text in every family that has them. Many models list only one of theirs.
 const END_TOKENS: [&str; 9] = [
@@ -79,6 +80,8 @@ pub struct Language {
     first: Option<TokenId>,
     ends: Vec<TokenId>,
     recommended: Recommended,
+    /// Turns that every prompt has after its system prompt.
+    examples: Vec<Message>,
 }
 
 impl Language {
@@ -113,7 +116,33 @@ impl Language {
         ends.extend(END_TOKENS.iter().filter_map(|spelling| tokenizer.control_id(spelling)));
         ends.extend(template.as_ref().and_then(|template| template.end_of_turn(&tokenizer)));
         let blank = id_of("bos_token").or(ends.first().copied());
-        Ok(Self { tokenizer, template, blank, first: None, ends, recommended: Recommended::default() })
+        Ok(Self {
+            tokenizer,
+            template,
+            blank,
+            first: None,
+            ends,
+            recommended: Recommended::default(),
+            examples: Vec::new(),
+        })
+    }
+
+    pub fn with_examples(self, examples: Vec<Message>) -> Self {
+        Self { examples, ..self }
+    }
+
+    /// Also ends a reply at each of `spellings` that is a control token.
+    pub fn ending_at(mut self, spellings: &[String]) -> Self {
+        self.ends.extend(spellings.iter().filter_map(|spelling| self.tokenizer.control_id(spelling)));
+        self
+    }
+
+    fn add_examples<'a>(&self, messages: &'a [Message]) -> Cow<'a, [Message]> {
+        if self.examples.is_empty() {
+            return messages.into();
+        }
+        let (system, turns) = messages.split_at(messages.iter().take_while(|it| it.role == Role::System).count());
+        [system, &self.examples, turns].concat().into()
     }
 
     pub fn tokenizer(&self) -> &Tokenizer {
@@ -142,7 +171,7 @@ impl Language {
     /// The ids of the prompt for the next reply. A model that does not chat sees the last message's text alone.
     pub fn prompt(&self, messages: &[Message], think: Option<bool>) -> Result<Vec<TokenId>, TokenizeError> {
         if let Some(template) = &self.template {
-            let ids = template.encode(&self.tokenizer, messages, think)?;
+            let ids = template.encode(&self.tokenizer, &self.add_examples(messages), think)?;
             return Ok(self.first.filter(|first| ids.first() != Some(first)).into_iter().chain(ids).collect());
         }
         let ids = self.tokenizer.encode_with_bos(messages.last().map_or("", |message| &message.content))?;

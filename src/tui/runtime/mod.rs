@@ -28,8 +28,7 @@ use super::widget::markdown;
 use crate::chat::attachment::Attachment;
 use crate::chat::store::Keeper;
 use crate::config::Settings;
-use crate::generate::SamplingOverrides;
-use crate::hub::Hub;
+use crate::hub::{Hub, ModelDefaults};
 use crate::task::Stage;
 use crate::worker::{Engines, Event, Job, Local, RemoteId, Service, Worker};
 
@@ -51,8 +50,7 @@ pub fn run_with(
     recollection: Recollection,
 ) -> io::Result<()> {
     let model = settings.chat_model();
-    let before_loading =
-        settings.for_model(model.as_deref().unwrap_or(settings.model()), &SamplingOverrides::default());
+    let before_loading = settings.for_model(model.as_deref().unwrap_or(settings.model()), &ModelDefaults::default());
     let mut state = State::new(before_loading, Timestamp::now(), fastrand::u64(..));
     state.presets = settings.presets();
     state.endpoints = settings.endpoints().into_iter().map(|endpoint| (endpoint.id(None), endpoint.host)).collect();

@@ -253,6 +253,8 @@ impl State {
     fn hear(&mut self, Report { job, event }: Report) -> Handled {
         match event {
             Event::Loaded(model) => self.effects.push(Effect::Adopt(model)),
+            Event::Updated(model) => self.update_model(model),
+            Event::Warning(warning) => self.warn(&warning),
             Event::Moved(moved) => self.hear_move(moved),
             Event::Reloaded(device) => self.set_device(device),
             Event::Counted(tokens) => self.attachments.counted(job, tokens),

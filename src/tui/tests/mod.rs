@@ -57,7 +57,7 @@ fn model(name: &str, chats: bool) -> ModelInfo {
         context: 8192,
         chats,
         thinks: None,
-        recommended: SamplingOverrides::default(),
+        recommended: Default::default(),
         remote: None,
     }
 }
@@ -79,7 +79,7 @@ impl Chat {
         for effect in self.state.update(message, self.now) {
             match effect {
                 Effect::Adopt(model) => {
-                    let sampling = model.recommended.over(Sampling::default());
+                    let sampling = model.recommended.sampling.over(Sampling::default());
                     self.update(Message::Adopted(model, ReplySettings { sampling, ..settings() }));
                 }
                 Effect::Chore(Chore::ListModels) => {

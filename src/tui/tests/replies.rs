@@ -150,7 +150,7 @@ fn a_message_with_no_model_opens_the_picker() {
 fn a_knob_turned_on_screen_outlasts_a_models_recommendation() {
     let recommended = SamplingOverrides { temperature: Some(0.2), top_p: Some(0.5), ..Default::default() };
     let mut chat = Chat::new();
-    chat.press("F6").say("/reload").loaded(ModelInfo { recommended, ..model("tiny", true) });
+    chat.press("F6").say("/reload").loaded(ModelInfo { recommended: recommended.into(), ..model("tiny", true) });
     assert!(chat.effects.contains(&Effect::Load(chat.job(), "owner/tiny".into())));
     chat.sees("temperature 0.75  top-p 0.50");
 }

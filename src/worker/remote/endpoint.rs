@@ -106,8 +106,19 @@ impl Endpoint {
     }
 
     pub(super) fn url(&self, path: &str) -> String {
-        let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
-        format!("{}/{path}{query}", self.base)
+        self.with_query(format!("{}/{path}", self.base))
+    }
+
+    /// Ollama's own API lies beside its `/v1`.
+    pub(super) fn ollama_url(&self, path: &str) -> Option<String> {
+        Some(self.with_query(format!("{}/api/{path}", self.base.strip_suffix("/v1")?)))
+    }
+
+    fn with_query(&self, url: String) -> String {
+        match &self.query {
+            Some(query) => format!("{url}?{query}"),
+            None => url,
+        }
     }
 
     fn key(&self) -> Option<String> {

@@ -22,11 +22,10 @@ pub enum Fault {
     Stopped,
     Unreachable(String),
     UnsendableKey,
-    /// An HTTP status, the seconds that it asks us to wait, and the server's words.
-    Status(u16, Option<u32>, String),
+    Refused(Refusal),
     Overlong(String),
-    /// The server gave up in the middle of a stream.
-    Abandoned(String),
+    /// The reply holds something other than words, of this type.
+    UnknownPart(String),
     Stalled,
     Broken,
     TooMuch,
@@ -35,19 +34,51 @@ pub enum Fault {
     NoModels,
 }
 
+/// An error that a server sent.
+#[derive(Debug, Default, PartialEq)]
+pub struct Refusal {
+    /// 200 for one that came within a stream.
+    pub status: u16,
+    /// The status that its body gives.
+    pub code: Option<u64>,
+    /// The seconds that it asks us to wait.
+    pub wait: Option<u32>,
+    pub words: String,
+    /// The field that it names as the cause, if any.
+    pub param: String,
+}
+
+impl Refusal {
+    /// Whether the server finds fault with the request, so that it would refuse the same one again.
+    pub fn blames_request(&self) -> bool {
+        matches!((self.status, self.code), (400 | 422, _) | (200, Some(400 | 422)))
+    }
+
+    /// Servers also refuse a setting as forbidden, as their own failure, or once the stream has begun.
+    pub fn may_concern_a_setting(&self) -> bool {
+        matches!(self.status, 200 | 400 | 403 | 422 | 500 | 501)
+    }
+}
+
 impl Fault {
+    /// The server gave up in the middle of a stream.
+    pub fn abandoned(reason: &str) -> Self {
+        Self::Refused(Refusal { status: 200, words: reason.into(), ..Refusal::default() })
+    }
+
     /// `body` is an error in any server's shape. A `status` of 200 is one that came within a stream.
     pub fn refusal(status: u16, wait: Option<u32>, body: &str) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
         let places = [&json["error"]["message"], &json["error"], &json["message"], &json["detail"]];
         let is_page = body.trim_start().starts_with('<');
         let words = places.into_iter().find_map(Value::as_str).unwrap_or(if is_page { "" } else { body }).trim().into();
+        let error = json.get("error").unwrap_or(&json);
+        let param = error["param"].as_str().unwrap_or_default().into();
         let lower = body.to_lowercase();
         match status {
             200 | 400 | 422 | 500 if OVERLONG.iter().any(|sign| lower.contains(sign)) => Self::Overlong(words),
             413 => Self::Overlong(words),
-            200 => Self::Abandoned(words),
-            _ => Self::Status(status, wait, words),
+            _ => Self::Refused(Refusal { status, code: error["code"].as_u64(), wait, words, param }),
         }
     }
 
@@ -73,22 +104,30 @@ impl Fault {
                 format!("cannot reach {host}{}; check the address, and that the server is running", quote(&cause))
             }
             Self::UnsendableKey => format!("{key_variable} has a character that no key can have; set it again"),
-            Self::Status(status @ (401 | 403), _, words) => {
+            Self::Refused(Refusal { status: status @ (401 | 403), words, .. }) => {
                 let remedy = if endpoint.authorization().is_some() { "a valid key" } else { "its key" };
                 format!("{host} denied access with {status}{}; set {key_variable} to {remedy}", quote(&words))
             }
-            Self::Status(status @ (429 | 503), wait, words) => {
+            Self::Refused(Refusal { status: status @ (429 | 503), wait, words, .. }) => {
                 let when = wait.map_or("a moment".into(), |seconds| format!("{seconds} s"));
                 format!("{host} is busy, and answered {status}{}; try again in {when}", quote(&words))
             }
-            Self::Status(status @ 300..=399, ..) => {
+            Self::Refused(Refusal { status: status @ 300..=399, .. }) => {
                 format!("{host} answered with a redirect ({status}), which is never followed; give the final URL")
             }
-            Self::Status(404, _, words) => {
+            Self::Refused(Refusal { status: 404, words, .. }) => {
                 format!("{host} answered 404{}; check the model's name, and the URL's /v1", quote(&words))
             }
-            Self::Status(status, _, words) => format!("{host} answered {status}{}", quote(&words)),
-            Self::Abandoned(words) => format!("{host} gave up on the reply{}; try again", quote(&words)),
+            Self::Refused(Refusal { status: 200, words, .. }) => {
+                format!("{host} gave up on the reply{}; try again", quote(&words))
+            }
+            Self::Refused(Refusal { status, words, .. }) => format!("{host} answered {status}{}", quote(&words)),
+            Self::UnknownPart(name) => {
+                format!(
+                    "{host} sent a part of the reply that is not text or thinking{}; choose another model",
+                    quote(&name)
+                )
+            }
             Self::Stalled => format!(
                 "{host} stalled: nothing came for {} s; try again, or raise endpoint_timeout",
                 patience.as_secs()

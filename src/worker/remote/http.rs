@@ -1,6 +1,6 @@
 //! Requests to an endpoint that can be stopped at any moment.
 //!
-//! A blocked socket cannot be interrupted portably, so each request lives on a thread that may be left behind.
+//! Resolving and connecting cannot be interrupted, so each request lives on a thread that may be left behind.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::time::Duration;
@@ -19,27 +19,39 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 const MAX_COMPLAINT_BYTES: u64 = 64 << 10;
 /// One event of a stream, or a whole list of models.
-const MAX_LINE_BYTES: u64 = 4 << 20;
+pub const MAX_LINE_BYTES: u64 = 4 << 20;
 const MAX_STREAM_BYTES: u64 = 256 << 20;
 
 /// `None` is the end of the body.
 type Piece = Result<Option<String>, Fault>;
 
-/// The body of an answer. Dropping it closes the connection when the server next sends anything.
+/// The body of an answer. Dropping it closes the connection, which tells the server to stop.
 pub struct Lines<'a> {
     pieces: Receiver<Piece>,
     cancel: &'a Cancel,
+    agent: ureq::Agent,
+}
+
+impl Drop for Lines<'_> {
+    fn drop(&mut self) {
+        self.agent.clone().shutdown();
+    }
 }
 
 impl<'a> Lines<'a> {
     /// With a `body`, it is a POST.
-    pub fn request(endpoint: &Endpoint, path: &str, body: Option<&Value>, cancel: &'a Cancel) -> Result<Self, Fault> {
+    pub fn request(endpoint: &Endpoint, url: String, body: Option<&Value>, cancel: &'a Cancel) -> Result<Self, Fault> {
         cancel.check().map_err(|_| Fault::Stopped)?;
         let (sender, pieces) = bounded(16);
-        let (endpoint, url, body) = (endpoint.clone(), endpoint.url(path), body.map(Value::to_string));
-        let work = move || drop(sender.send(exchange(&endpoint, &url, body, &sender).map(|()| None)));
+        let agent = agent(endpoint);
+        let work = {
+            let agent = agent.clone();
+            let endpoint = endpoint.clone();
+            let body = body.map(Value::to_string);
+            move || drop(sender.send(exchange(&agent, &endpoint, &url, body, &sender).map(|()| None)))
+        };
         std::thread::Builder::new().name("endpoint".into()).spawn(work).map_err(broken)?;
-        Ok(Self { pieces, cancel })
+        Ok(Self { pieces, cancel, agent })
     }
 
     pub fn next(&self) -> Piece {
@@ -80,14 +92,19 @@ fn agent(endpoint: &Endpoint) -> ureq::Agent {
     config.build().new_agent()
 }
 
-fn exchange(endpoint: &Endpoint, url: &str, body: Option<String>, pieces: &Sender<Piece>) -> Result<(), Fault> {
+fn exchange(
+    agent: &ureq::Agent,
+    endpoint: &Endpoint,
+    url: &str,
+    body: Option<String>,
+    pieces: &Sender<Piece>,
+) -> Result<(), Fault> {
     let mut request = ureq::http::Request::builder().uri(url);
     if let Some(authorization) = endpoint.authorization() {
         let mut value = HeaderValue::from_str(&authorization).map_err(|_| Fault::UnsendableKey)?;
         value.set_sensitive(true);
         request = request.header("Authorization", value);
     }
-    let agent = agent(endpoint);
     let response = match body {
         Some(body) => {
             request.method("POST").header("Content-Type", "application/json").body(body).map(|it| agent.run(it))

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
+use super::content::Content;
 use super::fault::Fault;
+use super::http::MAX_LINE_BYTES;
 use crate::generate::{Finish, Rival, Rivals, Sampling, Token};
 use crate::text::TokenId;
 
@@ -18,8 +20,12 @@ pub struct Stream {
     pub prompt_tokens: Option<usize>,
     /// The server has said its last.
     pub is_done: bool,
+    /// Whether thinking came after the answer began, where a reply has no place for it.
+    pub has_late_thinking: bool,
     /// Whether any line was an event.
-    pub has_begun: bool,
+    has_begun: bool,
+    /// The lines before that. A server that does not stream gives its whole answer in them.
+    unstreamed: String,
     sampling: Sampling,
     part: Part,
     text_bytes: usize,
@@ -43,7 +49,12 @@ impl Stream {
             Some(("data", data)) if !data.is_empty() => data,
             // Earlier versions of llama-server.
             Some(("error", data)) => return Err(Fault::refusal(200, None, data)),
-            _ => return Ok(Vec::new()),
+            _ if self.has_begun => return Ok(Vec::new()),
+            _ if (self.unstreamed.len() + line.len()) as u64 > MAX_LINE_BYTES => return Err(Fault::TooMuch),
+            _ => {
+                self.unstreamed += line;
+                return Ok(Vec::new());
+            }
         };
         (self.has_begun, self.is_done) = (true, data == "[DONE]");
         if self.is_done {
@@ -51,25 +62,38 @@ impl Stream {
         }
         let cut_or_foreign = if line.ends_with('\n') { Fault::Foreign } else { Fault::Broken };
         let chunk: Value = serde_json::from_str(data).map_err(|_| cut_or_foreign)?;
-        if !chunk["error"].is_null() || chunk["object"] == "error" {
-            return Err(Fault::refusal(200, None, data));
+        self.read_chunk(&chunk)
+    }
+
+    /// The body has ended before any event said so.
+    pub fn end(&mut self) -> Result<Vec<Token>, Fault> {
+        if self.has_begun {
+            return Err(Fault::Broken);
         }
-        let counted = chunk["usage"]["prompt_tokens"].as_u64().and_then(|count| u32::try_from(count).ok());
+        self.is_done = true;
+        let whole: Value = serde_json::from_str(&self.unstreamed).map_err(|_| Fault::Foreign)?;
+        let tokens = self.read_chunk(&whole)?;
+        whole["choices"][0].get("message").map(|_| tokens).ok_or(Fault::Foreign)
+    }
+
+    fn read_chunk(&mut self, chunk: &Value) -> Result<Vec<Token>, Fault> {
+        if !chunk["error"].is_null() || chunk["object"] == "error" {
+            return Err(Fault::refusal(200, None, &chunk.to_string()));
+        }
+        let counted = prompt_tokens(chunk).and_then(|count| u32::try_from(count).ok());
         self.prompt_tokens = counted.map(|count| count as usize).or(self.prompt_tokens);
         let choice = &chunk["choices"][0];
         self.finish = match choice["finish_reason"].as_str() {
             None | Some("") => self.finish,
             Some("length") => Some(Finish::Length),
-            Some(reason @ ("abort" | "error" | "content_filter")) => return Err(Fault::Abandoned(reason.into())),
+            Some(reason @ ("abort" | "error" | "content_filter")) => return Err(Fault::abandoned(reason)),
             Some(_) => Some(Finish::Stop),
         };
         self.tokens(choice)
     }
 
     fn tokens(&mut self, choice: &Value) -> Result<Vec<Token>, Fault> {
-        let words = |field: &str| choice["delta"][field].as_str().filter(|text| !text.is_empty());
-        let thought = words("reasoning_content").or(words("reasoning")).filter(|_| self.part != Part::Answer);
-        let (opening, text) = self.tagged(thought, words("content"));
+        let (opening, text) = self.tagged(Content::of(choice.get("delta").unwrap_or(&choice["message"]))?);
         self.text_bytes += text.len();
         if self.text_bytes > MAX_TEXT_BYTES {
             return Err(Fault::TooMuch);
@@ -94,17 +118,37 @@ impl Stream {
     }
 
     /// Puts thinking between the tags that local replies have: the tag that comes first, and the text.
-    fn tagged(&mut self, thought: Option<&str>, answer: Option<&str>) -> (&'static str, String) {
-        const CLOSE: &str = "</think>";
-        let (opening, between) = match (self.part, thought, answer) {
-            (Part::Start, Some(_), _) => ("<think>", CLOSE),
-            (Part::Thinking, None, Some(_)) => (CLOSE, ""),
-            _ => ("", if thought.is_some() { CLOSE } else { "" }),
-        };
-        self.part = answer.map(|_| Part::Answer).or(thought.map(|_| Part::Thinking)).unwrap_or(self.part);
-        let answer = answer.map(|answer| format!("{between}{answer}")).unwrap_or_default();
-        (opening, format!("{}{answer}", thought.unwrap_or_default()))
+    fn tagged(&mut self, Content { thought, answer }: Content) -> (&'static str, String) {
+        let mut opening = "";
+        let mut text = String::new();
+        match self.part {
+            _ if thought.is_empty() => {}
+            Part::Answer => self.has_late_thinking |= !thought.trim().is_empty(),
+            Part::Thinking => text = thought,
+            Part::Start => {
+                self.part = Part::Thinking;
+                opening = "<think>";
+                text = thought;
+            }
+        }
+        // White space alone does not begin the answer, since more thinking may follow it.
+        if !answer.trim().is_empty() {
+            match self.part {
+                Part::Thinking if text.is_empty() => opening = "</think>",
+                Part::Thinking => text += "</think>",
+                _ => {}
+            }
+            self.part = Part::Answer;
+        }
+        (opening, text + &answer)
     }
+}
+
+/// llama-server's timings count the cached tokens apart.
+fn prompt_tokens(chunk: &Value) -> Option<u64> {
+    let timings = &chunk["timings"];
+    let from_timings = || timings["prompt_n"].as_u64()?.checked_add(timings["cache_n"].as_u64()?);
+    chunk["usage"]["prompt_tokens"].as_u64().or_else(from_timings)
 }
 
 fn label(entry: &Value) -> &str {
@@ -143,7 +187,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::chat::thinking;
+    use crate::text::thinking;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
@@ -153,10 +197,14 @@ mod tests {
             thoughts in prop::collection::vec("[a漢]{1,3}", 0..4),
             answers in prop::collection::vec("[b漢]{1,3}", 1..4),
             labels in prop::collection::vec(("[ab漢]{0,2}", any::<f64>()), 0..3),
-            field in "reasoning(_content)?",
+            field in "reasoning|reasoning_content|content",
         ) {
             let entries: Vec<_> = labels.iter().map(|(token, logprob)| json!({"token": token, "logprob": logprob})).collect();
-            let deltas = thoughts.iter().map(|text| json!({&field: text})).chain(answers.iter().map(|text| json!({"content": text})));
+            let thought = |text| match field.as_str() {
+                "content" => json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}),
+                _ => json!({&field: text, "content": ""}),
+            };
+            let deltas = thoughts.iter().map(thought).chain(answers.iter().map(|text| json!({"content": text})));
             let (mut stream, mut reply) = (Stream::default(), String::new());
             for delta in deltas {
                 let chunk = json!({"choices": [{"delta": delta, "logprobs": {"content": entries}}]});

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -25,6 +26,7 @@ pub struct Engine {
     pub host: String,
     pub url: String,
     seen: Arc<Mutex<Vec<Seen>>>,
+    hang_ups: mpsc::Receiver<()>,
 }
 
 pub fn status(code: u16, headers: &str, body: &Value) -> Answer {
@@ -54,26 +56,45 @@ pub fn whole(tokens: impl IntoIterator<Item = Value>) -> Answer {
 impl Engine {
     /// Gives these answers to chat requests, and then always "Far away".
     pub fn serve(answers: impl IntoIterator<Item = Answer>) -> Self {
+        let model = |id| json!({"id": id, "owned_by": "vllm", "max_model_len": 4000});
+        let mut answers = VecDeque::from_iter(answers);
+        Self::answering(json!([model("lab/big"), model("lab/bigger")]), move |_| {
+            answers.pop_front().unwrap_or(whole(["Far", " away"].map(|text| token("content", text))))
+        })
+    }
+
+    /// Lists these `models`, and answers each chat request by its body.
+    pub fn answering(models: Value, mut answer: impl FnMut(&Value) -> Answer + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let host = listener.local_addr().unwrap().to_string();
-        let (seen, mut answers) = (Arc::new(Mutex::new(Vec::new())), VecDeque::from_iter(answers));
+        let seen = Arc::new(Mutex::new(Vec::new()));
         let log = seen.clone();
+        let (hang_up, hang_ups) = mpsc::channel();
         std::thread::spawn(move || {
             for mut socket in listener.incoming().flatten() {
                 let Some(request) = read(&socket) else { continue };
-                let model = |id| json!({"id": id, "owned_by": "vllm", "max_model_len": 4000});
-                let answer = match request.head.starts_with("get /v1/models") {
-                    true => status(200, "", &json!({"data": [model("lab/big"), model("lab/bigger")]})),
-                    false => answers.pop_front().unwrap_or(whole(["Far", " away"].map(|text| token("content", text)))),
+                let answer = match &request.head {
+                    head if head.starts_with("get /v1/models") => status(200, "", &json!({"data": models})),
+                    head if head.starts_with("post /v1/chat/completions") => answer(&request.body),
+                    _ => status(404, "", &Value::Null),
                 };
                 log.lock().unwrap().push(request);
+                let hang_up = hang_up.clone();
                 std::thread::spawn(move || match answer {
-                    Answer::Raw(text) => socket.write_all(text.as_bytes()),
-                    Answer::Stall(text) => socket.write_all(text.as_bytes()).and_then(|()| socket.read_exact(&mut [0])),
+                    Answer::Raw(text) => drop(socket.write_all(text.as_bytes())),
+                    Answer::Stall(text) => {
+                        let _ = socket.write_all(text.as_bytes()).and_then(|()| socket.read_exact(&mut [0]));
+                        let _ = hang_up.send(());
+                    }
                 });
             }
         });
-        Self { url: format!("http://{host}/v1"), host, seen }
+        Self { url: format!("http://{host}/v1"), host, seen, hang_ups }
+    }
+
+    /// Fails unless the client leaves a stalled answer before its own timeout would make it.
+    pub fn wait_for_hang_up(&self) {
+        self.hang_ups.recv_timeout(Duration::from_secs(60)).expect("the client hangs up");
     }
 
     pub fn seen(&self) -> Vec<Seen> {

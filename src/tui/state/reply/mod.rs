@@ -156,6 +156,7 @@ impl State {
             }
             Event::Pass(pass) => gauges.count_pass(pass),
             Event::Loaded(_) | Event::Moved(_) | Event::Reloaded(_) | Event::Counted(_) => {}
+            Event::Updated(_) | Event::Warning(_) => {}
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ use crate::chat::{Id, Node};
 use crate::text::Role;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::Confirm;
-use crate::tui::state::{Effect, Message, State, Tone};
-use crate::worker::{Job, JobId, RemoteId, RemoteInfo, ReplyRequest};
+use crate::tui::state::{Effect, KNOBS, Knob, Message, State, Tone};
+use crate::worker::{Job, JobId, ModelInfo, RemoteId, RemoteInfo, ReplyRequest};
 
 #[derive(Default)]
 pub struct Consent {
@@ -84,11 +84,29 @@ impl State {
         self.remote().map_or(Ok(()), |_| Err(format!("{what} is unavailable on an endpoint; {remedy}")))
     }
 
+    /// Takes in what a reply has shown about the model.
+    pub fn update_model(&mut self, updated: ModelInfo) {
+        if let Some(model) = self.model.as_mut().filter(|model| model.id == updated.id) {
+            *model = updated;
+        }
+    }
+
+    /// False if the model is known not to take this knob where it stands now.
+    pub fn applies(&self, knob: &Knob) -> bool {
+        let value = Some((knob.value)(&self.sampling()));
+        self.remote().is_none_or(|remote| !remote.unavailable.iter().any(|known| known.covers(knob.setting, value)))
+    }
+
     /// A request that has gone cannot be steered.
     pub fn tell_of_remote_sampling(&mut self) {
-        let Some(remote) = self.remote() else { return };
-        let lacks = if remote.has_all_sampling { "" } else { " Top-k, min-p and repeat are unavailable there." };
-        let text = format!("On an endpoint, sampling changes from the next reply.{lacks}");
+        if self.remote().is_none() {
+            return;
+        }
+        let mut text = "On an endpoint, sampling changes from the next reply.".to_owned();
+        let lacking: Vec<_> = KNOBS.iter().filter(|knob| !self.applies(knob)).map(|knob| knob.label).collect();
+        if !lacking.is_empty() {
+            text += &format!(" Unavailable there: {}.", lacking.join(", "));
+        }
         // A word on what was saved or chosen stays.
         match self.notice.as_mut().filter(|notice| notice.tone == Tone::Success) {
             Some(notice) if !notice.text.ends_with(&text) => notice.text += &format!(" {text}"),

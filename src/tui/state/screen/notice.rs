@@ -35,6 +35,15 @@ impl State {
         self.notice = Some(Notice { tone, text, until });
     }
 
+    /// Shows a warning of the worker's as a sentence. It stays until the next action, after any other of its kind.
+    pub fn warn(&mut self, warning: &str) {
+        let earlier = self.notice.take().filter(|notice| notice.until.is_none());
+        let mut text = earlier.map_or(String::new(), |notice| notice.text + " ");
+        let mut letters = warning.chars();
+        text.extend(letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).chain(['.']));
+        self.notify(Tone::Error, text);
+    }
+
     pub fn expire_notice(&mut self) {
         self.notice.take_if(|notice| notice.until.is_some_and(|until| until <= self.now));
     }

@@ -7,6 +7,7 @@ use crate::generate::Sampling;
 use crate::tui::action::{self, Handled, Parser};
 use crate::tui::input::Input;
 use crate::tui::state::{Effect, State, Tone};
+use crate::worker::Setting;
 
 const STEP: f32 = 0.05;
 /// What top-k steps through. Steps of one would take too long to get anywhere.
@@ -15,6 +16,7 @@ const TOP_K_STEPS: [usize; 13] = [0, 1, 2, 3, 5, 10, 20, 30, 40, 60, 100, 200, 5
 /// One slider of the panel.
 pub struct Knob {
     pub label: &'static str,
+    pub setting: Setting,
     pub value: fn(&Sampling) -> f32,
     /// Where the slider stands for a value, from 0 to 1. The keys may go further.
     pub position: fn(f32) -> f32,
@@ -25,23 +27,48 @@ pub struct Knob {
 }
 
 pub static KNOBS: [Knob; 7] = [
-    knob("temperature", |now| now.temperature, |value| value / 2.0, None, State::temperature),
-    knob("top-p", |now| now.top_p, |value| value, None, State::top_p),
-    Knob { decimals: 0, ..knob("top-k", |now| now.top_k as f32, top_k_position, Some(0.0), State::top_k) },
-    knob("min-p", |now| now.min_p, |value| value, Some(0.0), State::min_p),
-    knob("repeat", |now| now.repeat_penalty, |value| value - 1.0, Some(1.0), State::repeat_penalty),
-    knob("presence", |now| now.presence_penalty, |value| value / 2.0, Some(0.0), State::presence_penalty),
-    knob("frequency", |now| now.frequency_penalty, |value| value / 2.0, Some(0.0), State::frequency_penalty),
+    knob("temperature", Setting::Temperature, |now| now.temperature, |value| value / 2.0, None, State::temperature),
+    knob("top-p", Setting::TopP, |now| now.top_p, |value| value, None, State::top_p),
+    Knob {
+        decimals: 0,
+        ..knob("top-k", Setting::TopK, |now| now.top_k as f32, top_k_position, Some(0.0), State::top_k)
+    },
+    knob("min-p", Setting::MinP, |now| now.min_p, |value| value, Some(0.0), State::min_p),
+    knob(
+        "repeat",
+        Setting::RepeatPenalty,
+        |now| now.repeat_penalty,
+        |value| value - 1.0,
+        Some(1.0),
+        State::repeat_penalty,
+    ),
+    knob(
+        "presence",
+        Setting::PresencePenalty,
+        |now| now.presence_penalty,
+        |value| value / 2.0,
+        Some(0.0),
+        State::presence_penalty,
+    ),
+    knob(
+        "frequency",
+        Setting::FrequencyPenalty,
+        |now| now.frequency_penalty,
+        |value| value / 2.0,
+        Some(0.0),
+        State::frequency_penalty,
+    ),
 ];
 
 const fn knob(
     label: &'static str,
+    setting: Setting,
     value: fn(&Sampling) -> f32,
     position: fn(f32) -> f32,
     off: Option<f32>,
     set: fn(&mut State, Option<&str>) -> Handled,
 ) -> Knob {
-    Knob { label, value, position, off, decimals: 2, set }
+    Knob { label, setting, value, position, off, decimals: 2, set }
 }
 
 fn top_k_position(value: f32) -> f32 {

@@ -109,7 +109,7 @@ fn sampling(state: &State, shows_all: bool, theme: &Theme) -> Vec<Line<'static>>
     let slider = |(index, knob): (usize, &Knob)| {
         let is_chosen = is_focused(state) && index == state.knob;
         let label = Span::styled(knob.label, if is_chosen { theme.selection.bold() } else { theme.muted });
-        if knob.off.is_some() && state.remote().is_some_and(|remote| !remote.has_all_sampling) {
+        if !state.applies(knob) {
             return parts::spread(label, Span::styled(UNAVAILABLE, theme.muted), INSIDE);
         }
         let value = format!(" {:>5}", wrap::clip(&knob.text(&now), INSIDE - LABEL - 2));

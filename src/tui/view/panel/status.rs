@@ -22,7 +22,7 @@ pub fn status_line(state: &State, width: usize, theme: &Theme) -> Line<'static> 
     if is_focused(state) {
         let knob = |(index, knob): (usize, &Knob)| match index == state.knob {
             true => chosen(knob, state, theme),
-            false => fact(knob.label, &knob.text(&now)).into_iter().collect(),
+            false => fact(knob.label, &value(knob, state)).into_iter().collect(),
         };
         let line = |is_shown: &dyn Fn(&Knob) -> bool| -> Line {
             KNOBS.iter().enumerate().filter(|&(index, it)| index == state.knob || is_shown(it)).flat_map(knob).collect()
@@ -36,11 +36,11 @@ pub fn status_line(state: &State, width: usize, theme: &Theme) -> Line<'static> 
     }
 
     let (always, others): (Vec<_>, Vec<_>) = KNOBS.iter().partition(|knob| knob.off.is_none());
-    let others = others.iter().filter(|knob| !knob.is_off(&now)).map(|knob| (knob.label, knob.text(&now)));
+    let others = others.iter().filter(|knob| !knob.is_off(&now)).map(|knob| (knob.label, value(knob, state)));
     let others: Vec<_> = others.chain(choices(state)).collect();
     let line = |labels: [&str; 3], others: &[(&str, String)]| {
         let mut left: Line =
-            always.iter().zip(labels).flat_map(|(knob, label)| fact(label, &knob.text(&now))).collect();
+            always.iter().zip(labels).flat_map(|(knob, label)| fact(label, &value(knob, state))).collect();
         left.extend(others.iter().flat_map(|(label, value)| fact(label, value)));
         (left, gauges(labels[2]))
     };
@@ -63,8 +63,12 @@ pub fn status_line(state: &State, width: usize, theme: &Theme) -> Line<'static> 
 /// The knob that the arrows adjust.
 fn chosen(knob: &Knob, state: &State, theme: &Theme) -> Line<'static> {
     let now = state.sampling();
-    let text = format!("{} {}", knob.label, knob.text(&now));
+    let text = format!("{} {}", knob.label, value(knob, state));
     let mut line = Line::from(vec![Span::styled(text, theme.selection).bold(), " ".into()]);
     line.extend(parts::slider((knob.position)((knob.value)(&now)), SLIDER, theme));
     line + Span::from(" ")
+}
+
+fn value(knob: &Knob, state: &State) -> String {
+    if state.applies(knob) { knob.text(&state.sampling()) } else { "n/a".into() }
 }
