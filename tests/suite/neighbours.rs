@@ -124,6 +124,22 @@ fn a_modelfile_gives_defaults_that_the_users_settings_beat() {
 }
 
 #[test]
+fn a_modelfiles_stop_string_may_spell_a_control_token() {
+    const CONTROL: u8 = 3;
+    let mut reciter = GgufReciter::new("<|user|>");
+    let types = reciter.metadata.get_mut("tokenizer.ggml.token_type").unwrap();
+    let last = types.len() - size_of::<i32>();
+    types[last] = CONTROL;
+    for (parameters, tokens) in [("{}", 1), (r#"{"stop": ["<|user|>"]}"#, 0)] {
+        let home = tempfile::tempdir().unwrap();
+        let layers: [(&str, &[u8]); 2] = [("model", &reciter.whole()), ("params", parameters.as_bytes())];
+        in_ollama(home.path(), "manifests/registry.ollama.ai/library/tiny/latest", &layers);
+        let run = llamatty(home.path()).args(["ask", "hi", "--json", "--model", "ollama:tiny"]).assert().success();
+        assert_eq!(serde_json::from_str::<Value>(stdout(&run).lines().last().unwrap()).unwrap()["tokens"], tokens);
+    }
+}
+
+#[test]
 #[cfg(all(unix, feature = "server"))]
 fn a_modelfile_holds_in_the_chat_and_the_server() {
     use crate::support::program::process;
