@@ -6,7 +6,11 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
+
+use super::Conversation;
 use crate::files::si;
 
 /// For one file, and for piped text: far more than any context holds.
@@ -16,15 +20,63 @@ const LABEL: &str = "Attached file: ";
 const SHORT_LINES: usize = 5;
 const SHORT_BYTES: usize = 400;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Clones share the text.
+#[derive(Debug, Clone, Eq)]
 pub struct Attachment {
     pub name: String,
-    pub text: String,
+    pub text: Arc<str>,
+    digest: String,
 }
 
 impl Attachment {
     pub fn new(name: &str, text: &str) -> Self {
-        Self { name: name.replace(char::is_control, " "), text: text.trim_end_matches('\n').into() }
+        let text = text.trim_end_matches('\n');
+        Self { name: name.replace(char::is_control, " "), text: text.into(), digest: digest(text) }
+    }
+
+    /// The [`digest`] of its text.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+}
+
+impl PartialEq for Attachment {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.digest == other.digest
+    }
+}
+
+/// SHA-256, in hexadecimal.
+pub fn digest(text: &str) -> String {
+    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A message of the user's, before it becomes one text.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct UserMessage {
+    pub files: Vec<Attachment>,
+    pub words: String,
+}
+
+impl UserMessage {
+    /// Takes apart what [`join`] gave.
+    pub fn parse(message: &str) -> Self {
+        Self { files: files(message).map(|(name, text)| Attachment::new(name, text)).collect(), words: words(message) }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.files.is_empty() && self.words.trim().is_empty()
+    }
+
+    pub(super) fn title(&self) -> Option<String> {
+        let first_file = || Conversation::title_from(&format!("{LABEL}{}", self.files.first()?.name));
+        Conversation::title_from(&self.words).or_else(first_file)
+    }
+}
+
+impl fmt::Display for UserMessage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&join(&self.words, &self.files))
     }
 }
 
@@ -46,18 +98,23 @@ pub fn join<'a>(words: &str, files: impl IntoIterator<Item = &'a Attachment>) ->
     files.into_iter().map(Attachment::to_string).chain(words).collect::<Vec<_>>().join("\n\n")
 }
 
-/// The user's own words, and the files.
-pub fn split(message: &str) -> (String, Vec<Attachment>) {
-    let (mut words, mut files, mut rest) = (String::new(), Vec::new(), message);
-    while let Some(Block { before, name, text, after }) = first_block(rest) {
+/// The name and the text of each file in a message.
+pub fn files(message: &str) -> impl Iterator<Item = (&str, &str)> {
+    blocks(message).map(|block| (block.name, block.text))
+}
+
+/// The user's own words in a message.
+pub fn words(message: &str) -> String {
+    let mut words = String::new();
+    let mut rest = message;
+    for Block { before, after, .. } in blocks(message) {
         words += before.strip_suffix("\n\n").unwrap_or(before);
-        files.push(Attachment { name: name.into(), text: text.into() });
         rest = after;
     }
-    if words.is_empty() && !files.is_empty() {
+    if words.is_empty() && rest.len() < message.len() {
         rest = rest.strip_prefix("\n\n").unwrap_or(rest);
     }
-    (words + rest, files)
+    words + rest
 }
 
 /// The message with each long file reduced to its name and size.
@@ -82,6 +139,10 @@ struct Block<'a> {
     after: &'a str,
 }
 
+fn blocks(message: &str) -> impl Iterator<Item = Block<'_>> {
+    std::iter::successors(first_block(message), |block| first_block(block.after))
+}
+
 fn first_block(message: &str) -> Option<Block<'_>> {
     let begins_line = |&(at, _): &(usize, &str)| at == 0 || message[..at].ends_with('\n');
     let (at, name, fence, body) = message.match_indices(LABEL).filter(begins_line).find_map(|(at, _)| {
@@ -103,7 +164,10 @@ mod tests {
     fn a_file_precedes_the_words_in_a_fence_that_it_cannot_close() {
         let file = Attachment::new("a\nb.md", "```\ncode\n```\n");
         assert_eq!(join("Why?", [&file]), "Attached file: a b.md\n````\n```\ncode\n```\n````\n\nWhy?");
-        assert_eq!(split(&format!("Why?\n\n{file}")), ("Why?".into(), vec![file]));
+        assert_eq!(
+            UserMessage::parse(&format!("Why?\n\n{file}")),
+            UserMessage { words: "Why?".into(), files: vec![file] }
+        );
     }
 
     #[test]
@@ -123,7 +187,7 @@ mod tests {
             files in prop::collection::vec(("[a \n漢]{0,3}", "(a|\n|`|```|Attached file: b\n){0,8}"), 0..3),
         ) {
             let files: Vec<_> = files.iter().map(|(name, text)| Attachment::new(name, text)).collect();
-            prop_assert_eq!(split(&join(&words, &files)), (words, files));
+            prop_assert_eq!(UserMessage::parse(&join(&words, &files)), UserMessage { words, files });
         }
     }
 }

@@ -1,12 +1,13 @@
 //! A conversation as a tree of messages. Text is only ever added: another answer is another branch.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, Id, Reply};
-use crate::generate::Token;
+use crate::generate::{Sampling, Token};
 use crate::text::{Message, Role};
 
 const TITLE_CHARS: usize = 60;
@@ -24,6 +25,14 @@ pub struct Node {
     pub reply: Option<Reply>,
 }
 
+impl Node {
+    /// How many tokens a model wrote in it.
+    pub fn tokens(&self) -> usize {
+        self.reply.as_ref().map_or(0, |reply| reply.tokens.len())
+    }
+}
+
+/// A clone shares the messages, so it is cheap to hand one to another thread.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Conversation {
     pub id: Id,
@@ -32,11 +41,20 @@ pub struct Conversation {
     pub system: String,
     /// The title, if the user gave one.
     pub name: Option<String>,
-    nodes: HashMap<Id, Node>,
+    nodes: HashMap<Id, SharedNode>,
     /// Oldest first. The key `None` holds the opening messages.
     children: HashMap<Option<Id>, Vec<Id>>,
     /// The branch in view, from its first message to its last.
     path: Vec<Id>,
+}
+
+#[derive(Debug, Clone)]
+struct SharedNode(Arc<Node>);
+
+impl PartialEq for SharedNode {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
 }
 
 impl Conversation {
@@ -46,12 +64,12 @@ impl Conversation {
 
     /// The messages of the branch in view.
     pub fn path(&self) -> impl DoubleEndedIterator<Item = &Node> + ExactSizeIterator {
-        self.path.iter().map(|id| &self.nodes[id])
+        self.path.iter().map(|id| &*self.nodes[id].0)
     }
 
     /// One message of the branch in view.
     pub fn at(&self, depth: usize) -> Option<&Node> {
-        self.path.get(depth).map(|id| &self.nodes[id])
+        self.get(*self.path.get(depth)?)
     }
 
     pub fn last(&self) -> Option<&Node> {
@@ -63,7 +81,7 @@ impl Conversation {
         let mut found: Vec<&Node> = Vec::with_capacity(self.nodes.len());
         let mut waiting: Vec<&Id> = self.children(None).iter().rev().collect();
         while let Some(id) = waiting.pop() {
-            found.push(&self.nodes[id]);
+            found.push(&self.nodes[id].0);
             waiting.extend(self.children(Some(*id)).iter().rev());
         }
         found
@@ -73,6 +91,15 @@ impl Conversation {
     pub fn branches(&self, node: &Node) -> (usize, &[Id]) {
         let siblings = self.children(node.parent);
         (siblings.iter().position(|&id| id == node.id).unwrap_or(0), siblings)
+    }
+
+    /// A message of any branch.
+    pub fn get(&self, id: Id) -> Option<&Node> {
+        self.nodes.get(&id).map(|node| &*node.0)
+    }
+
+    fn get_mut(&mut self, id: Id) -> Option<&mut Node> {
+        self.nodes.get_mut(&id).map(|node| Arc::make_mut(&mut node.0))
     }
 
     pub fn has(&self, id: Id) -> bool {
@@ -89,7 +116,7 @@ impl Conversation {
     }
 
     pub(super) fn title_from(text: &str) -> Option<String> {
-        let (words, _) = super::attachment::split(text);
+        let words = super::attachment::words(text);
         let line = [&words, text].into_iter().find_map(|text| text.trim_start().lines().next())?;
         Some(match line.char_indices().nth(TITLE_CHARS) {
             Some((end, _)) => format!("{}…", line[..end].trim_end()),
@@ -100,6 +127,11 @@ impl Conversation {
     /// The model that wrote the last reply in view.
     pub fn model(&self) -> Option<&str> {
         self.path().rev().find_map(|node| Some(&*node.reply.as_ref()?.model))
+    }
+
+    /// The sampling with which the last token in view was drawn.
+    pub fn sampling(&self) -> Option<Sampling> {
+        self.path().rev().find_map(|node| Some(node.reply.as_ref()?.sampling.last()?.sampling))
     }
 
     /// What a model is shown: the system prompt, then the first `depth` messages of the branch in view.
@@ -113,7 +145,8 @@ impl Conversation {
     pub fn add(&mut self, depth: usize, id: Id, created: Timestamp, message: Message, reply: Option<Reply>) {
         self.path.truncate(depth);
         let parent = self.path.last().copied();
-        self.nodes.insert(id, Node { id, parent, created, role: message.role, content: message.content, reply });
+        let node = Node { id, parent, created, role: message.role, content: message.content, reply };
+        self.nodes.insert(id, SharedNode(node.into()));
         self.children.entry(parent).or_default().push(id);
         self.path.push(id);
     }
@@ -127,7 +160,7 @@ impl Conversation {
             return Err("its parent is not among the messages before it");
         }
         self.children.entry(node.parent).or_default().push(node.id);
-        self.nodes.insert(node.id, node);
+        self.nodes.insert(node.id, SharedNode(node.into()));
         Ok(())
     }
 
@@ -140,8 +173,8 @@ impl Conversation {
 
     /// Brings a message into view, and after it the newest of what followed.
     pub fn select(&mut self, id: Id) {
-        let Some(node) = self.nodes.get(&id) else { return };
-        let ancestors = std::iter::successors(node.parent, |id| self.nodes[id].parent);
+        let Some(node) = self.get(id) else { return };
+        let ancestors = std::iter::successors(node.parent, |id| self.nodes[id].0.parent);
         let mut path: Vec<Id> = ancestors.collect();
         path.reverse();
         path.extend(std::iter::successors(Some(id), |&id| self.children(Some(id)).last().copied()));
@@ -151,7 +184,7 @@ impl Conversation {
     /// Takes back the last message in view, which no model accepted. The view moves to an alternative if there is one.
     pub fn withdraw(&mut self) -> Option<Node> {
         let id = self.path.pop()?;
-        let node = self.nodes.remove(&id)?;
+        let node = Arc::unwrap_or_clone(self.nodes.remove(&id)?.0);
         let siblings = self.children.entry(node.parent).or_default();
         siblings.retain(|&sibling| sibling != id);
         match siblings.last() {
@@ -163,7 +196,7 @@ impl Conversation {
 
     /// Adds a token to the end of a reply.
     pub fn extend(&mut self, id: Id, token: Token) {
-        if let Some(Node { content, reply: Some(reply), .. }) = self.nodes.get_mut(&id) {
+        if let Some(Node { content, reply: Some(reply), .. }) = self.get_mut(id) {
             content.push_str(&token.text);
             reply.push(token);
         }
@@ -171,7 +204,7 @@ impl Conversation {
 
     /// Ends a reply, or with `None` opens it again.
     pub fn set_finish(&mut self, id: Id, finish: Option<Ending>) {
-        if let Some(Node { reply: Some(reply), .. }) = self.nodes.get_mut(&id) {
+        if let Some(Node { reply: Some(reply), .. }) = self.get_mut(id) {
             reply.finish = finish;
             // A pick that never became a token, such as the end of the turn, says nothing of what is drawn there next.
             reply.picked.retain(|&index| finish.is_some() || index < reply.tokens.len());

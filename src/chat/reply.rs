@@ -1,5 +1,7 @@
 //! How a reply came about: enough to inspect it, go on with it, or generate it again.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::generate::{Finish, Rivals, Sampling, Token};
@@ -37,7 +39,9 @@ pub struct SamplingChange {
 pub struct ReplyToken {
     pub id: TokenId,
     pub text: String,
-    pub rivals: Rivals,
+    /// Shared, because saving a reply copies its tokens.
+    #[serde(with = "shared")]
+    pub rivals: Arc<Rivals>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,7 +119,7 @@ impl Reply {
         if self.sampling.last().is_none_or(|change| change.sampling != token.sampling) {
             self.sampling.push(SamplingChange { token: self.tokens.len(), sampling: token.sampling });
         }
-        self.tokens.push(ReplyToken { id: token.id, text: token.text, rivals: token.rivals });
+        self.tokens.push(ReplyToken { id: token.id, text: token.text, rivals: token.rivals.into() });
     }
 }
 
@@ -123,5 +127,17 @@ impl ReplyToken {
     /// How likely the model held it, at temperature 1. Unknown without rivals.
     pub fn probability(&self) -> Option<f32> {
         self.rivals.top.iter().find(|rival| rival.id == self.id).map(|rival| rival.log_probability.exp())
+    }
+}
+
+mod shared {
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(rivals: &Rivals, serializer: S) -> Result<S::Ok, S::Error> {
+        rivals.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Rivals>, D::Error> {
+        Rivals::deserialize(deserializer).map(Arc::new)
     }
 }

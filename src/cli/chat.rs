@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::CommandFactory;
 
 use super::flags::{self, EndpointFlag, EngineFlags, ModelFlags, ReplyFlags};
@@ -51,14 +51,14 @@ pub fn run(Args { name, more_words, resume, private, mut model, endpoint, engine
     let hub = Hub::from_environment();
     let mut resumed = None;
     if let Some(id) = resume {
-        let stored = resumed.insert(Store::open_existing(&Folders::find()?.history())?.open_by(id.as_deref())?);
+        let stored = resumed.insert(Store::open_to_read(&Folders::find()?.history())?.open_by(id.as_deref())?);
         model.model = model.model.or(stored.model.clone().filter(|model| is_local(model) && hub.holds(model)));
-        stored.conversation.system = reply.system.clone().unwrap_or(stored.conversation.system.clone());
     }
+    let system = reply.system.clone();
     let mut flags = model.for_resuming();
     let mut settings = flags::settings(model, engine, reply)?;
     flags += &endpoint.apply(&mut settings, resumed.as_ref().and_then(|stored| stored.model.as_deref()))?;
-    let recollection = Recollection { private, resumed, flags };
+    let recollection = Recollection { private, resumed, system, flags };
     tui::bind_keys(&settings)?;
     ensure!(io::stdout().is_terminal(), "the chat needs a terminal; for a script or a pipe, use `llamatty ask`");
     let piped = if io::stdin().is_terminal() {
@@ -66,7 +66,7 @@ pub fn run(Args { name, more_words, resume, private, mut model, endpoint, engine
     } else {
         read_text_from(io::stdin(), "the piped text", attachment::MAX_BYTES)?
     };
-    tui::run(settings, hub, &piped, recollection).context("cannot use the terminal")
+    tui::run(settings, hub, &piped, recollection)
 }
 
 /// What is wrong with a command line that has more words than a model's name, and starts them with `word`.

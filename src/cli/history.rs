@@ -176,7 +176,7 @@ fn import(store: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
         let text = read_argument(file, MAX_IMPORT_BYTES)?;
         transcript::import(&text, now).map_err(|fault| anyhow!("cannot import {}: {fault}", file.display()))
     };
-    let stored = |conversation| Stored { conversation, updated: now, model: None, drafts: Vec::new() };
+    let stored = |conversation| Stored::new(conversation, now);
     let all = files.iter().map(|file| read(file).map(stored)).collect::<anyhow::Result<Vec<_>>>()?;
     let mut ids = String::new();
     for (id, stored) in Store::open(store)?.add_all(&all)?.into_iter().zip(&all) {
@@ -192,10 +192,14 @@ fn import(store: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
 /// Nothing is deleted unless every id names one conversation.
 fn remove(store: &Store, caches: &Path, starts: &[String]) -> anyhow::Result<()> {
     let doomed = starts.iter().map(|start| store.glance(store.find(Some(start))?)).collect::<Result<Vec<_>, _>>()?;
-    store.remove(&doomed.iter().map(|stored| stored.conversation.id).collect::<Vec<_>>())?;
+    let ids: Vec<_> = doomed.iter().map(|stored| stored.conversation.id).collect();
+    // The caches go first, since nothing would lead to them after a kill.
+    for &id in &ids {
+        Caches::remove(caches, id);
+    }
+    store.remove(&ids)?;
     for Stored { conversation, .. } in doomed {
-        Caches::remove(caches, conversation.id);
         note(&format!("Removed {}  {}", conversation.id, conversation.title().unwrap_or_default()));
     }
-    store.scrub().context("some of the text may still be in the file")
+    store.wipe().context("some of the text stays in the file until llamatty next opens it")
 }

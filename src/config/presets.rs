@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::{ConfigFile, Layer, ReplySettings, Settings};
+use crate::generate::SamplingOverrides;
 
 static BUILT_IN: LazyLock<BTreeMap<String, Layer>> = LazyLock::new(|| {
     let file = ConfigFile::parse("presets.toml".as_ref(), include_str!("../../assets/presets.toml"));
@@ -51,6 +52,15 @@ impl Settings {
         let own = &self.file.presets;
         let built_in = Preset::built_in().into_iter().filter(|preset| !own.contains_key(&preset.name));
         Preset::all_of(own, false).into_iter().chain(built_in).collect()
+    }
+
+    /// What this run's flags and variables say, with the presets that they name. It beats a resumed conversation's.
+    pub fn flag_sampling(&self) -> SamplingOverrides {
+        let with_preset = |layer: &Layer| {
+            let preset = layer.preset.as_ref().and_then(|name| self.preset(name));
+            layer.sampling.or(preset.map(|preset| preset.sampling).unwrap_or_default())
+        };
+        with_preset(&self.flags.layer).or(with_preset(&self.variables))
     }
 
     pub(super) fn preset(&self, name: &str) -> Option<&Layer> {

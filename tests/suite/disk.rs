@@ -1,6 +1,7 @@
 //! A full disk, a store that cannot be used, and a closed pipe, through the real program.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -10,6 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::history::{history, said};
+use crate::released::{assert_is_whole, assert_keeps, home_of_0_1, transcript};
 use crate::support::hub::StandIn;
 use crate::support::program::{listed_here, process, stderr, stdout};
 use crate::support::reciter::write_reciter;
@@ -136,6 +138,35 @@ fn several_programs_that_add_to_one_conversation_at_once_all_survive() {
     let said = said(&home);
     assert!(questions.iter().all(|question| said.iter().any(|text| text == question)), "{said:?}");
     assert_eq!(said.iter().filter(|text| *text == "Air.").count(), 5);
+}
+
+#[test]
+fn ask_answers_while_the_store_is_locked_and_saves_when_it_is_free() {
+    let home = home();
+    command(&home, &["ask", "--save", "-t", "1.5", "Why?"]).assert().success();
+    let other = rusqlite::Connection::open(home.path().join("data/history.db")).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let mut ask = command(&home, &["ask", "--resume", "-p", "0.5", "So?"]);
+    let mut ask = ask.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut reply = String::new();
+    BufReader::new(ask.stdout.as_mut().unwrap()).read_line(&mut reply).unwrap();
+    assert_eq!(reply, "Air.\n");
+    drop(other);
+    assert!(ask.wait().unwrap().success());
+    assert_eq!(said(&home), ["Why?", "Air.", "So?", "Air."]);
+    let sampling = &history(&home, &["export"])["messages"][3]["reply"]["sampling"][0];
+    assert_eq!([&sampling["temperature"], &sampling["top_p"]], [1.5, 0.5]);
+}
+
+#[test]
+fn a_migration_that_meets_a_full_disk_leaves_the_old_store_whole() {
+    for room in [0, 33_000, 40_000, 60_000] {
+        let home = home_of_0_1();
+        let old = transcript("branches.json");
+        let export = with_room(room, &mut command(&home, &["history", "export", old["id"].as_str().unwrap()]));
+        assert_keeps(&stdout(&export.success()).parse().unwrap(), &old, "");
+        assert_is_whole(&home);
+    }
 }
 
 #[test]

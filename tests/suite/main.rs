@@ -28,6 +28,7 @@ mod mutations;
 mod neighbours;
 #[cfg(target_os = "linux")]
 mod processors;
+mod released;
 mod remote;
 #[cfg(unix)]
 mod remote_dialects;
@@ -58,6 +59,8 @@ mod screen_navigation;
 mod screen_sampling;
 #[cfg(unix)]
 mod screen_soak;
+#[cfg(unix)]
+mod screen_store;
 #[cfg(unix)]
 mod screen_terminal;
 #[cfg(feature = "server")]

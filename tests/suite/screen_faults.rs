@@ -45,7 +45,7 @@ fn faulty_chat(home: &Path, test: &str) -> Terminal {
     const INSIDE: &str = "FAULTY_CHAT";
     if std::env::var_os(INSIDE).is_some() {
         let (settings, hub) = (Settings::load(Flags::default()).unwrap(), Hub::from_environment());
-        let recollection = Recollection { private: false, resumed: None, flags: String::new() };
+        let recollection = Recollection { private: false, resumed: None, system: None, flags: String::new() };
         tui::run_with(Faulty(Local::new(hub.clone())), settings, hub, "", recollection).unwrap();
         fs::remove_dir_all(home).unwrap();
         std::process::exit(0);
@@ -66,7 +66,7 @@ fn said(stored: &Stored) -> Vec<&str> {
     stored.conversation.path().map(|node| &*node.content).collect()
 }
 
-fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
+pub fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + PATIENCE;
     while !holds() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
@@ -126,7 +126,7 @@ fn a_closed_terminal_ends_the_chat_and_keeps_the_draft_with_or_without_sighup() 
     for gets_sighup in [true, false] {
         let home = home_with(&["Yes."]);
         close_terminal(home.path(), "漢字", "字", gets_sighup);
-        assert_eq!(stored(home.path()).drafts[0].1.text.trim_end(), "漢字");
+        assert_eq!(stored(home.path()).drafts[0].1.unsent.words.trim_end(), "漢字");
     }
 }
 
@@ -136,5 +136,5 @@ fn what_the_editor_saves_after_the_terminal_has_closed_is_kept() {
     let script = r#"trap '' HUP; echo editing; while [ -t 0 ]; do sleep 0.01; done; echo "long work" > "$1""#;
     fs::write(home.path().join("editor.sh"), script).unwrap();
     close_terminal(home.path(), "\x07", "editing", true);
-    assert_eq!(stored(home.path()).drafts[0].1.text, "long work");
+    assert_eq!(stored(home.path()).drafts[0].1.unsent.words, "long work");
 }

@@ -70,7 +70,8 @@ fn with_a_damaged_store_the_chat_works_and_says_so() {
     let path = home.path().join("data/history.db");
     fs::create_dir(home.path().join("data")).and_then(|()| fs::write(&path, "precious")).unwrap();
     let mut chat = Terminal::chat(home.path(), &["tiny"]);
-    assert!(chat.sees("Not saving:").send("Why?\r").sees("Air.").send(CTRL_D).finish().success());
+    chat.sees("Not saving:").send("Why?\r").sees("Air.").send(CTRL_D).sees("quit anyway");
+    assert_eq!(chat.send("y").finish().exit_code(), 1);
     assert!(chat.output().contains("not all was saved") && !chat.output().contains("--resume"));
     assert_eq!(fs::read_to_string(path).unwrap(), "precious");
 }

@@ -1,87 +1,159 @@
-//! The database as a file: making it, checking it, migrating it, and scrubbing deleted text out of it.
+//! The database as a file: making it, checking it and opening it.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io};
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::backup::Backup;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags};
 
+use super::migrations::{LATEST_VERSION, migrate};
 use super::{Store, StoreError};
 
-/// Each takes the schema from the version that is its index to the next. Only ever add to the end.
-pub(super) const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"LTTY");
+pub(super) const APPLICATION_ID: i32 = i32::from_be_bytes(*b"LTTY");
 /// How long to wait for another program's write.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// Up to this size, every page is checked on opening. Beyond it, damage is found when a statement meets it.
 const CHECKED_BYTES: i64 = 4 << 20;
-/// Up to this size, the file is rebuilt in memory. Beyond it, in a temporary file that holds no deleted text.
-const IN_MEMORY_BYTES: i64 = 256 << 20;
+/// The one of SQLite's file layers that takes no locks.
+const UNLOCKED_VFS: &str = if cfg!(windows) { "win32-none" } else { "unix-none" };
+
+/// How much of a file is checked on opening.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Check {
+    Header,
+    Whole,
+}
+
+/// What a connection is to.
+#[derive(PartialEq, Eq)]
+pub(super) enum Access {
+    /// The file that had this identity when it was opened.
+    File(Identity),
+    /// The file as it stands, or a copy of it.
+    ReadOnly,
+    /// There is no file.
+    Empty,
+}
+
+/// Tells a file from another that has taken its name: its device and its inode.
+type Identity = (u64, u64);
 
 impl Store {
     /// Makes the file if there is none. One that is damaged, newer or another program's is left as it is.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
-        create(path).map_err(|error| StoreError::Unusable { path: path.into(), cause: error.kind().to_string() })?;
+        Self::open_with(path, Check::Whole)
+    }
+
+    pub(super) fn open_with(path: &Path, check: Check) -> Result<Self, StoreError> {
+        let unusable = |error: io::Error| StoreError::Unusable { path: path.into(), cause: error.kind().to_string() };
+        let identity = create(path).and_then(|()| identity(path)).map_err(unusable)?;
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let store = Self::prepare(Connection::open_with_flags(path, flags), path)?;
+        let store = Self::prepare(Connection::open_with_flags(path, flags), path, Access::File(identity), check)?;
         #[cfg(unix)]
         keep_from_others(path);
-        // A store that cannot be written can still be read.
-        let _ = store.settle_abandoned_replies();
+        // This is what a killed program left undone. A store that cannot be written can still be read.
+        if check == Check::Whole {
+            let _ = store.settle_abandoned_replies().and_then(|()| store.wipe());
+        }
         Ok(store)
     }
 
     /// As [`Store::open`], but with no file it is an empty history, and none is made.
     pub fn open_existing(path: &Path) -> Result<Self, StoreError> {
-        if path.exists() { Self::open(path) } else { Self::prepare(Connection::open_in_memory(), path) }
+        if path.exists() { Self::open(path) } else { Self::open_to_read(path) }
     }
 
     /// As [`Store::open_existing`], but also on a disk that is full or read-only, where no side file can be made.
     pub fn open_to_read(path: &Path) -> Result<Self, StoreError> {
-        // What is in the log can be read only through the side files.
-        let has_log = || fs::metadata(side_file(path, "-wal")).is_ok_and(|log| log.len() > 0);
-        match Self::open_existing(path) {
-            Err(error @ StoreError::Unusable { .. }) if !has_log() => {
-                let name = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
-                let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-                Self::prepare(Connection::open_with_flags(format!("file:{name}?immutable=1"), flags), path)
-                    .or(Err(error))
+        Self::open_to_read_with(path, Check::Whole)
+    }
+
+    pub(super) fn open_to_read_with(path: &Path, check: Check) -> Result<Self, StoreError> {
+        if !path.exists() {
+            return Self::prepare(Connection::open_in_memory(), path, Access::Empty, check);
+        }
+        match Self::open_with(path, check) {
+            Err(error @ (StoreError::Unusable { .. } | StoreError::Locked(_))) => {
+                Self::prepare(connect_without_writing(path), path, Access::ReadOnly, check).or(Err(error))
             }
             outcome => outcome,
         }
     }
 
-    fn prepare(connection: rusqlite::Result<Connection>, path: &Path) -> Result<Self, StoreError> {
+    fn prepare(
+        connection: rusqlite::Result<Connection>,
+        path: &Path,
+        access: Access,
+        check: Check,
+    ) -> Result<Self, StoreError> {
         let fail = |error| StoreError::from_sqlite(path, &error);
         let mut connection = connection.map_err(fail)?;
-        match inspect(&connection).map_err(fail)? {
-            None => return Err(StoreError::Damaged(path.into())),
-            Some(version) if version > MIGRATIONS.len() => return Err(StoreError::Newer(path.into())),
-            Some(version) if version < MIGRATIONS.len() => migrate(&mut connection).map_err(fail)?,
-            Some(_) => {}
+        let version = inspect(&connection, check).map_err(fail)?.ok_or_else(|| StoreError::Damaged(path.into()))?;
+        if version > LATEST_VERSION {
+            return Err(StoreError::Newer(path.into()));
+        }
+        if version < LATEST_VERSION && access == Access::ReadOnly {
+            connection = copy_to_memory(&connection).map_err(fail)?;
         }
         configure(&connection).map_err(fail)?;
-        Ok(Self { connection, path: path.into(), forks: Default::default() })
+        if version < LATEST_VERSION {
+            migrate(&mut connection).map_err(fail)?;
+        }
+        if access != Access::ReadOnly {
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(fail)?;
+            // A backup made by `VACUUM INTO` has lost this mode. It works without, but a reader then holds up writers.
+            let _ = connection.pragma_update(None, "journal_mode", "WAL");
+        }
+        Ok(Self { connection, path: path.into(), access })
     }
 
-    /// Leaves no trace of deleted rows in the search index, the file or its log.
-    pub fn scrub(&self) -> Result<(), StoreError> {
-        // Until its segments are merged, the index keeps the words of deleted rows.
-        self.writing(|db| db.execute("INSERT INTO words (words) VALUES ('optimize')", []))?;
-        let db = &self.connection;
-        // `secure_delete` zeroes a row, but not the copy that it may have left on a page that it moved from.
-        // Rebuilding needs free space, and the lack of that is a good reason to delete.
-        let place = if size(db).is_ok_and(|bytes| bytes <= IN_MEMORY_BYTES) { "MEMORY" } else { "FILE" };
-        let _ = db.execute_batch(&format!("PRAGMA temp_store = {place}; VACUUM"));
-        let _ = db.pragma_update(None, "temp_store", "MEMORY");
-        match db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)) {
-            Ok(false) => Ok(()),
-            Ok(true) => Err(StoreError::Locked(self.path.clone())),
-            Err(error) => Err(StoreError::from_sqlite(&self.path, &error)),
-        }
+    /// Whether what is written now reaches the file at the store's path, which may have been deleted or replaced.
+    pub(super) fn is_on_its_file(&self) -> bool {
+        identity(&self.path).is_ok_and(|identity| self.access == Access::File(identity))
     }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        self.access == Access::ReadOnly
+    }
+
+    /// Writes one page as it is, to learn whether the disk takes it.
+    pub(super) fn probe(&self) -> Result<(), StoreError> {
+        self.writing(|db| db.pragma_update(None, "application_id", APPLICATION_ID))
+    }
+}
+
+#[cfg(unix)]
+fn identity(path: &Path) -> io::Result<Identity> {
+    use std::os::unix::fs::MetadataExt;
+
+    fs::metadata(path).map(|facts| (facts.dev(), facts.ino()))
+}
+
+/// Windows lets nobody delete or replace a file that SQLite has open.
+#[cfg(not(unix))]
+fn identity(path: &Path) -> io::Result<Identity> {
+    fs::metadata(path).map(|_| (0, 0))
+}
+
+fn connect_without_writing(path: &Path) -> rusqlite::Result<Connection> {
+    let has_log = fs::metadata(side_file(path, "-wal")).is_ok_and(|log| log.len() > 0);
+    let name = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    let options = if has_log { format!("vfs={UNLOCKED_VFS}") } else { "immutable=1".into() };
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    let db = Connection::open_with_flags(format!("file:{name}?{options}"), flags)?;
+    // In this mode SQLite indexes the log in memory, and not in a side file.
+    db.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+    Ok(db)
+}
+
+/// An older store that cannot be written is migrated as a copy.
+fn copy_to_memory(db: &Connection) -> rusqlite::Result<Connection> {
+    let mut copy = Connection::open_in_memory()?;
+    Backup::new(db, &mut copy)?.step(-1)?;
+    Ok(copy)
 }
 
 /// SQLite gives the side files the permissions of this one.
@@ -117,14 +189,14 @@ fn keep_from_others(path: &Path) {
 }
 
 /// The version of a sound history of ours, or 0 for an empty file. Writes nothing.
-fn inspect(db: &Connection) -> rusqlite::Result<Option<usize>> {
-    db.busy_timeout(PATIENCE)?;
+fn inspect(db: &Connection, check: Check) -> rusqlite::Result<Option<usize>> {
+    db.busy_timeout(LOCK_TIMEOUT)?;
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     let db = db.unchecked_transaction()?;
     let application: i32 = db.query_row("PRAGMA application_id", [], |row| row.get(0))?;
     let version = version(&db)?;
     let is_sound = match application {
-        APPLICATION_ID if version > MIGRATIONS.len() || size(&db)? > CHECKED_BYTES => true,
+        APPLICATION_ID if version > LATEST_VERSION || check == Check::Header || size(&db)? > CHECKED_BYTES => true,
         APPLICATION_ID => db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? == "ok",
         0 if version == 0 => db.query_row("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))?,
         _ => false,
@@ -132,29 +204,8 @@ fn inspect(db: &Connection) -> rusqlite::Result<Option<usize>> {
     Ok(is_sound.then_some(version))
 }
 
-fn migrate(db: &mut Connection) -> rusqlite::Result<()> {
-    // This pragma does not wait for another program that is making the file too.
-    let deadline = Instant::now() + PATIENCE;
-    while let Err(error) = db.pragma_update(None, "journal_mode", "WAL") {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
-            return Err(error);
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    for (next, migration) in (1..).zip(MIGRATIONS).skip(version(&db)?) {
-        db.execute_batch(migration)?;
-        db.pragma_update(None, "user_version", next)?;
-        db.pragma_update(None, "application_id", APPLICATION_ID)?;
-    }
-    db.commit()
-}
-
 fn configure(db: &Connection) -> rusqlite::Result<()> {
-    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     db.set_prepared_statement_cache_capacity(64);
-    // A backup made by `VACUUM INTO` has lost this mode. It works without, but a reader then holds up every writer.
-    let _ = db.pragma_update(None, "journal_mode", "WAL");
     // On macOS only `fullfsync` empties the drive's own cache. Without a limit, the log keeps its largest size.
     db.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608;
@@ -166,6 +217,6 @@ pub(super) fn version(db: &Connection) -> rusqlite::Result<usize> {
     db.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0)).map(|version| version as usize)
 }
 
-fn size(db: &Connection) -> rusqlite::Result<i64> {
+pub(super) fn size(db: &Connection) -> rusqlite::Result<i64> {
     db.query_row("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", [], |row| row.get(0))
 }

@@ -1,31 +1,38 @@
 //! The history: every conversation, in one SQLite database that several programs may use at once.
 //!
-//! A [`Tracker`] tells what has changed in a conversation, and [`Store::write`] adds just that. A [`Keeper`] runs a
-//! store on a thread of its own, for a front end that must not wait.
+//! [`Store::save`] writes what has changed between two [`Snapshot`]s of a conversation. A [`Keeper`] runs a store on a
+//! thread of its own, for a front end that must not wait.
 
-mod changes;
+mod drafts;
 mod file;
 mod keeper;
+mod messages;
+mod migrations;
 mod read;
 mod search;
+mod snippet;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod tracker;
+mod wipe;
 mod write;
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Connection, ErrorCode, ToSql, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, Params, ToSql, Transaction, TransactionBehavior};
 
-pub use changes::{Tracker, Update};
-pub use keeper::{Answer, Keeper, Request};
-pub use search::{Snippet, Summary};
+pub use drafts::Draft;
+pub use keeper::{Answer, Keeper, Request, Unsaved};
+pub use search::Summary;
+pub use snippet::Snippet;
+pub use tracker::{Snapshot, Tracker};
 
 use super::{Conversation, Id};
+use crate::generate::Sampling;
 
 /// A message's key holds its conversation's serial above these bits, so a search groups its hits without a join.
 const MESSAGE_BITS: u32 = 24;
@@ -33,8 +40,7 @@ const MESSAGE_BITS: u32 = 24;
 pub struct Store {
     connection: Connection,
     path: PathBuf,
-    /// By author and message: the copy that took the author's tokens, after another program had added to the original.
-    forks: HashMap<(Id, Id), Id>,
+    access: file::Access,
 }
 
 /// A conversation with all that is kept beside it.
@@ -44,20 +50,22 @@ pub struct Stored {
     pub updated: Timestamp,
     /// The id of the model that was last in use.
     pub model: Option<String>,
+    /// The sampling that was last in use.
+    pub sampling: Option<Sampling>,
     /// By author.
     pub drafts: Vec<(Id, Draft)>,
 }
 
-/// Words that have not reached the model.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Draft {
-    pub queue: Vec<String>,
-    pub text: String,
-}
+impl Stored {
+    /// For a conversation that comes with nothing beside it.
+    pub fn new(conversation: Conversation, updated: Timestamp) -> Self {
+        Self { conversation, updated, model: None, sampling: None, drafts: Vec::new() }
+    }
 
-impl Draft {
-    pub fn is_empty(&self) -> bool {
-        self.queue.is_empty() && self.text.trim().is_empty()
+    /// The conversation as a program has it that has just opened it, and holds `draft`.
+    pub fn snapshot(&self, draft: Draft) -> Snapshot {
+        let conversation = self.conversation.clone();
+        Snapshot { conversation, model: self.model.clone(), sampling: self.sampling, draft, taken: self.updated }
     }
 }
 
@@ -113,11 +121,15 @@ impl Store {
         let fail = |error| StoreError::from_sqlite(&self.path, &error);
         let transaction = Transaction::new_unchecked(&self.connection, behavior).map_err(fail)?;
         // A newer program may have migrated the file since it was opened.
-        if file::version(&transaction).map_err(fail)? > file::MIGRATIONS.len() {
+        if file::version(&transaction).map_err(fail)? > migrations::LATEST_VERSION {
             return Err(StoreError::Newer(self.path.clone()));
         }
         work(transaction).map_err(fail)
     }
+}
+
+fn run(db: &Connection, sql: &str, params: impl Params) -> rusqlite::Result<()> {
+    db.prepare_cached(sql)?.execute(params).map(drop)
 }
 
 /// The keys of a conversation in the search index: first its name's, then its messages'.
@@ -137,10 +149,10 @@ impl FromSql for Id {
     }
 }
 
-/// A value in a text column, as transcripts spell it: a string bare, and an array as JSON.
-struct Spelt<T>(T);
+/// A value in a text column, as transcripts spell it: a string bare, and anything else as JSON.
+struct Json<T>(T);
 
-impl<T: serde::Serialize> ToSql for Spelt<T> {
+impl<T: serde::Serialize> ToSql for Json<T> {
     fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
         let json =
             serde_json::to_string(&self.0).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
@@ -148,11 +160,11 @@ impl<T: serde::Serialize> ToSql for Spelt<T> {
     }
 }
 
-impl<T: serde::de::DeserializeOwned> FromSql for Spelt<T> {
+impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
     fn column_result(value: ValueRef) -> FromSqlResult<Self> {
         let text = value.as_str()?;
         let value =
-            if text.starts_with('[') { serde_json::from_str(text) } else { serde_json::from_value(text.into()) };
+            if text.starts_with(['[', '{']) { serde_json::from_str(text) } else { serde_json::from_value(text.into()) };
         value.map(Self).map_err(|_| FromSqlError::InvalidType)
     }
 }

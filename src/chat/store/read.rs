@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row};
 
-use super::{Draft, Spelt, Store, StoreError, Stored, keys, tokens};
+use super::{Json, Store, StoreError, Stored, drafts, keys, tokens};
 use crate::chat::{Conversation, Id, Node, Reply, ReplyToken};
 
 impl Store {
@@ -55,8 +55,8 @@ fn malformed() -> Error {
     rusqlite::types::FromSqlError::InvalidType.into()
 }
 
-fn spelt<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
-    row.get::<_, Spelt<T>>(column).map(|spelt| spelt.0)
+fn json<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
+    row.get::<_, Json<T>>(column).map(|json| json.0)
 }
 
 pub(super) fn updated(row: &Row) -> Result<Timestamp> {
@@ -64,21 +64,23 @@ pub(super) fn updated(row: &Row) -> Result<Timestamp> {
 }
 
 fn read_conversation(db: &Connection, id: Id, with_tokens: bool) -> Result<Stored> {
-    db.prepare_cached("SELECT * FROM conversations WHERE id = ?")?.query_row([id], |head| {
-        let serial = head.get("serial")?;
-        let mut conversation = Conversation::new(id, spelt(head, "created")?, head.get("system")?);
-        conversation.name = head.get("name")?;
-        let mut messages = db.prepare_cached("SELECT * FROM messages WHERE key BETWEEN ? AND ? ORDER BY key")?;
-        for node in messages.query_map(keys(serial).into_inner(), |row| read_node(db, row, with_tokens))? {
-            conversation.restore(node?).map_err(|_| malformed())?;
-        }
-        conversation.restore_view(head.get("current")?);
+    db.prepare_cached("SELECT * FROM conversations JOIN settings USING (serial) WHERE id = ?")?.query_row(
+        [id],
+        |head| {
+            let serial = head.get("serial")?;
+            let mut conversation = Conversation::new(id, json(head, "created")?, head.get("system")?);
+            conversation.name = head.get("name")?;
+            let mut messages = db.prepare_cached("SELECT * FROM messages WHERE key BETWEEN ? AND ? ORDER BY key")?;
+            for node in messages.query_map(keys(serial).into_inner(), |row| read_node(db, row, with_tokens))? {
+                conversation.restore(node?).map_err(|_| malformed())?;
+            }
+            conversation.restore_view(head.get("current")?);
 
-        let mut drafts = db.prepare_cached("SELECT * FROM drafts WHERE serial = ? ORDER BY rowid")?;
-        let draft = |row: &Row| Ok((row.get("author")?, Draft { queue: spelt(row, "queue")?, text: row.get("text")? }));
-        let drafts = drafts.query_map([serial], draft)?.collect::<Result<_>>()?;
-        Ok(Stored { conversation, updated: updated(head)?, model: head.get("model")?, drafts })
-    })
+            let sampling = head.get::<_, Option<Json<_>>>("sampling")?.map(|json| json.0).or(conversation.sampling());
+            let drafts = drafts::read(db, serial)?;
+            Ok(Stored { conversation, updated: updated(head)?, model: head.get("model")?, sampling, drafts })
+        },
+    )
 }
 
 fn read_node(db: &Connection, row: &Row, with_tokens: bool) -> Result<Node> {
@@ -92,13 +94,13 @@ fn read_node(db: &Connection, row: &Row, with_tokens: bool) -> Result<Node> {
             weights: row.get("weights")?,
             system: row.get("system")?,
             seed: row.get::<_, i64>("seed")?.cast_unsigned(),
-            picked: spelt(row, "picked")?,
-            sampling: spelt(row, "sampling")?,
-            finish: row.get::<_, Option<Spelt<_>>>("finish")?.map(|finish| finish.0),
+            picked: json(row, "picked")?,
+            sampling: json(row, "sampling")?,
+            finish: row.get::<_, Option<Json<_>>>("finish")?.map(|finish| finish.0),
             tokens: if with_tokens { read_tokens(db, key, 0)? } else { Vec::new() },
         });
     }
-    let (created, role) = (spelt(row, "created")?, spelt(row, "role")?);
+    let (created, role) = (json(row, "created")?, json(row, "role")?);
     Ok(Node { id: row.get("id")?, parent: row.get("parent")?, created, role, content, reply })
 }
 

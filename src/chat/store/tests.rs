@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use tempfile::TempDir;
 
 use super::*;
+use crate::chat::attachment::{Attachment, UserMessage};
 use crate::chat::conversation::tests::{add, conversation, token};
 use crate::chat::transcript::{FORMATS, import};
 use crate::chat::{Ending, Reply};
@@ -23,7 +24,7 @@ fn in_memory() -> Store {
 }
 
 fn put(store: &Store, texts: &[&str]) -> Id {
-    store.add(&Stored { conversation: conversation(texts), updated: NOW, model: None, drafts: Vec::new() }).unwrap()
+    store.add(&Stored::new(conversation(texts), NOW)).unwrap()
 }
 
 /// One program's use of a conversation.
@@ -37,12 +38,17 @@ impl Writer {
     fn resume(path: &Path, author: u64) -> Self {
         let store = Store::open(path).unwrap();
         let stored = store.open_by(None).unwrap();
-        Self { store, tracker: Tracker::resuming(Id(author), &stored), conversation: stored.conversation }
+        let tracker = Tracker::resuming(Id(author), stored.snapshot(Draft::default()), Vec::new());
+        Self { store, tracker, conversation: stored.conversation }
     }
 
-    fn save(&mut self, draft: &str) -> bool {
-        let draft = Draft { queue: Vec::new(), text: draft.into() };
-        self.tracker.changes(&self.conversation, None, draft, NOW).is_none_or(|it| self.store.write(&it).unwrap())
+    fn save(&mut self, words: &str) -> bool {
+        self.save_draft(Draft { queue: Vec::new(), unsent: UserMessage { files: Vec::new(), words: words.into() } })
+    }
+
+    fn save_draft(&mut self, draft: Draft) -> bool {
+        let snapshot = Stored::new(self.conversation.clone(), NOW).snapshot(draft);
+        self.store.save(&mut self.tracker, &snapshot, false).unwrap()
     }
 }
 
@@ -62,7 +68,7 @@ fn snippets(store: &Store, query: &str) -> Vec<String> {
 
 #[test]
 fn a_match_is_quoted_with_what_follows_it_however_deep_it_lies() {
-    // Around the end of the first look, and past the later ones.
+    // Around the end of the first window, and far past it.
     for words in [1015, 1022, 1024, 10_000, 100_000] {
         let store = in_memory();
         put(&store, &["q", &format!("{}zebra finch", "a ".repeat(words))]);
@@ -170,7 +176,7 @@ fn two_programs_that_go_on_with_one_reply_both_keep_their_words() {
     }
     assert_eq!(texts(&store), ["q", "once red red", "why red?", "once blue blue", "why blue?"]);
     let drafts = store.open_by(None).unwrap().drafts;
-    assert_eq!(drafts.iter().map(|(_, draft)| &*draft.text).collect::<Vec<_>>(), [" red", " blue"]);
+    assert_eq!(drafts.iter().map(|(_, draft)| &*draft.unsent.words).collect::<Vec<_>>(), [" red", " blue"]);
 }
 
 #[test]
@@ -190,16 +196,124 @@ fn a_reply_grows_by_its_new_tokens_alone_and_is_searchable_after_a_crash() {
 }
 
 #[test]
-fn a_conversation_that_was_removed_elsewhere_is_asked_for_whole() {
+fn a_conversation_that_was_removed_elsewhere_stays_removed_until_it_is_added_to() {
     let (_folder, store) = fresh();
     let id = put(&store, &["q"]);
     let mut it = Writer::resume(&store.path, 1);
     store.remove(&[id]).unwrap();
-    add(&mut it.conversation, 1, 2, "a");
+    it.conversation.system = "Be brief.".into();
     assert!(!it.save(""));
-    it.tracker.start_again();
+    add(&mut it.conversation, 1, 2, "a");
     assert!(it.save(""));
-    assert_eq!(texts(&store), ["q", "a"]);
+    assert_eq!(store.open_by(None).unwrap().conversation, it.conversation);
+}
+
+#[test]
+fn an_older_copy_of_the_store_gets_all_that_it_lacks() {
+    let (folder, store) = fresh();
+    put(&store, &["q", ""]);
+    let mut it = Writer::resume(&store.path, 1);
+    it.conversation.extend(Id(2), token(1, "half", 0.5));
+    it.save("");
+    let copy = folder.path().join("copy.db");
+    store.connection.execute("VACUUM INTO ?", [copy.to_str()]).unwrap();
+    it.conversation.extend(Id(2), token(1, " and half", 0.5));
+    it.conversation.set_finish(Id(2), Some(Ending::Stop));
+    add(&mut it.conversation, 2, 3, "more");
+    it.conversation.system = "Be brief.".into();
+    it.save("");
+
+    it.store = Store::open(&copy).unwrap();
+    add(&mut it.conversation, 0, 4, "another branch");
+    it.save("");
+    assert_eq!(it.store.open_by(None).unwrap().conversation, it.conversation);
+}
+
+#[test]
+fn typing_undoes_nothing_that_another_program_has_set() {
+    let (_folder, store) = fresh();
+    put(&store, &["q", "a"]);
+    let (mut chat, mut script) = (Writer::resume(&store.path, 1), Writer::resume(&store.path, 2));
+    script.conversation.system = "X".into();
+    add(&mut script.conversation, 1, 9, "another answer");
+    script.save("");
+    chat.save("typing");
+    assert_eq!(store.open_by(None).unwrap().conversation, script.conversation);
+}
+
+#[test]
+fn a_key_writes_no_file_no_queued_message_and_no_long_text_again() {
+    let (_folder, store) = fresh();
+    put(&store, &["q"]);
+    let mut it = Writer::resume(&store.path, 1);
+    it.store.connection.pragma_update(None, "wal_autocheckpoint", 0).unwrap();
+    let long = |letter: &str| letter.repeat(1 << 20);
+    it.conversation.system = long("s");
+    let message = |file, words| UserMessage { files: vec![Attachment::new("a.txt", &long(file))], words: long(words) };
+    let mut draft = Draft { queue: vec![message("a", "b")], unsent: message("c", "d") };
+    it.save_draft(draft.clone());
+    let log = || fs::metadata(store.path.with_extension("db-wal")).unwrap().len();
+    let before = log();
+    for _ in 0..20 {
+        draft.unsent.words.push('é');
+        it.save_draft(draft.clone());
+    }
+    assert!(log() - before < 20 * (32 << 10), "{} bytes for twenty keys", log() - before);
+    assert!(store.open_by(None).unwrap().drafts == [(Id(1), draft)]);
+}
+
+#[test]
+fn the_next_start_finishes_a_wipe_that_a_kill_cut_short() {
+    let (folder, store) = fresh();
+    put(&store, &["ordinary text"]);
+    let id = put(&store, &["zqxjkv"]);
+    store.remove(&[id]).unwrap();
+    assert!(bytes_in(&folder).contains("xjkv"));
+    Store::open_to_read(&store.path).unwrap();
+    assert!(!bytes_in(&folder).contains("xjkv"));
+}
+
+#[test]
+fn a_withdrawn_message_and_an_old_title_leave_the_index_at_once() {
+    let (folder, store) = fresh();
+    let id = put(&store, &["q"]);
+    store.rename(id, Some("zqxjkv")).unwrap();
+    let mut it = Writer::resume(&store.path, 1);
+    add(&mut it.conversation, 1, 2, "wvxjkv");
+    it.save("");
+    it.conversation.withdraw();
+    it.conversation.name = None;
+    it.save("");
+    store.empty_log(std::time::Duration::ZERO).unwrap();
+    assert!(!bytes_in(&folder).contains("xjkv"));
+}
+
+#[test]
+fn the_work_of_a_search_grows_with_its_results_and_no_faster() {
+    // FTS5 reads its index by statements of its own, and each page that they visit counts as a hit of the cache.
+    let pages_read = |conversations: usize| {
+        let store = in_memory();
+        for number in 0..conversations {
+            put(&store, &[&format!("t{number}a t{number}b the")]);
+        }
+        page_visits(&store, || assert_eq!(store.search("t", usize::MAX).unwrap().len(), conversations))
+    };
+    let (few, many) = (pages_read(100), pages_read(400));
+    assert!(many < 5 * few, "{few}, then {many}");
+}
+
+fn page_visits(store: &Store, work: impl FnOnce()) -> i32 {
+    use rusqlite::ffi::{SQLITE_DBSTATUS_CACHE_HIT, sqlite3_db_status};
+
+    let take_count = || {
+        let (mut count, mut most) = (0, 0);
+        // SAFETY: the connection is open and used by this thread alone, and both pointers are to live integers.
+        unsafe { sqlite3_db_status(store.connection.handle(), SQLITE_DBSTATUS_CACHE_HIT, &mut count, &mut most, 1) };
+        count
+    };
+    take_count();
+    work();
+    take_count()
 }
 
 #[test]
@@ -217,7 +331,7 @@ fn deleting_leaves_no_trace_in_any_file_while_another_program_has_it_open() {
         it.save(&"zqxjkv draft ".repeat(number));
     }
     assert!(bytes_in(&folder).contains("zqxjkv"));
-    store.remove(&[id]).and_then(|()| store.scrub()).unwrap();
+    store.remove(&[id]).and_then(|()| store.wipe()).unwrap();
     let bytes = bytes_in(&folder);
     assert!(!bytes.contains("zqx") && !bytes.contains("xjkv") && bytes.contains("ordinary text 299"));
 }
@@ -276,14 +390,19 @@ fn what_could_not_be_written_is_written_once_it_can_be() {
     let folder = tempfile::tempdir().unwrap();
     let (blocked, path) = (folder.path().join("data"), folder.path().join("data/history.db"));
     fs::write(&blocked, "a file in place of the folder").unwrap();
-    let (keeper, mut tracker) =
-        (Keeper::spawn(path.clone(), path.with_file_name("caches")).unwrap(), Tracker::new(Id(1)));
+    let keeper = Keeper::spawn(path.clone(), path.with_file_name("caches")).unwrap();
+    keeper.send(Request::Track(Tracker::new(Id(1)).into()));
     for said in [&["q"][..], &["q", "a"]] {
-        keeper.send(Request::Write(1, tracker.changes(&conversation(said), None, Draft::default(), NOW).map(Box::new)));
-        assert!(matches!(keeper.answers().recv(), Ok(Answer::Written(1, Err(StoreError::Unusable { .. })))));
+        let snapshot = Stored::new(conversation(said), NOW).snapshot(Draft::default()).into();
+        keeper.send(Request::Save { number: 1, snapshot, wipe: false });
+        let answer = keeper.answers().recv().unwrap();
+        assert!(matches!(
+            answer,
+            Answer::Saved(1, Err(Unsaved { error: StoreError::Unusable { .. }, has_words: true }))
+        ));
     }
     fs::remove_file(blocked).unwrap();
-    keeper.finish().unwrap();
+    assert!(matches!(keeper.answers().recv(), Ok(Answer::Saved(1, Ok(())))));
     assert_eq!(texts(&Store::open(&path).unwrap()), ["q", "a"]);
 }
 
@@ -294,7 +413,7 @@ fn an_id_is_found_by_a_start_that_no_other_has() {
     for id in [0xab1 << 52, 0xab2 << 52] {
         let mut conversation = conversation(&["q"]);
         conversation.id = Id(id);
-        store.add(&Stored { conversation, updated: NOW, model: None, drafts: Vec::new() }).unwrap();
+        store.add(&Stored::new(conversation, NOW)).unwrap();
     }
     assert_eq!([store.find(Some("AB1")).unwrap(), store.find(None).unwrap()], [Id(0xab1 << 52), Id(0xab2 << 52)]);
     assert!(matches!(store.find(Some("ab")), Err(StoreError::Ambiguous(_))));

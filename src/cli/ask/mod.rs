@@ -89,6 +89,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
 
     let ReplySettings { sampling, seed, max_tokens, system, stop, think } =
         settings.for_model(&model.id, &model.recommended);
+    let resumed_sampling = record.as_ref().and_then(|record| record.sampling);
+    let sampling = resumed_sampling.map_or(sampling, |resumed| settings.flag_sampling().over(resumed));
     // Small enough to pass unrounded through any JSON reader.
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
     let question = Message::new(Role::User, prompt);
@@ -97,7 +99,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
             if resume.is_none() || has_own_system {
                 record.conversation.system = system.unwrap_or_default();
             }
-            record.begin(question, &model, seed)?
+            record.begin(question, &model, sampling, seed)?
         }
         None => system.map(|system| Message::new(Role::System, system)).into_iter().chain([question]).collect(),
     };
@@ -106,8 +108,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
 
     let mut output = Output::new(args.json, model.remote.is_some());
     let outcome = output.stream(&worker, &mut meter, record.as_mut());
-    record.iter_mut().try_for_each(|record| record.end(outcome.as_ref().ok()))?;
-    let conversation = record.as_ref().map(|record| record.conversation.id);
+    let stored = record.map(|record| record.end(outcome.as_ref().ok())).transpose()?;
+    let conversation = stored.as_ref().map(|stored| stored.id);
     let finish = match outcome? {
         Outcome::Replied(finish) => finish,
         other => return Err(failure(other)),
@@ -132,8 +134,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
             ));
         }
     }
-    if let Some(record) = record {
-        let past = Past { messages: record.conversation.messages(usize::MAX), think, kept_as: conversation };
+    if let Some(stored) = stored {
+        let past = Past { messages: stored.messages(usize::MAX), think, kept_as: conversation };
         worker.send(KEEP, Job::Keep(past.into()));
         worker.reports().recv()?;
     }

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use crossbeam_channel::{at, never, select_biased};
 use serde_json::json;
 
 use super::record::Record;
@@ -46,7 +47,17 @@ impl Output {
     ) -> anyhow::Result<Outcome> {
         let mut filter = ThinkingFilter::default();
         let outcome = loop {
-            match worker.reports().recv()?.event {
+            let due = record.as_ref().and_then(|record| record.due);
+            let event = select_biased! {
+                recv(due.map_or_else(never, at)) -> _ => {
+                    if let Some(record) = &mut record {
+                        record.save();
+                    }
+                    continue;
+                }
+                recv(worker.reports()) -> report => report?.event,
+            };
+            match event {
                 // A bar would overwrite the reply's last line.
                 Event::Progress(progress) if self.times.is_empty() => meter.show(progress),
                 Event::Moved(moved) => self.warn(&moved.to_string(), meter),
@@ -63,8 +74,11 @@ impl Output {
                 Event::Token { token, elapsed } => {
                     meter.clear();
                     self.times.push(elapsed);
-                    self.write_tokens(filter.push(token.id, &token.text))?;
-                    record.as_mut().map_or(Ok(()), |record| record.extend(token))?;
+                    let settled = filter.push(token.id, &token.text);
+                    if let Some(record) = &mut record {
+                        record.extend(token);
+                    }
+                    self.write_tokens(settled)?;
                 }
                 Event::Pass(Pass { drafted, accepted }) => {
                     self.drafts.drafted += drafted;

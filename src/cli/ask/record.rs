@@ -5,25 +5,29 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use jiff::Timestamp;
 
-use crate::chat::store::{Draft, Store, StoreError, Tracker};
+use crate::chat::store::{Answer, Draft, Keeper, Request, Snapshot, Store, StoreError, Stored, Tracker, Unsaved};
 use crate::chat::{Conversation, Ending, Id, Reply};
 use crate::cli::note;
 use crate::config::Settings;
-use crate::generate::Token;
+use crate::generate::{Sampling, Token};
 use crate::text::{Message, Role};
 use crate::worker::{ModelInfo, Outcome};
 
 /// Half of the second that a crash may cost.
-const SAVE_EVERY: Duration = Duration::from_millis(500);
+const SAVE_DELAY: Duration = Duration::from_millis(500);
+/// How long a finished reply waits for another program to unlock the store.
+const LONGEST_LOCK: Duration = Duration::from_secs(120);
 
 pub struct Record {
     pub conversation: Conversation,
-    /// The one that a resumed conversation was held with.
+    /// What the conversation was last held with.
     pub model: Option<String>,
-    store: Store,
-    tracker: Tracker,
+    pub sampling: Option<Sampling>,
+    /// When the tokens that have come since the last save are to be saved.
+    pub due: Option<Instant>,
+    keeper: Keeper,
+    last_save: u64,
     reply: Id,
-    saved: Instant,
 }
 
 fn fresh_id() -> Id {
@@ -38,35 +42,54 @@ impl Record {
         if resume.is_none() && !path.exists() {
             note(&format!("Conversations are kept in {}", path.display()));
         }
-        let store = if resume.is_some() { Store::open_existing(&path)? } else { Store::open(&path)? };
-        let (tracker, conversation, model) = match resume.map(|id| store.open_by(id)).transpose()? {
-            Some(mut stored) => {
-                // They stay in the store, for the chat.
-                stored.drafts.clear();
-                (Tracker::resuming(fresh_id(), &stored), stored.conversation, stored.model)
+        let (tracker, stored) = match resume {
+            Some(id) => {
+                let stored = Store::open_to_read(&path)?.open_by(id)?;
+                // Its drafts stay in the store, for the chat.
+                (Tracker::resuming(fresh_id(), stored.snapshot(Draft::default()), Vec::new()), stored)
             }
-            None => (Tracker::new(fresh_id()), Conversation::new(fresh_id(), Timestamp::now(), String::new()), None),
+            None => {
+                let now = Timestamp::now();
+                (Tracker::new(fresh_id()), Stored::new(Conversation::new(fresh_id(), now, String::new()), now))
+            }
         };
-        Ok(Self { conversation, model, store, tracker, reply: fresh_id(), saved: Instant::now() })
+        let keeper = Keeper::spawn(path, settings.folders.conversation_caches())?;
+        keeper.send(Request::Track(tracker.into()));
+        let Stored { conversation, model, sampling, .. } = stored;
+        Ok(Self { conversation, model, sampling, due: None, keeper, last_save: 0, reply: fresh_id() })
     }
 
-    /// Puts the question on disk, and returns what the model is to see.
-    pub fn begin(&mut self, question: Message, model: &ModelInfo, seed: u64) -> Result<Vec<Message>, StoreError> {
-        let (conversation, now) = (&mut self.conversation, Timestamp::now());
-        conversation.add(usize::MAX, fresh_id(), now, question, None);
-        let messages = conversation.messages(usize::MAX);
-        let reply = Reply::new(&model.id, &model.weights, &conversation.system, seed);
-        conversation.add(usize::MAX, self.reply, now, Message::new(Role::Assistant, ""), Some(reply));
-        self.save().map(|()| messages)
+    /// Puts the question on disk, and returns what the model is to see. A lock passes, so it stops nothing.
+    pub fn begin(
+        &mut self,
+        question: Message,
+        model: &ModelInfo,
+        sampling: Sampling,
+        seed: u64,
+    ) -> Result<Vec<Message>, StoreError> {
+        let now = Timestamp::now();
+        self.conversation.add(usize::MAX, fresh_id(), now, question, None);
+        let messages = self.conversation.messages(usize::MAX);
+        let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, seed);
+        self.conversation.add(usize::MAX, self.reply, now, Message::new(Role::Assistant, ""), Some(reply));
+        self.model = Some(model.id.clone());
+        self.sampling = Some(sampling);
+        match self.save_and_wait() {
+            Err(StoreError::Locked(path)) => {
+                note(&format!("llamatty: another program keeps {} locked, so this is saved later", path.display()));
+            }
+            outcome => outcome?,
+        }
+        Ok(messages)
     }
 
-    pub fn extend(&mut self, token: Token) -> Result<(), StoreError> {
+    pub fn extend(&mut self, token: Token) {
         self.conversation.extend(self.reply, token);
-        if self.saved.elapsed() < SAVE_EVERY { Ok(()) } else { self.save() }
+        self.due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
     }
 
-    /// `None` is a reply that its reader left.
-    pub fn end(&mut self, outcome: Option<&Outcome>) -> Result<(), StoreError> {
+    /// Returns the conversation once it is on disk. No `outcome` is a reply that its reader left.
+    pub fn end(mut self, outcome: Option<&Outcome>) -> Result<Conversation, StoreError> {
         match outcome {
             // Or else it would be in the way of every later question.
             Some(Outcome::Refused(_)) => drop([self.conversation.withdraw(), self.conversation.withdraw()]),
@@ -74,16 +97,32 @@ impl Record {
             Some(Outcome::Failed(_)) => self.conversation.set_finish(self.reply, Some(Ending::Failed)),
             _ => self.conversation.set_finish(self.reply, Some(Ending::Interrupted)),
         }
-        self.save()
+        let deadline = Instant::now() + LONGEST_LOCK;
+        while matches!(self.save_and_wait(), Err(StoreError::Locked(_))) && Instant::now() < deadline {}
+        self.keeper.finish()?;
+        Ok(self.conversation)
     }
 
-    fn save(&mut self) -> Result<(), StoreError> {
-        while let Some(update) = self.tracker.changes(&self.conversation, None, Draft::default(), Timestamp::now())
-            && !self.store.write(&update)?
-        {
-            self.tracker.start_again();
-        }
-        self.saved = Instant::now();
-        Ok(())
+    /// It does not wait. A save that fails is made good by a later one.
+    pub fn save(&mut self) {
+        self.due = None;
+        self.last_save += 1;
+        let snapshot = Snapshot {
+            conversation: self.conversation.clone(),
+            model: self.model.clone(),
+            sampling: self.sampling,
+            draft: Draft::default(),
+            taken: Timestamp::now(),
+        };
+        self.keeper.send(Request::Save { number: self.last_save, snapshot: snapshot.into(), wipe: false });
+    }
+
+    fn save_and_wait(&mut self) -> Result<(), StoreError> {
+        self.save();
+        let outcome = self.keeper.answers().iter().find_map(|answer| match answer {
+            Answer::Saved(number, outcome) if number == self.last_save => Some(outcome),
+            _ => None,
+        });
+        outcome.unwrap_or(Ok(())).map_err(|Unsaved { error, .. }| error)
     }
 }

@@ -117,6 +117,22 @@ impl SamplingOverrides {
         }
     }
 
+    /// The fewest overrides that turn `from` into `to`.
+    pub fn between(from: Sampling, to: Sampling) -> Self {
+        fn change<T: PartialEq>(from: T, to: T) -> Option<T> {
+            (from != to).then_some(to)
+        }
+        Self {
+            temperature: change(from.temperature, to.temperature),
+            top_p: change(from.top_p, to.top_p),
+            top_k: change(from.top_k, to.top_k),
+            min_p: change(from.min_p, to.min_p),
+            repeat_penalty: change(from.repeat_penalty, to.repeat_penalty),
+            presence_penalty: change(from.presence_penalty, to.presence_penalty),
+            frequency_penalty: change(from.frequency_penalty, to.frequency_penalty),
+        }
+    }
+
     /// These, with the gaps filled from a `weaker` source.
     pub fn or(&self, weaker: Self) -> Self {
         Self {

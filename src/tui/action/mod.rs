@@ -83,7 +83,7 @@ pub static GROUPS: &[Group] = &[
             action("save [PATH]", "Write a .md, .html, .txt or .json", State::save)
                 .keys(&[("Ctrl+S", None)])
                 .offers(Choices::Paths),
-            action("new", "New conversation", State::start_over).keys(&[("Ctrl+N", None)]),
+            action("new", "New conversation", State::new_conversation).keys(&[("Ctrl+N", None)]),
         ],
     },
     Group {

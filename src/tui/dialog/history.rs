@@ -245,7 +245,7 @@ impl Dialog for HistoryScreen {
                 self.search();
             }
             Answer::Failed(error) => self.remark = Some(Err(error.to_string())),
-            Answer::Loaded(_) | Answer::Written(..) | Answer::Lacks(_) => {}
+            Answer::Loaded(_) | Answer::Saved(..) => {}
         }
         true
     }

@@ -15,6 +15,7 @@ mod removal;
 mod system;
 mod themes;
 mod tokens;
+mod unsaved;
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Margin, Rect};
@@ -34,6 +35,7 @@ pub use removal::RemovalReview;
 pub use system::SystemEditor;
 pub use themes::ThemePicker;
 pub use tokens::TokenView;
+pub use unsaved::UnsavedWarning;
 
 use super::action::{self, keymap};
 use super::input::Input;

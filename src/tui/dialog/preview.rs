@@ -1,5 +1,7 @@
 //! A glimpse of a stored conversation: the first rows of a few of its messages.
 
+use std::borrow::Cow;
+
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span, Text};
@@ -36,13 +38,13 @@ impl Preview {
         }
         let depth = conversation.path().position(|node| Some(node.id) == matched).unwrap_or(0);
         let start = conversation.path().take(depth + 1).rposition(|node| node.role == Role::User).unwrap_or(0);
-        let said = conversation.path().skip(start).map(|node| (Some(node.role), &node.content));
-        let unsent = drafts.iter().flat_map(|(_, draft)| draft.queue.iter().chain([&draft.text]));
-        let excerpt = |(role, text): (Option<Role>, &String)| {
+        let said = conversation.path().skip(start).map(|node| (Some(node.role), Cow::from(&node.content)));
+        let unsent = drafts.iter().flat_map(|(_, draft)| draft.messages()).map(|message| message.to_string().into());
+        let excerpt = |(role, text): (Option<Role>, Cow<str>)| {
             let text = if role == Some(Role::Assistant) {
-                thinking::split(text).1.to_string()
+                thinking::split(&text).1.to_string()
             } else {
-                attachment::folded(text).to_string()
+                attachment::folded(&text).to_string()
             };
             Excerpt { role, text: text[..text.floor_char_boundary(MOST_BYTES)].into(), body: Body::default() }
         };

@@ -2,15 +2,18 @@
 
 use std::io::{self, Write};
 
+use anyhow::Context;
+
 use crate::chat::store::{Keeper, Request, Stored};
 use crate::config::Settings;
-use crate::text::printable;
 use crate::tui::state::{Effect, Keeping, State};
 
 /// What the command line says about the history.
 pub struct Recollection {
     pub private: bool,
     pub resumed: Option<Stored>,
+    /// A system prompt in place of the resumed conversation's.
+    pub system: Option<String>,
     /// What the command that resumes this chat must repeat.
     pub flags: String,
 }
@@ -19,11 +22,14 @@ pub struct Recollection {
 pub fn begin(
     state: &mut State,
     settings: &Settings,
-    Recollection { private, resumed, .. }: Recollection,
+    Recollection { private, resumed, system, .. }: Recollection,
 ) -> io::Result<Keeper> {
     let path = settings.folders.history();
     if let Some(stored) = resumed {
         state.reopen(stored);
+        if let Some(system) = system {
+            state.conversation.system = system;
+        }
     }
     if settings.keeps_history() {
         state.history.keeping = if private { Keeping::Private } else { Keeping::On };
@@ -33,24 +39,26 @@ pub fn begin(
     let keeper = Keeper::spawn(path, settings.folders.conversation_caches())?;
     if is_on {
         // A store that is of no use is better known of before the first message.
-        keeper.send(Request::Write(0, None));
+        keeper.send(Request::Probe);
     }
     Ok(keeper)
 }
 
 /// Writes what is left, and says how to come back. The terminal must have been given back.
-pub fn end(mut state: State, keeper: Keeper, flags: &str) {
+pub fn end(mut state: State, keeper: Keeper, flags: &str) -> anyhow::Result<()> {
     for effect in state.close() {
         if let Effect::Store(request) = effect {
             keeper.send(request);
         }
     }
-    // The terminal may be gone.
-    let _ = match (keeper.finish(), state.resumable()) {
-        (Err(error), _) => writeln!(io::stderr(), "llamatty: not all was saved: {}", printable(&error.to_string())),
-        (Ok(()), Some(id)) if state.history.keeping == Keeping::On => {
-            writeln!(io::stdout(), "To go on with this conversation: llamatty --resume {id}{flags}")
-        }
-        _ => Ok(()),
+    let is_stored = match keeper.finish() {
+        // The user has been told, and has put the words elsewhere.
+        Err(_) if state.is_exported() => false,
+        outcome => outcome.context("not all was saved")?,
     };
+    if let Some(id) = state.resumable().filter(|_| is_stored && state.history.keeping == Keeping::On) {
+        // The terminal may be gone.
+        let _ = writeln!(io::stdout(), "To go on with this conversation: llamatty --resume {id}{flags}");
+    }
+    Ok(())
 }

@@ -12,6 +12,7 @@ mod themes;
 use std::io;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use chores::{Chores, Finished};
 use crossbeam_channel::{after, at, never, select};
 use jiff::Timestamp;
@@ -35,8 +36,11 @@ use crate::worker::{Engines, Event, Job, Local, RemoteId, Service, Worker};
 /// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
 const FRAME: Duration = Duration::from_millis(40);
 
+const UNSTARTED: &str = "cannot start the chat";
+const UNUSABLE: &str = "cannot use the terminal";
+
 /// Holds the chat until the user quits. `piped` is attached to the first message.
-pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection) -> io::Result<()> {
+pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection) -> anyhow::Result<()> {
     let service = Engines::new(Local::new(hub.clone()).with_caches(settings.caches()), settings.endpoints());
     run_with(service, settings, hub, piped, recollection)
 }
@@ -48,10 +52,11 @@ pub fn run_with(
     hub: Hub,
     piped: &str,
     recollection: Recollection,
-) -> io::Result<()> {
+) -> anyhow::Result<()> {
     let model = settings.chat_model();
     let before_loading = settings.for_model(model.as_deref().unwrap_or(settings.model()), &ModelDefaults::default());
     let mut state = State::new(before_loading, Timestamp::now(), fastrand::u64(..));
+    state.flag_sampling = settings.flag_sampling();
     state.presets = settings.presets();
     state.endpoints = settings.endpoints().into_iter().map(|endpoint| (endpoint.id(None), endpoint.host)).collect();
     state.mouse.is_off = !settings.mouse();
@@ -60,14 +65,14 @@ pub fn run_with(
     let missing = recollection.resumed.as_ref().and_then(|stored| stored.model.clone()).filter(|it| !hub.holds(it));
     let missing = missing.filter(|it| model.as_ref() != Some(it));
     let (began_private, flags) = (recollection.private, recollection.flags.clone());
-    let keeper = history::begin(&mut state, &settings, recollection)?;
+    let keeper = history::begin(&mut state, &settings, recollection).context(UNSTARTED)?;
     if !piped.trim().is_empty() {
         state.attachments.add(Attachment::new("stdin", piped));
     }
-    let signals = signals::listen()?;
+    let signals = signals::listen().context(UNSTARTED)?;
     let worker = Worker::spawn(service);
-    let chores = Chores::spawn(hub.clone())?;
-    let terminal = Terminal::open()?;
+    let chores = Chores::spawn(hub.clone()).context(UNSTARTED)?;
+    let terminal = Terminal::open().context(UNUSABLE)?;
     let mut runtime = Runtime {
         state,
         settings,
@@ -80,14 +85,17 @@ pub fn run_with(
         is_editing: false,
         has_quit: false,
     };
-    runtime.dispatch(Message::Run("model", model))?;
-    missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model)))?;
+    runtime.dispatch(Message::Run("model", model)).context(UNUSABLE)?;
+    missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model))).context(UNUSABLE)?;
     let ended_by = runtime.turn_until_quit(&signals);
     let Runtime { state, worker, keeper, terminal, .. } = runtime;
     drop((worker, terminal));
-    history::end(state, keeper, &flags);
-    // The parent should see that the signal ended us.
-    ended_by?.map_or(Ok(()), signal_hook::low_level::emulate_default_handler)
+    let saved = history::end(state, keeper, &flags);
+    // The parent should see that a signal ended us, unless it has a loss to hear of.
+    if let Some(signal) = saved.and(ended_by.context(UNUSABLE))? {
+        signal_hook::low_level::emulate_default_handler(signal).context(UNUSABLE)?;
+    }
+    Ok(())
 }
 
 struct Runtime {

@@ -12,8 +12,15 @@ use crate::tui::widget::transcript::Transcript;
 
 const SAVING: &str = "Saving…";
 
+/// The conversation as it was when a transcript of it was last asked for, and last written.
+#[derive(Default)]
+pub struct Export {
+    begun: Option<Conversation>,
+    pub written: Option<Conversation>,
+}
+
 impl State {
-    pub fn start_over(&mut self, _: Option<&str>) -> Handled {
+    pub(super) fn start_over(&mut self) {
         self.interrupt();
         self.give_back_with_queue(None);
         self.recall.cleared.clear();
@@ -24,7 +31,6 @@ impl State {
         self.transcript = Transcript::default();
         self.gauges.fit = Default::default();
         self.measure();
-        Ok(())
     }
 
     pub fn save(&mut self, path: Option<&str>) -> Handled {
@@ -40,13 +46,18 @@ impl State {
     /// A long page with much code takes a second to colour.
     pub(super) fn write_transcript(&mut self, path: PathBuf, replace: bool) {
         self.notify(Tone::Plain, SAVING);
+        self.export.begun = Some(self.conversation.clone());
         self.effects.push(Effect::Save { path, replace });
     }
 
     pub(super) fn saved(&mut self, result: Result<PathBuf, SaveError>) -> Handled {
         self.notice.take_if(|notice| notice.text == SAVING);
+        let begun = self.export.begun.take();
         match result {
-            Ok(path) => self.notify(Tone::Success, format!("Saved {}", path.display())),
+            Ok(path) => {
+                self.export.written = begun.or(self.export.written.take());
+                self.notify(Tone::Success, format!("Saved {}", path.display()));
+            }
             Err(SaveError::Exists(path)) => {
                 let question = format!("{} exists already. Replace it?", path.display());
                 self.dialogs.push(Box::new(Confirm::new(question, "replace", Message::Replace(path))));

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 
 pub use chore::{Chore, Done, Listing};
 pub use draft::{Chip, Completion, Offer};
-pub use history::Keeping;
+pub use history::{Departure, Keeping};
 pub use model::{Loading, Plan};
 pub use protocol::{Effect, Message};
 pub use reply::{Gauges, Pick, Turn};
@@ -30,10 +30,11 @@ use super::dialog::{Dialog, Response};
 use super::input::Input;
 use super::widget::editor::Editor;
 use super::widget::transcript::{Search, Transcript};
+use crate::chat::attachment::UserMessage;
 use crate::chat::store::Answer;
 use crate::chat::{Conversation, Id};
 use crate::config::{Preset, ReplySettings};
-use crate::generate::SamplingOverrides;
+use crate::generate::{Sampling, SamplingOverrides};
 use crate::hub::Listed;
 use crate::worker::{Event, JobId, ModelInfo, Report};
 
@@ -45,7 +46,7 @@ pub struct State {
     pub attachments: draft::Attachments,
     pub completion: Completion,
     /// Messages that wait for the model, oldest first.
-    pub queue: VecDeque<String>,
+    pub queue: VecDeque<UserMessage>,
     pub model: Option<ModelInfo>,
     pub loading: Option<Loading>,
     /// The reply that is being written. It is always the last message in view.
@@ -73,13 +74,18 @@ pub struct State {
     pub models: Option<Vec<Listed>>,
     /// The id and the host of each endpoint that the user has named.
     pub endpoints: Vec<(String, String)>,
+    /// What flags and variables say, which beats the sampling of a reopened conversation.
+    pub flag_sampling: SamplingOverrides,
     consent: reply::Consent,
+    export: conversation::Export,
     recall: draft::Recall,
     /// The latest action, if it was a command with an argument: its name, and all that was typed.
     last_command: Option<(&'static str, String)>,
     /// What the settings say for the model, and what the user has changed on the screen, which outlasts the model.
     settings: ReplySettings,
     changed_sampling: SamplingOverrides,
+    /// That of a reopened conversation, until its model has loaded or the user has changed it.
+    reopened_sampling: Option<Sampling>,
     changed_seed: Option<Option<u64>>,
     changed_think: Option<bool>,
     /// The job that counts the conversation's tokens between replies.
@@ -123,11 +129,14 @@ impl State {
             preset: None,
             models: None,
             endpoints: Vec::new(),
+            flag_sampling: SamplingOverrides::default(),
             consent: reply::Consent::default(),
+            export: conversation::Export::default(),
             recall: draft::Recall::default(),
             last_command: None,
             settings,
             changed_sampling: SamplingOverrides::default(),
+            reopened_sampling: None,
             changed_seed: None,
             changed_think: None,
             measuring: None,
@@ -142,7 +151,7 @@ impl State {
     pub fn update(&mut self, message: Message, now: Timestamp) -> Vec<Effect> {
         self.now = now;
         self.expire_notice();
-        let is_from_outside = !matches!(message, Message::Tick | Message::Store(Answer::Written(..)));
+        let is_from_outside = !matches!(message, Message::Tick | Message::Store(Answer::Saved(..)));
         let answered = self.commands_answered_by(&message);
         if let Err(problem) = self.handle(message) {
             self.offer_again(answered);
@@ -188,6 +197,7 @@ impl State {
             Message::Replace(path) => self.write_transcript(path, true),
             Message::Agreed(chore) => self.begin_chore(chore),
             Message::Consented(job) => self.consented(job),
+            Message::Depart(departure) => self.depart(departure),
             Message::Chore(done) => return self.hear_chore(done),
             Message::Picked(pick) => return self.fork(pick),
             Message::Edited(id, text) => return self.edited(id, text),

@@ -151,6 +151,9 @@ impl State {
             self.consent.given = None;
         }
         (self.model, self.settings, self.gauges) = (Some(model), settings, Gauges::default());
+        if let Some(sampling) = self.reopened_sampling.take() {
+            self.turn_knobs_to(sampling);
+        }
         self.measure();
     }
 

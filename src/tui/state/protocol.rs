@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Chore, Done, Pick};
+use super::{Chore, Departure, Done, Pick};
 use crate::chat::Id;
 use crate::chat::store::{Answer, Request};
 use crate::config::ReplySettings;
@@ -29,6 +29,8 @@ pub enum Message {
     Agreed(Chore),
     /// The user agreed that this reply may take the conversation to the endpoint.
     Consented(JobId),
+    /// The user agreed to leave a conversation that is not saved.
+    Depart(Departure),
     Chore(Done),
     Picked(Pick),
     /// New words for this message.

@@ -97,7 +97,9 @@ fn up_and_down_recall_messages_and_lose_no_draft() {
     assert_eq!(chat.press("Up Up").draft(), "one");
     assert_eq!(chat.write("!").press("Down Down Down").draft(), "unsent");
     assert_eq!(chat.press("Up Up Enter").prompt().pop(), Some("one!"));
-    assert_eq!(chat.press("Up Up").draft(), "unsent");
+    assert_eq!(chat.draft(), "unsent");
+    // Clearing a recalled message brings back the draft too, and so does a change that was stepped away from.
+    assert_eq!(chat.reply("c").press("Up").write("?").press("Up Ctrl+C").draft(), "one!?\n\nunsent");
 }
 
 #[test]

@@ -162,7 +162,7 @@ fn the_users_keys_act_and_show() {
     chat.sees("Ctrl+Alt+Y system prompt").sees(" F5/F6 temperature").press("F2").misses("System prompt");
     chat.press("F1").sees("F9             /temperature        0.2").press("End").misses("Ctrl+W").press("Esc");
     chat.press("Ctrl+P").write("system").sees("Ctrl+Alt+Y").press("Esc");
-    assert_eq!(chat.say("a").write("b").press("Ctrl+W Alt+Enter").state.queue, ["a\nb"]);
+    assert_eq!(chat.say("a").write("b").press("Ctrl+W Alt+Enter").state.queue[0].words, "a\nb");
     bind(&[]).unwrap();
 }
 

@@ -91,7 +91,7 @@ fn words_that_are_out_of_the_draft_survive_a_crash_too() {
     let (mut chat, disk) = Chat::stored();
     let stored_after = |chat: &mut Chat| {
         chat.wait(1).sync(&disk);
-        disk.latest().drafts[0].1.text.clone()
+        disk.latest().drafts[0].1.unsent.words.clone()
     };
     chat.talk(&disk, "q", "a");
     assert_eq!(stored_after(chat.write("mine").press("Up")), "mine\n\nq");
@@ -122,7 +122,7 @@ fn a_draft_that_two_chats_share_is_kept_once() {
 fn a_reply_a_queue_and_a_draft_are_on_disk_within_a_second_and_then_it_sleeps() {
     let (mut chat, disk) = Chat::stored();
     chat.say("q").sync(&disk).say("//queued").sync(&disk);
-    assert_eq!(disk.latest().drafts[0].1.queue, ["/queued"]);
+    assert_eq!(disk.latest().drafts[0].1.queue[0].words, "/queued");
     chat.stream(&["So", " far"]).write("half a").wait(1).sync(&disk);
     assert_eq!(chat.state.deadline(), None);
 
@@ -145,7 +145,7 @@ fn a_cleared_draft_a_command_and_a_refused_message_leave_nothing() {
     chat.write("unsent").wait(1).sync(&disk);
     assert_eq!(disk.titles(), ["unsent"]);
     chat.press("Enter").sync(&disk).end(Outcome::Refused("too long".into())).wait(1).sync(&disk);
-    assert_eq!((disk.latest().conversation.tree().len(), &*disk.latest().drafts[0].1.text), (0, "unsent"));
+    assert_eq!((disk.latest().conversation.tree().len(), &*disk.latest().drafts[0].1.unsent.words), (0, "unsent"));
     chat.press("Ctrl+U").write("/hel").wait(1).sync(&disk);
     assert_eq!((disk.titles(), chat.state.resumable()), (vec![], None));
 }
@@ -161,10 +161,10 @@ fn a_draft_that_ctrl_c_cleared_is_stored_until_the_next_message() {
         .press("Ctrl+C")
         .sync(&disk);
     assert_eq!(disk.latest().drafts, []);
-    assert!(chat.say("/private off").press("Ctrl+C Ctrl+C").has_quit());
+    assert!(chat.say("/private off").press("Ctrl+C Ctrl+C").sync(&disk).has_quit());
     chat.effects = chat.state.close();
     chat.sync(&disk);
-    assert_eq!(disk.latest().drafts[0].1.text, "mine");
+    assert_eq!(disk.latest().drafts[0].1.unsent.words, "mine");
     chat.talk(&disk, "other", "b");
     assert_eq!(disk.latest().drafts, []);
 }
@@ -232,8 +232,11 @@ fn with_history_off_nothing_is_asked_of_the_store() {
 fn a_damaged_store_is_told_of_and_the_chat_goes_on() {
     let (mut chat, disk) = Chat::stored();
     std::fs::write(disk.folder.path().join("history.db"), "not a database").unwrap();
-    let Some(Effect::Store(write)) = chat.say("q").effects.pop() else { panic!() };
-    disk.keeper.send(write);
+    for effect in std::mem::take(&mut chat.say("q").effects) {
+        if let Effect::Store(request) = effect {
+            disk.keeper.send(request);
+        }
+    }
     chat.update(Message::Store(disk.keeper.answers().recv().unwrap())).reply("a").sees("Not saving:");
     assert_eq!(chat.say("more").prompt(), ["q", "a", "more"]);
 }

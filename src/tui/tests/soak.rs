@@ -7,7 +7,7 @@ use ratatui::layout::Position;
 use sysinfo::{ProcessesToUpdate, System};
 
 use super::*;
-use crate::chat::attachment::Attachment;
+use crate::chat::attachment::{Attachment, UserMessage};
 use crate::chat::store::Answer;
 use crate::generate::Rival;
 use crate::task::{Progress, Stage};
@@ -122,8 +122,8 @@ impl Soak {
                     self.jobs.push((job, matches!(effect, Effect::Load(..))));
                     continue;
                 }
-                Effect::Store(crate::chat::store::Request::Write(number, _)) => {
-                    Message::Store(Answer::Written(number, Ok(())))
+                Effect::Store(crate::chat::store::Request::Save { number, .. }) => {
+                    Message::Store(Answer::Saved(number, Ok(())))
                 }
                 Effect::Chore(Chore::Read(job, name)) => {
                     Message::Chore(Done::Read(job, Ok(vec![Attachment::new(&name, &self.text(9))])))
@@ -162,7 +162,7 @@ struct Words {
 
 impl Words {
     fn of(state: &State) -> Self {
-        Self { conversation: state.conversation.clone(), queue: state.queue.iter().cloned().collect() }
+        Self { conversation: state.conversation.clone(), queue: state.queue.iter().map(ToString::to_string).collect() }
     }
 
     /// A message of the user's may move between the queue, the conversation and the draft, and a reply only grows.
@@ -170,9 +170,10 @@ impl Words {
         let (old, new) = (self.conversation.tree(), state.conversation.tree());
         let old = old.iter().filter(|_| self.conversation.id == state.conversation.id);
         let (asked, answered): (Vec<&&_>, Vec<_>) = old.partition(|node: &&&crate::chat::Node| node.role == Role::User);
-        let held: HashSet<_> = new.iter().map(|node| &node.content).chain(&state.queue).collect();
+        let queued = Self::of(state).queue;
+        let held: HashSet<_> = new.iter().map(|node| &node.content).chain(&queued).collect();
         for text in asked.iter().map(|node| &node.content).chain(&self.queue).filter(|text| !held.contains(text)) {
-            let (words, files) = crate::chat::attachment::split(text);
+            let UserMessage { words, files } = UserMessage::parse(text);
             assert!(state.draft.text().contains(&words), "{words:?} is lost at {about}");
             assert!(files.iter().all(|file| state.attachments.chips.iter().any(|chip| chip.file == *file)), "{about}");
         }

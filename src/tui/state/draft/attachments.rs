@@ -1,6 +1,6 @@
 //! The files that will go with the next message.
 
-use crate::chat::attachment::{self, Attachment};
+use crate::chat::attachment::{Attachment, UserMessage};
 use crate::tui::action::{Choice, Handled};
 use crate::tui::state::{Chore, Effect, State, Tone};
 use crate::worker::{Job, JobId};
@@ -32,13 +32,12 @@ impl Attachments {
     }
 
     /// The message that these words make with the files.
-    pub fn with(&self, words: &str) -> String {
-        attachment::join(words, self.chips.iter().map(|chip| &chip.file))
+    pub fn with(&self, words: String) -> UserMessage {
+        UserMessage { files: self.chips.iter().map(|chip| chip.file.clone()).collect(), words }
     }
 
     /// Attaches the files that a message holds, and returns its words.
-    pub fn take_from(&mut self, message: &str) -> String {
-        let (words, files) = attachment::split(message);
+    pub fn take_from(&mut self, UserMessage { files, words }: UserMessage) -> String {
         files.into_iter().for_each(|file| self.add(file));
         words
     }

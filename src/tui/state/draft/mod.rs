@@ -9,6 +9,7 @@ pub use completion::{Completion, Offer};
 pub use recall::Recall;
 
 use super::{Effect, Focus, Keeping, State, Tone};
+use crate::chat::attachment::UserMessage;
 use crate::files::si;
 use crate::tui::action::{self, Handled};
 use crate::tui::dialog::Palette;
@@ -43,7 +44,7 @@ impl State {
         match (self.draft.handle(input), input.key()) {
             (_, "Up") if self.draft.text().is_empty() && !self.queue.is_empty() => {
                 let latest = self.queue.pop_back();
-                self.give_back_messages(latest, "");
+                self.give_back_messages(latest, UserMessage::default());
             }
             (Some(false), "Up") => self.recall.step(-1, &mut self.draft),
             (Some(false), "Down") => self.recall.step(1, &mut self.draft),
@@ -150,21 +151,24 @@ impl State {
     }
 
     fn enqueue(&mut self, words: &str) -> Handled {
-        let text = self.attachments.with(words);
+        let message = self.attachments.with(words.into());
         let continues_text = self.model.as_ref().is_some_and(|model| !model.chats) && self.loading.is_none();
-        if text.trim().is_empty() && !continues_text {
+        if message.is_blank() && !continues_text {
             return self.end(None);
         }
         self.attachments.chips.clear();
         self.recall.cleared.clear();
-        self.queue.push_back(text);
+        self.queue.push_back(message);
         if self.model.is_none() && self.loading.is_none() {
             self.choose_model(None)?;
         }
         self.end(None)
     }
 
+    /// What made way for a recalled message returns once that has been dealt with.
     pub(super) fn clear_draft(&mut self) {
+        let displaced = paragraphs(self.recall.stop_browsing().into_iter().chain(self.set_aside.take()));
+        self.set_aside = Some(displaced).filter(|text| !text.is_empty());
         self.recall.remember(self.draft.text());
         self.draft.set_text("");
     }
@@ -180,26 +184,27 @@ impl State {
     }
 
     /// Returns words that did not reach the model to the draft, followed by all that waited behind them.
-    pub(super) fn give_back_with_queue(&mut self, refused: Option<String>) {
+    pub(super) fn give_back_with_queue(&mut self, refused: Option<UserMessage>) {
         let waiting = std::mem::take(&mut self.queue);
-        self.give_back_messages(refused.into_iter().chain(waiting), "");
+        self.give_back_messages(refused.into_iter().chain(waiting), UserMessage::default());
     }
 
-    /// Takes apart messages, and a draft that [`State::unsent`] gave, into words and attached files.
-    pub(super) fn give_back_messages(&mut self, messages: impl IntoIterator<Item = String>, unsent: &str) {
-        let mut words: Vec<_> = messages.into_iter().map(|text| as_typed(self.attachments.take_from(&text))).collect();
+    /// Returns messages, and a draft that [`State::unsent`] gave, to the draft and its attached files.
+    pub(super) fn give_back_messages(&mut self, messages: impl IntoIterator<Item = UserMessage>, unsent: UserMessage) {
+        let mut words: Vec<_> =
+            messages.into_iter().map(|message| as_typed(self.attachments.take_from(message))).collect();
         words.push(self.attachments.take_from(unsent));
         self.give_back(words);
     }
 
-    /// All that has been written or attached and not yet sent, in a dialog or out of sight too, as one text.
-    pub(super) fn unsent(&self) -> String {
+    /// All that has been written or attached and not yet sent, in a dialog or out of sight too, as one message.
+    pub(super) fn unsent(&self) -> UserMessage {
         let draft = self.set_aside.as_deref().unwrap_or(self.draft.text());
         let cleared = self.recall.cleared.iter().map(String::as_str).filter(|&text| text != draft);
-        let drafts = cleared.chain(self.recall.set_aside()).chain([draft]);
+        let drafts = cleared.chain(self.recall.out_of_sight()).chain([draft]);
         // A command's name is not worth a place in the history.
         let drafts = drafts.filter(|text| !matches!(action::parse(text), Some((_, None)))).map(String::from);
-        self.attachments.with(&paragraphs(drafts.chain(self.dialogs.iter().filter_map(|dialog| dialog.unsaved_text()))))
+        self.attachments.with(paragraphs(drafts.chain(self.dialogs.iter().filter_map(|dialog| dialog.unsaved_text()))))
     }
 
     fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {

@@ -11,6 +11,7 @@ pub use gauges::Gauges;
 pub use remote::Consent;
 
 use super::{Effect, State, Tone};
+use crate::chat::attachment::UserMessage;
 use crate::chat::{Ending, Id, Reply};
 use crate::config::ReplySettings;
 use crate::task::Progress;
@@ -45,10 +46,10 @@ impl State {
         if self.model.is_some()
             && self.loading.is_none()
             && self.turn.is_none()
-            && let Some(text) = self.queue.pop_front()
+            && let Some(message) = self.queue.pop_front()
         {
             let depth = self.conversation.path().len();
-            self.ask(depth, text);
+            self.ask(depth, message.to_string());
         }
     }
 
@@ -132,6 +133,7 @@ impl State {
         self.send_or_ask(job, request, origin);
         self.turn = Some(Turn { job, message, progress: None, origin, viewed, tokens: 0 });
         self.measuring = None;
+        self.reopened_sampling = None;
     }
 
     pub(super) fn hear_turn(&mut self, event: Event) -> Handled {
@@ -184,7 +186,7 @@ impl State {
                 Origin::Branched => drop(self.conversation.withdraw()),
                 Origin::Sent => {
                     self.conversation.withdraw();
-                    refused = self.conversation.withdraw().map(|node| node.content);
+                    refused = self.conversation.withdraw().map(|node| UserMessage::parse(&node.content));
                 }
             }
             turn.viewed.into_iter().for_each(|id| self.conversation.select(id));

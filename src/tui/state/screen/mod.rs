@@ -96,9 +96,4 @@ impl State {
         self.effects.push(Effect::Suspend);
         Ok(())
     }
-
-    pub fn quit(&mut self, _: Option<&str>) -> Handled {
-        self.effects.push(Effect::Quit);
-        Ok(())
-    }
 }

@@ -3,7 +3,7 @@
 //! A change of a knob reaches a running reply before its next token, unless an endpoint writes it.
 
 use crate::config::{ReplySettings, parse};
-use crate::generate::Sampling;
+use crate::generate::{Sampling, SamplingOverrides};
 use crate::tui::action::{self, Handled, Parser};
 use crate::tui::input::Input;
 use crate::tui::state::{Effect, State, Tone};
@@ -192,7 +192,13 @@ impl State {
         (knob.set)(self, nearest.map(|value| value.to_string()).as_deref())
     }
 
+    /// Turns only the knobs that are not there already, so that the others go on following the model.
+    pub(in crate::tui::state) fn turn_knobs_to(&mut self, sampling: Sampling) {
+        self.changed_sampling = SamplingOverrides::between(self.unturned(), sampling);
+    }
+
     pub(super) fn steer(&mut self) -> Handled {
+        self.reopened_sampling = None;
         self.tell_of_remote_sampling();
         self.effects.extend(self.turn.as_ref().map(|turn| Effect::SetSampling(turn.job, self.sampling())));
         Ok(())

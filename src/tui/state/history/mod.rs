@@ -1,11 +1,15 @@
 //! The conversation and the history: saving it as it changes, opening a stored one, and keeping one private.
 
+mod departure;
+
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use departure::Departure;
+
 use super::{Effect, State, Tone};
-use crate::chat::store::{Answer, Draft, Request, Stored, Tracker, Update};
+use crate::chat::store::{Answer, Draft, Request, Snapshot, Stored, Tracker};
 use crate::chat::{Conversation, Ending, Id};
 use crate::text::Role;
 use crate::tui::action::{Handled, shortcut};
@@ -32,10 +36,18 @@ pub struct History {
     pub trouble: Option<String>,
     /// Where the history is, on the run that makes it.
     pub new_file: Option<PathBuf>,
-    /// Made when it is first needed.
-    tracker: Option<Tracker>,
+    /// Whether that left words of this conversation in memory alone.
+    has_unsaved_words: bool,
+    /// Whether the store has been told which conversation is open.
+    is_tracked: bool,
+    /// Whether the store has been given any words of it.
+    has_words: bool,
+    /// Whether the store has ever been given a draft, of which `/private` must leave no trace.
+    has_stored_draft: bool,
     due: Option<Timestamp>,
-    last_write: u64,
+    last_save: u64,
+    /// The save whose answer the user waits for, in order to quit.
+    quit_after_save: Option<u64>,
     /// How many messages waited for the model at the last write.
     queued: usize,
     held: Option<Held>,
@@ -46,7 +58,7 @@ pub struct History {
 
 /// A reply that waits until its question is on disk.
 struct Held {
-    write: u64,
+    save: u64,
     job: JobId,
     request: ReplyRequest,
 }
@@ -60,7 +72,7 @@ impl History {
 impl State {
     pub fn browse_history(&mut self, query: Option<&str>) -> Handled {
         self.check_history_is_on()?;
-        self.write_down();
+        self.save_now();
         let screen =
             HistoryScreen::new(query.unwrap_or_default(), self.conversation.id, self.history.removed, self.now);
         self.dialogs.push(Box::new(screen));
@@ -76,15 +88,9 @@ impl State {
 
     pub fn rename(&mut self, title: Option<&str>) -> Handled {
         self.conversation.name = title.map(String::from);
-        self.write_title();
+        self.save_now();
         self.notify(Tone::Success, if title.is_some() { "Renamed." } else { "The first message is the title again." });
         Ok(())
-    }
-
-    fn write_title(&mut self) {
-        if self.history.keeping == Keeping::On {
-            self.ask_store(Request::Rename(self.conversation.id, self.conversation.name.clone()));
-        }
     }
 
     /// Never a toggle: a second `/private` must not store what the first one kept out.
@@ -93,7 +99,8 @@ impl State {
         let text = match switch {
             None | Some("on") => {
                 // What has not been sent yet belongs to the private part.
-                self.write_down_with(Draft::default());
+                let wipe = std::mem::take(&mut self.history.has_stored_draft);
+                self.save_with(Draft::default(), wipe);
                 self.history.keeping = Keeping::Private;
                 self.remove_cache();
                 match self.resumable() {
@@ -103,8 +110,7 @@ impl State {
             }
             Some("off") => {
                 self.history.keeping = Keeping::On;
-                self.write_down();
-                self.write_title();
+                self.save_now();
                 "This conversation is stored, all of it.".into()
             }
             Some(other) => return Err(format!("/private {other}: expected on or off")),
@@ -120,14 +126,13 @@ impl State {
 
     /// The conversation's id, if the store has been given any of it.
     pub fn resumable(&self) -> Option<Id> {
-        self.history.tracker.as_ref().is_some_and(Tracker::holds_words).then_some(self.conversation.id)
+        self.history.has_words.then_some(self.conversation.id)
     }
 
     /// Ends the reply and writes what is left. Call it last, however the chat ends.
     pub fn close(&mut self) -> Vec<Effect> {
         self.interrupt();
-        self.history.tracker.iter_mut().for_each(Tracker::reclaim_draft);
-        self.write_down();
+        self.save_now();
         std::mem::take(&mut self.effects)
     }
 
@@ -148,10 +153,9 @@ impl State {
         let is_new_reply =
             |effect: &Effect| matches!(effect, Effect::Work(job, Job::Reply(_)) if *job > self.history.last_held);
         let reply = self.effects.iter().rposition(is_new_reply);
-        let write_before = self.history.last_write;
         let is_due = self.history.due.is_some_and(|due| due <= self.now);
         if reply.is_some() || is_due || self.queue.len() != self.history.queued {
-            self.write_down();
+            self.save_now();
         } else if may_have_changed {
             self.history.due.get_or_insert(self.now + SAVE_DELAY);
         }
@@ -159,35 +163,53 @@ impl State {
         if let Some(Effect::Work(job, Job::Reply(request))) =
             reply.filter(|_| self.history.trouble.is_none()).map(|at| self.effects.remove(at))
         {
-            // With nothing new to write, no answer would come to release the reply.
-            if self.history.last_write == write_before {
-                self.send_write(None);
-            }
             self.history.last_held = job;
-            self.history.held = Some(Held { write: self.history.last_write, job, request });
+            self.history.held = Some(Held { save: self.history.last_save, job, request });
         }
     }
 
-    fn write_down(&mut self) {
-        let text = self.unsent();
-        self.write_down_with(Draft { queue: self.queue.iter().cloned().collect(), text });
+    fn stored_draft(&self) -> Draft {
+        Draft { queue: self.queue.iter().cloned().collect(), unsent: self.unsent() }
     }
 
-    fn write_down_with(&mut self, draft: Draft) {
-        (self.history.due, self.history.queued) = (None, draft.queue.len());
+    fn save_now(&mut self) {
+        self.save_with(self.stored_draft(), false);
+    }
+
+    fn save_with(&mut self, draft: Draft, wipe: bool) {
+        self.history.due = None;
+        self.history.queued = draft.queue.len();
         if self.history.keeping != Keeping::On {
             return;
         }
-        let tracker = self.history.tracker.get_or_insert_with(|| Tracker::new(Id(self.random.u64(..))));
-        let model = self.model.as_ref().filter(|_| self.loading.is_none()).map(|model| &*model.id);
-        if let Some(update) = tracker.changes(&self.conversation, model, draft, self.now) {
-            self.send_write(Some(update.into()));
+        if !self.history.is_tracked {
+            let author = self.next_id();
+            self.track(Tracker::new(author));
         }
+        let model = self.ready_model().ok();
+        let snapshot = Snapshot {
+            conversation: self.conversation.clone(),
+            model: model.map(|model| model.id.clone()),
+            sampling: model.map(|_| self.sampling()),
+            draft,
+            taken: self.now,
+        };
+        self.history.has_words = !snapshot.is_empty();
+        self.history.has_stored_draft |= !snapshot.draft.is_empty();
+        self.history.last_save += 1;
+        self.ask_store(Request::Save { number: self.history.last_save, snapshot: snapshot.into(), wipe });
     }
 
-    fn send_write(&mut self, update: Option<Box<Update>>) {
-        self.history.last_write += 1;
-        self.ask_store(Request::Write(self.history.last_write, update));
+    fn track(&mut self, tracker: Tracker) {
+        self.history.is_tracked = true;
+        self.ask_store(Request::Track(tracker.into()));
+    }
+
+    /// Nothing more of the open conversation is saved under its present tracker.
+    fn untrack(&mut self) {
+        self.history.is_tracked = false;
+        self.history.has_words = false;
+        self.history.has_unsaved_words = false;
     }
 
     fn ask_store(&mut self, request: Request) {
@@ -196,44 +218,41 @@ impl State {
 
     /// Call before another conversation takes this one's place. The draft goes along to that one.
     pub(super) fn leave_conversation(&mut self) {
-        self.write_down_with(Draft::default());
-        self.history.tracker = None;
+        self.save_with(Draft::default(), false);
+        self.untrack();
     }
 
     pub(super) fn hear_store(&mut self, answer: Answer) -> Handled {
         let is_heard = self.dialogs.last_mut().is_some_and(|dialog| dialog.hear_store(&answer));
         match answer {
-            Answer::Written(write, result) => {
-                self.history.trouble = result.err().map(|error| error.to_string());
-                if let Some(Held { job, request, .. }) = self.history.held.take_if(|held| held.write <= write)
+            Answer::Saved(number, outcome) => {
+                self.history.has_unsaved_words = outcome.as_ref().is_err_and(|unsaved| unsaved.has_words);
+                self.history.trouble = outcome.err().map(|unsaved| unsaved.error.to_string());
+                if let Some(Held { job, request, .. }) = self.history.held.take_if(|held| held.save <= number)
                     && self.turn.as_ref().is_some_and(|turn| turn.job == job)
                 {
                     let request = ReplyRequest { sampling: self.sampling(), ..request };
                     self.effects.push(Effect::Work(job, Job::Reply(request)));
                 }
-            }
-            Answer::Lacks(id) if id == self.conversation.id => {
-                self.history.tracker.iter_mut().for_each(Tracker::start_again);
-                self.write_down();
-                self.history.held.iter_mut().for_each(|held| held.write = self.history.last_write);
+                if self.history.quit_after_save.take_if(|save| *save <= number).is_some() {
+                    self.ask_or_depart(Departure::Quit);
+                }
             }
             Answer::Loaded(stored) => {
                 self.dialogs.pop_if(|_| is_heard);
                 if stored.conversation.id != self.conversation.id {
-                    let model = stored.model.clone().filter(|id| self.model.as_ref().is_none_or(|it| it.id != *id));
-                    self.reopen(*stored);
-                    self.effects.extend(model.map(Effect::Reopen));
+                    self.ask_or_depart(Departure::Open(stored));
                 }
             }
             Answer::Removed(id) => {
                 self.history.removed += 1;
                 if id == self.conversation.id {
-                    self.history.tracker = None;
+                    self.untrack();
                     self.remove_cache();
                     if self.history.keeping == Keeping::On {
                         self.interrupt();
                         self.conversation = Conversation::new(id, self.now, self.conversation.system.clone());
-                        return self.start_over(None);
+                        self.start_over();
                     }
                 }
             }
@@ -249,14 +268,15 @@ impl State {
         self.interrupt();
         if self.history.keeping == Keeping::On && self.history.trouble.is_none() {
             // The draft stays with the conversation that it was written for.
-            self.write_down();
-            self.history.tracker = None;
+            self.save_now();
+            self.untrack();
             self.queue.clear();
             self.clear_draft();
+            self.set_aside = None;
             self.attachments.chips.clear();
         }
         // Leaves the screen as for any new conversation.
-        let _ = self.start_over(None);
+        self.start_over();
 
         let unfinished = stored
             .conversation
@@ -266,16 +286,25 @@ impl State {
         for id in unfinished.map(|node| node.id).collect::<Vec<_>>() {
             stored.conversation.set_finish(id, Some(Ending::Interrupted));
         }
-        self.history.tracker = Some(Tracker::resuming(self.next_id(), &stored));
-        self.conversation = stored.conversation;
+        self.conversation = stored.conversation.clone();
+        self.reopened_sampling = stored.sampling.map(|sampling| self.flag_sampling.over(sampling));
+        if let Some(sampling) = self.reopened_sampling {
+            self.turn_knobs_to(sampling);
+        }
         for node in self.conversation.path().filter(|node| node.role == Role::User) {
             self.recall.remember(&super::draft::as_typed(node.content.clone()));
         }
+        let inherited: Vec<_> = stored.drafts.iter().map(|(author, _)| *author).collect();
         // Two chats that had the conversation open may have left the same one.
         stored.drafts.dedup_by(|(_, one), (_, other)| one == other);
-        for (_, Draft { queue, text }) in stored.drafts.into_iter().rev() {
-            self.give_back_messages(queue, &text);
+        for (_, Draft { queue, unsent }) in std::mem::take(&mut stored.drafts).into_iter().rev() {
+            self.give_back_messages(queue, unsent);
         }
+        let saved = stored.snapshot(if inherited.is_empty() { Draft::default() } else { self.stored_draft() });
+        self.history.has_words = true;
+        self.history.has_stored_draft |= !inherited.is_empty();
+        let author = self.next_id();
+        self.track(Tracker::resuming(author, saved, inherited));
         self.measure();
     }
 

@@ -1,0 +1,114 @@
+//! Words and files that have not been sent.
+//!
+//! A draft is written every half second while the user types. So its row only names its texts, by their digests, and
+//! a text is written when it first appears.
+
+use rusqlite::{Connection, Result, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Json, run};
+use crate::chat::Id;
+use crate::chat::attachment::{Attachment, UserMessage, digest};
+
+/// Words are stored in pieces of this size, so that typing after a long paste rewrites only the last piece.
+const PIECE_BYTES: usize = 32 << 10;
+
+/// All that one chat holds for the model.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Draft {
+    /// Messages that wait for the model, oldest first.
+    pub queue: Vec<UserMessage>,
+    /// The message being written.
+    pub unsent: UserMessage,
+}
+
+impl Draft {
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.unsent.is_blank()
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = &UserMessage> {
+        self.queue.iter().chain([&self.unsent])
+    }
+}
+
+/// A message, with a digest in the place of each text.
+#[derive(Serialize, Deserialize)]
+struct StoredMessage {
+    files: Vec<StoredFile>,
+    words: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredFile {
+    name: String,
+    text: String,
+}
+
+/// Replaces the draft of `author`. An empty one leaves no row.
+pub(super) fn write(db: &Connection, serial: i64, author: Id, draft: &Draft) -> Result<()> {
+    if draft.is_empty() {
+        run(db, "DELETE FROM drafts WHERE serial = ? AND author = ?", params![serial, author])?;
+    } else {
+        let messages = draft.messages().map(|message| write_texts(db, serial, message)).collect::<Result<Vec<_>>>()?;
+        let sql = "INSERT INTO drafts (serial, author, messages) VALUES (?1, ?2, ?3)
+                   ON CONFLICT DO UPDATE SET messages = ?3 WHERE messages != ?3";
+        run(db, sql, params![serial, author, Json(messages)])?;
+    }
+    Ok(())
+}
+
+fn write_texts(db: &Connection, serial: i64, message: &UserMessage) -> Result<StoredMessage> {
+    let mut stored = StoredMessage { files: Vec::new(), words: Vec::new() };
+    for file in &message.files {
+        write_text(db, serial, file.digest(), &file.text)?;
+        stored.files.push(StoredFile { name: file.name.clone(), text: file.digest().into() });
+    }
+    let mut rest = message.words.as_str();
+    while !rest.is_empty() {
+        let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+        let digest = digest(piece);
+        write_text(db, serial, &digest, piece)?;
+        stored.words.push(digest);
+        rest = after;
+    }
+    Ok(stored)
+}
+
+fn write_text(db: &Connection, serial: i64, digest: &str, text: &str) -> Result<()> {
+    if db.prepare_cached("SELECT 1 FROM texts WHERE serial = ? AND digest = ?")?.exists(params![serial, digest])? {
+        return Ok(());
+    }
+    run(db, "INSERT INTO texts (serial, digest, text) VALUES (?, ?, ?)", params![serial, digest, text])
+}
+
+/// Call after [`write`], once for all the drafts that changed.
+pub(super) fn delete_unused_texts(db: &Connection, serial: i64) -> Result<()> {
+    let sql = "DELETE FROM texts WHERE serial = ?1 AND digest NOT IN
+               (SELECT atom FROM drafts, json_tree(drafts.messages) WHERE drafts.serial = ?1 AND type = 'text')";
+    run(db, sql, [serial])
+}
+
+/// Each draft of a conversation with its author, oldest first.
+pub(super) fn read(db: &Connection, serial: i64) -> Result<Vec<(Id, Draft)>> {
+    let mut query = db.prepare_cached("SELECT author, messages FROM drafts WHERE serial = ? ORDER BY rowid")?;
+    let drafts = query.query_map([serial], |row| {
+        let Json::<Vec<StoredMessage>>(messages) = row.get("messages")?;
+        let mut queue = messages.iter().map(|message| read_texts(db, serial, message)).collect::<Result<Vec<_>>>()?;
+        let unsent = queue.pop().unwrap_or_default();
+        Ok((row.get("author")?, Draft { queue, unsent }))
+    })?;
+    drafts.collect()
+}
+
+fn read_texts(db: &Connection, serial: i64, message: &StoredMessage) -> Result<UserMessage> {
+    let text = |digest: &String| -> Result<String> {
+        let mut query = db.prepare_cached("SELECT text FROM texts WHERE serial = ? AND digest = ?")?;
+        query.query_row(params![serial, digest], |row| row.get(0))
+    };
+    let file = |file: &StoredFile| Ok(Attachment::new(&file.name, &text(&file.text)?));
+    Ok(UserMessage {
+        files: message.files.iter().map(file).collect::<Result<_>>()?,
+        words: message.words.iter().map(text).collect::<Result<_>>()?,
+    })
+}

@@ -1,0 +1,32 @@
+-- Version 1 kept a draft and its attached files as one text, which each key wrote again. migrations.rs moves them here.
+ALTER TABLE drafts RENAME TO drafts_1;
+
+-- Long texts, each written once however often the rows that name it change.
+CREATE TABLE texts (
+    serial INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
+    digest TEXT NOT NULL, -- SHA-256, in hexadecimal
+    text   TEXT NOT NULL,
+    UNIQUE (serial, digest)
+) STRICT;
+
+-- One row for each chat that had the conversation open, so that none overwrites another's words.
+CREATE TABLE drafts (
+    serial   INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
+    author   TEXT NOT NULL,
+    messages TEXT NOT NULL, -- a JSON array: the queued messages, then the one being written
+    PRIMARY KEY (serial, author)
+) STRICT;
+
+-- What a conversation was last held with. It is apart from `conversations`, whose rows change with every key.
+CREATE TABLE settings (
+    serial   INTEGER PRIMARY KEY REFERENCES conversations ON DELETE CASCADE,
+    model    TEXT,
+    sampling TEXT,
+    system   TEXT NOT NULL
+) STRICT;
+INSERT INTO settings (serial, model, system) SELECT serial, model, system FROM conversations;
+ALTER TABLE conversations DROP COLUMN model;
+ALTER TABLE conversations DROP COLUMN system;
+
+-- A row for each deletion whose text may still be somewhere in the file.
+CREATE TABLE pending_wipes (number INTEGER PRIMARY KEY AUTOINCREMENT) STRICT;

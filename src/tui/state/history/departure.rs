@@ -1,0 +1,63 @@
+//! Leaving a conversation, which asks first if the store has not taken all of it.
+
+use super::Keeping;
+use crate::chat::store::Stored;
+use crate::tui::action::Handled;
+use crate::tui::dialog::UnsavedWarning;
+use crate::tui::state::{Effect, State};
+
+/// Where the user is going.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Departure {
+    Quit,
+    NewConversation,
+    Open(Box<Stored>),
+}
+
+impl State {
+    /// Waits for the last save, since only that tells whether anything would be lost.
+    pub fn quit(&mut self, _: Option<&str>) -> Handled {
+        if self.history.keeping == Keeping::On {
+            self.save_now();
+            self.history.quit_after_save = Some(self.history.last_save);
+        } else {
+            self.ask_or_depart(Departure::Quit);
+        }
+        Ok(())
+    }
+
+    pub fn new_conversation(&mut self, _: Option<&str>) -> Handled {
+        self.ask_or_depart(Departure::NewConversation);
+        Ok(())
+    }
+
+    pub(super) fn ask_or_depart(&mut self, departure: Departure) {
+        // While the store fails, the draft goes along to the next conversation.
+        let loses_draft = departure == Departure::Quit && !self.stored_draft().is_empty();
+        let has_messages = self.conversation.last().is_some();
+        let loses_messages = has_messages && !self.is_exported();
+        match &self.history.trouble {
+            Some(cause) if self.history.has_unsaved_words && (loses_draft || loses_messages) => {
+                self.dialogs.push(Box::new(UnsavedWarning::new(format!("{cause}."), departure, has_messages)));
+            }
+            _ => self.depart(departure),
+        }
+    }
+
+    pub(in crate::tui::state) fn depart(&mut self, departure: Departure) {
+        match departure {
+            Departure::Quit => self.effects.push(Effect::Quit),
+            Departure::NewConversation => self.start_over(),
+            Departure::Open(stored) => {
+                let model = stored.model.clone().filter(|id| self.model.as_ref().is_none_or(|model| model.id != *id));
+                self.reopen(*stored);
+                self.effects.extend(model.map(Effect::Reopen));
+            }
+        }
+    }
+
+    /// Whether a transcript has been written of the conversation as it is.
+    pub fn is_exported(&self) -> bool {
+        self.export.written.as_ref() == Some(&self.conversation)
+    }
+}
