@@ -10,7 +10,7 @@ use crate::support::terminal::Terminal;
 
 /// What comes before and after the last word, many times over.
 const PASTES: [(&str, &str); 4] = [("a line of words\n", ""), ("x", ""), ("漢e\u{301}", ""), ("\u{200b}", "")];
-const REPLIES: [(&str, &str); 7] = [
+const REPLIES: [(&str, &str); 12] = [
     ("- an **item** with `code`\n\n", ""),
     ("> ", ""),
     ("1. - ", ""),
@@ -18,6 +18,11 @@ const REPLIES: [(&str, &str); 7] = [
     ("[", "]"),
     ("|a|b|\n|-|-|\n", ""),
     ("```rust\nlet x = 1;\n```\n", ""),
+    ("```c\nx\n```\n", ""),
+    ("$\\pi r^2$ for $3, ", ""),
+    ("$$\\frac{a}{b}$$ ", ""),
+    ("\\(", "\\)"),
+    ("$\\text{", ""),
 ];
 
 fn worst(kinds: &[(&str, &str)], bytes: usize, time: impl Fn(&str) -> f64) -> f64 {

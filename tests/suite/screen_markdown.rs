@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use vt100::Color;
 
 use crate::screen::home_with;
@@ -43,4 +45,19 @@ fn an_unknown_theme_is_reported_and_the_chat_goes_on() {
     let home = home_with(&["Hello"]);
     fs::write(home.path().join("config.toml"), "theme = \"mine\"").unwrap();
     Terminal::chat(home.path(), &["./tiny"]).sees("no theme \"mine\"").send("hi\r").sees("Hello");
+}
+
+#[test]
+fn mathematics_is_drawn_and_found_while_copies_and_transcripts_keep_its_source() {
+    let pieces = [r"Area: $\pi ", r"r^2$. $$\frac{a}", "{b}$$"];
+    let source = pieces.concat();
+    let home = home_with(&pieces);
+    let mut terminal = Terminal::chat(home.path(), &["./tiny"]);
+    terminal.sees("tok/s").send("hi\r").sees("Area: πr².").sees("\na\n───\nb");
+
+    terminal.send("/copy\r").until("the source", |terminal| terminal.output().contains(&STANDARD.encode(&source)));
+    terminal.send("/save a.md\r").sees("Saved a.md").send("/save a.html\r").sees("Saved a.html");
+    assert!(fs::read_to_string(home.path().join("a.md")).unwrap().contains(&source));
+    assert!(fs::read_to_string(home.path().join("a.html")).unwrap().contains("<mfrac><mi>a</mi><mi>b</mi></mfrac>"));
+    terminal.send("/find area: πr\r").sees("1 of 1");
 }

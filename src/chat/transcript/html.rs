@@ -2,9 +2,10 @@
 
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Tag, TagEnd};
 
-use super::{facts, speaker, title};
-use crate::chat::markup::Markup;
+use super::sections::{Section, sections};
+use super::{facts, mathml, speaker, title};
 use crate::chat::markup::highlight::Highlighter;
+use crate::chat::markup::{Markup, Piece};
 use crate::chat::{Conversation, thinking};
 use crate::text::{Role, printable};
 
@@ -13,12 +14,9 @@ const STYLE: &str = include_str!("../../../assets/transcript.css");
 pub fn render(conversation: &Conversation) -> String {
     let (title, date) = (escape(&title(conversation)), conversation.created.strftime("%-d %B %Y, %H:%M UTC"));
     let mut messages = String::new();
-    if !conversation.system.is_empty() {
-        messages += &message(Role::System, &conversation.system, "");
-    }
-    for node in conversation.path() {
-        let footer = node.reply.as_ref().map(|reply| format!("<footer>{}</footer>\n", escape(&facts(reply))));
-        messages += &message(node.role, &node.content, &footer.unwrap_or_default());
+    for Section { role, text, reply } in sections(conversation) {
+        let footer = reply.map(|reply| format!("<footer>{}</footer>\n", escape(&facts(reply))));
+        messages += &message(role, text, &footer.unwrap_or_default());
     }
     format!(
         r#"<!doctype html>
@@ -59,14 +57,18 @@ fn plain(text: &str) -> String {
     format!("<div class=\"plain\" dir=\"auto\">{}</div>", escape(text))
 }
 
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 fn markdown(text: &str) -> String {
     let markup = Markup::new(text);
     let (mut highlighter, mut link_ends) = (None, Vec::new());
-    let events = markup.events().map(|(event, _)| {
+    let events = markup.pieces().into_iter().map(|(piece, _)| {
+        let event = match piece {
+            Piece::Markdown(event) => event,
+            Piece::Math { formula, is_display } => Event::InlineHtml(mathml::render(formula, is_display).into()),
+        };
         let html = match event {
             Event::Start(Tag::CodeBlock(kind)) => {
                 let info = if let CodeBlockKind::Fenced(info) = &kind { &**info } else { "" };
@@ -143,8 +145,40 @@ mod tests {
         assert_eq!(markdown("[a](javascript:b)"), "<p>a <small>(javascript:b)</small></p>\n");
     }
 
+    #[test]
+    fn mathematics_becomes_mathml() {
+        let html = markdown(r"$3 and \(x_1<2\) $$\frac{a}{\sqrt b}$$ $\unknown{<b>}$");
+        for expected in [
+            "<p>$3 and <math><semantics><mrow><msub><mi>x</mi><mn>1</mn></msub><mo>&lt;</mo><mn>2</mn></mrow>",
+            "<annotation encoding=\"application/x-tex\">x_1&lt;2</annotation>",
+            "<math display=\"block\"><semantics><mfrac><mi>a</mi><msqrt><mi>b</mi></msqrt></mfrac>",
+            r#"<code class="tex">$\unknown{&lt;b&gt;}$</code>"#,
+        ] {
+            assert!(html.contains(expected), "no {expected} in {html}");
+        }
+    }
+
+    #[test]
+    fn emphasis_and_breaks_are_as_on_the_screen() {
+        assert_eq!(markdown("**注意（重要）**この ~ten~"), "<p><strong>注意（重要）</strong>この ~ten~</p>\n");
+        assert!(markdown("|a|\n|-|\n|wash<br>dry|").contains("<td>wash<br />\ndry</td>"));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_formula_yields_live_markup(
+            parts in prop::collection::vec(
+                (r"\\(text|operatorname|mathop|mathrel|tag|color|left|big|not|href|begin)|\^|", r#"(<script>|<|>|"|'|\\&|x){1,4}"#), 1..4)
+        ) {
+            let tex: String = parts.iter().map(|(command, text)| format!("{command}{{{text}}}")).collect();
+            let html = markdown(&format!(r"\[ {tex} \]"));
+            for tag in html.split('<').skip(1).map(|rest| rest.split('>').next().unwrap().trim_start_matches('/')) {
+                let is_ours = ["m", "semantics", "annotation", "code"].iter().any(|start| tag.starts_with(start));
+                prop_assert!((is_ours || tag == "p") && !tag.contains(['\'', '&']), "{}", html);
+            }
+        }
 
         #[test]
         fn no_message_yields_live_markup(

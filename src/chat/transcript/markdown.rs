@@ -3,11 +3,13 @@
 //! The user's words are verbatim. No message can run on into the next, and nothing that a model wrote can make a
 //! viewer run a script or fetch an address.
 
-use pulldown_cmark::{Event, Options, Parser, Tag};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
+use super::sections::{Section, sections};
 use super::{facts, speaker, title};
 use crate::chat::Conversation;
 use crate::chat::attachment::fenced;
+use crate::chat::markup::{is_line_break, math};
 use crate::text::{Role, printable};
 
 /// Each reads the whole text, so one whose markup has more layers than this becomes a code block.
@@ -15,13 +17,10 @@ const MAX_ROUNDS: usize = 8;
 
 pub fn render(conversation: &Conversation) -> String {
     let mut blocks = vec![inert(&format!("# {}", title(conversation)))];
-    if !conversation.system.is_empty() {
-        blocks.extend(["## System".into(), verbatim(&conversation.system)]);
-    }
-    for node in conversation.path() {
-        blocks.push(format!("## {}", speaker(node.role)));
-        blocks.push(if node.role == Role::Assistant { inert(&node.content) } else { verbatim(&node.content) });
-        blocks.extend(node.reply.as_ref().map(|reply| inert(&format!("*{}*", facts(reply)))));
+    for Section { role, text, reply } in sections(conversation) {
+        blocks.push(format!("## {}", speaker(role)));
+        blocks.push(if role == Role::Assistant { inert(text) } else { verbatim(text) });
+        blocks.extend(reply.map(|reply| inert(&format!("*{}*", facts(reply)))));
     }
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n") + "\n"
@@ -34,7 +33,7 @@ fn verbatim(text: &str) -> String {
 
 /// A model's Markdown, with its HTML, images and script links turned into text, and its last code block closed.
 fn inert(original: &str) -> String {
-    let (mut text, mut rounds) = (printable(original).to_string(), 0);
+    let (mut text, mut rounds) = (with_formulas_inert(&printable(original)), 0);
     // Escaping can uncover more markup, which the escaped part had hidden.
     while let offsets @ [_, ..] = &live_markup(&text)[..] {
         if rounds == MAX_ROUNDS {
@@ -54,14 +53,33 @@ fn inert(original: &str) -> String {
     text
 }
 
+/// A formula that a viewer could take for markup, such as `$<v>$`, becomes code, because escaping would change its TeX.
+fn with_formulas_inert(text: &str) -> String {
+    let offsets = live_markup(text);
+    let mut result = String::new();
+    let mut done = 0;
+    for (range, _) in math::find(text, false).formulas {
+        let next = offsets.get(offsets.partition_point(|&at| at < range.start));
+        if next.is_some_and(|at| range.contains(at)) {
+            result.extend([&text[done..range.start], "`", &text[range.clone()], "`"]);
+            done = range.end;
+        }
+    }
+    result + &text[done..]
+}
+
 /// The offsets, in order, of each `<` and `[` that opens live markup.
 fn live_markup(text: &str) -> Vec<usize> {
     let parser = Parser::new_ext(text, Options::ENABLE_TABLES);
     // A link's definition is hidden, and acts on every other message too.
     let definitions = parser.reference_definitions().iter();
     let mut offsets: Vec<usize> = definitions.filter_map(|(_, link)| opener(text, link.span.start)).collect();
+    let mut is_in_cell = false;
     for (event, range) in parser.into_offset_iter() {
         match event {
+            Event::Start(Tag::TableCell) => is_in_cell = true,
+            Event::End(TagEnd::TableCell) => is_in_cell = false,
+            Event::InlineHtml(html) if is_in_cell && is_line_break(&html) => {}
             Event::Html(_) | Event::InlineHtml(_) => {
                 offsets.extend(text[range.clone()].match_indices('<').map(|(at, _)| range.start + at));
             }
@@ -100,12 +118,15 @@ mod tests {
 
     use super::*;
     use crate::chat::conversation::tests::{conversation, token};
-    use crate::chat::{Ending, Id};
+    use crate::chat::{Ending, Id, Reply};
+    use crate::text::Message;
 
     #[test]
     fn a_transcript_reads_as_a_document() {
-        let mut conversation = conversation(&["Why  *blue*?", ""]);
+        let mut conversation = conversation(&["Why  *blue*?"]);
         conversation.system = "Be brief.".into();
+        let reply = Reply::new("owner/model", "q8", "Be brief.", 7);
+        conversation.add(1, Id(2), conversation.created, Message::new(Role::Assistant, ""), Some(reply));
         conversation.extend(Id(2), token(0, "Air", 0.7));
         conversation.extend(Id(2), token(0, ".", 1.5));
         conversation.set_finish(Id(2), Some(Ending::Interrupted));
@@ -126,6 +147,14 @@ mod tests {
     }
 
     #[test]
+    fn formulas_and_the_breaks_in_cells_keep_their_source() {
+        for kept in [r"\(a\,b\) $x<y$ $$\frac{a_1}{b_1}$$", "|a|\n|-|\n|wash<br>dry|"] {
+            assert_eq!(inert(kept), kept);
+        }
+        assert_eq!(inert(r"$<v>$ and \(n![x](y)\) <b>"), r"`$<v>$` and `\(n![x](y)\)` &lt;b>");
+    }
+
+    #[test]
     fn markup_in_endless_layers_becomes_a_code_block() {
         // Each link is live only once the one inside it is not.
         let nested = format!("{}a{}", "[".repeat(20), "](js:x)".repeat(20));
@@ -138,7 +167,7 @@ mod tests {
         #[test]
         fn no_mix_of_messages_yields_live_markup(
             texts in prop::collection::vec(
-                "(```|~~~|`|\n|\n\n|    |> |- |<b>|<pre>|<!--|!|\\[r\\]|\\[r\\]: js:x|\\(js:x\\)|<js:x>|\\\\|a){0,8}", 4)
+                "(```|~~~|`|\n|\n\n|    |> |- |<b>|<pre>|<!--|!|\\[r\\]|\\[r\\]: js:x|\\(js:x\\)|<js:x>|\\\\|\\$|a){0,8}", 4)
         ) {
             let transcript = render(&conversation(&texts.iter().map(String::as_str).collect::<Vec<_>>()));
             prop_assert!(transcript.contains(&texts[0]) && transcript.contains(&texts[2]));

@@ -4,6 +4,8 @@ mod html;
 mod import;
 mod json;
 mod markdown;
+mod mathml;
+mod sections;
 mod text;
 
 use std::io;

@@ -1,5 +1,6 @@
 //! The branch in view as plain text. The user's words are verbatim, and a model's are harmless to `cat`.
 
+use super::sections::{Section, sections};
 use super::{facts, speaker, title};
 use crate::chat::Conversation;
 use crate::text::{Role, printable};
@@ -7,13 +8,10 @@ use crate::text::{Role, printable};
 pub fn render(conversation: &Conversation) -> String {
     let underlined = |name: &str, mark: &str| format!("{name}\n{}\n", mark.repeat(name.chars().count()));
     let mut parts = vec![underlined(&printable(&title(conversation)), "=")];
-    if !conversation.system.is_empty() {
-        parts.push(format!("{}{}\n", underlined(speaker(Role::System), "-"), conversation.system));
-    }
-    for node in conversation.path() {
-        let words = if node.role == Role::Assistant { printable(&node.content) } else { (&node.content).into() };
-        parts.push(format!("{}{words}\n", underlined(speaker(node.role), "-")));
-        parts.extend(node.reply.as_ref().map(|reply| format!("({})\n", printable(&facts(reply)))));
+    for Section { role, text, reply } in sections(conversation) {
+        let words = if role == Role::Assistant { printable(text) } else { text.into() };
+        parts.push(format!("{}{words}\n", underlined(speaker(role), "-")));
+        parts.extend(reply.map(|reply| format!("({})\n", printable(&facts(reply)))));
     }
     parts.join("\n")
 }

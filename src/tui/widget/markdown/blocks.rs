@@ -4,9 +4,11 @@ use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Tag, TagEnd};
 use ratatui::style::Modifier;
 
 use super::Look;
+use super::math;
 use super::rich::{Ink, Rich, Role};
 use super::table::Table;
-use crate::chat::markup::Markup;
+use crate::chat::markup::math::{Formula, Node};
+use crate::chat::markup::{Markup, Piece};
 use crate::chat::thinking::Thought;
 use crate::text::printable;
 
@@ -33,6 +35,8 @@ pub enum Kind {
         is_growing: bool,
     },
     Table(Table),
+    /// A display formula.
+    Math(Node),
     Rule,
     /// The one line that stands for the thinking.
     Fold {
@@ -79,25 +83,34 @@ pub fn thinking(thought: &Thought, look: &Look) -> Vec<Block> {
 }
 
 pub fn read(text: &str) -> Read {
-    let markup = Markup::new(text);
+    read_markup(&Markup::new(text))
+}
+
+pub fn read_markup(markup: &Markup) -> Read {
     let source = &*markup.source;
     let mut reader = Reader { source, ..Reader::default() };
     // What a line begins is certain once the next line is whole too, which could make it the head of a table.
     let certain = source.rmatch_indices('\n').nth(1).map_or(0, |(at, _)| at);
+    // A formula that closes later may take in the lines that follow its start.
+    let undecided = markup.undecided_line.map(|line| source.split_inclusive('\n').take(line).map(str::len).sum());
+    let certain = certain.min(undecided.unwrap_or(usize::MAX));
     let (mut depth, mut boundary) = (0, (0, 0));
-    for (event, range) in markup.events() {
+    for (piece, range) in markup.pieces() {
         if depth == 0 && range.start < certain {
             boundary = (reader.blocks.len(), range.start);
         }
-        match event {
-            Event::Start(_) => depth += 1,
-            Event::End(_) => depth -= 1,
+        match piece {
+            Piece::Markdown(Event::Start(_)) => depth += 1,
+            Piece::Markdown(Event::End(_)) => depth -= 1,
             _ => {}
         }
-        reader.take(event, range.start);
+        match piece {
+            Piece::Markdown(event) => reader.take(event, range.start),
+            Piece::Math { formula, is_display } => reader.formula(formula, is_display, range.start),
+        }
     }
     // The tail keeps the blank line before it, for its gap.
-    let lines = source[..boundary.1].matches('\n').count();
+    let lines = markup.lines_before(boundary.1);
     let blank = line_before(source, boundary.1).is_some_and(|line| line.trim().is_empty());
     Read { blocks: reader.blocks, settled: (boundary.0, lines - usize::from(blank)) }
 }
@@ -112,6 +125,8 @@ struct Reader<'a> {
     blocks: Vec<Block>,
     /// The last block takes more text.
     is_open: bool,
+    /// The last block is a display formula, so the next has a gap.
+    follows_formula: bool,
     indents: Vec<Indent>,
     lists: usize,
     inks: Vec<Ink>,
@@ -130,6 +145,8 @@ impl Reader<'_> {
             Event::End(tag) => {
                 self.inks.pop();
                 self.end(tag, at);
+                // What follows at the top level must not depend on this block, which may settle.
+                self.follows_formula &= !self.inks.is_empty();
             }
             Event::Text(text) => self.text(at).push(&text, ink),
             Event::Code(text) => self.text(at).push(&text, ink.as_a(Role::Code)),
@@ -146,6 +163,25 @@ impl Reader<'_> {
             }
             _ => {}
         }
+    }
+
+    fn formula(&mut self, formula: &Formula, is_display: bool, at: usize) {
+        let ink = self.inks.last().copied().unwrap_or_default();
+        let tree = formula.tree();
+        if !is_display {
+            return match tree {
+                Some(tree) => self.text(at).push(&math::inline(&tree), ink),
+                None => self.text(at).push(&formula.written, ink.as_a(Role::Code)),
+            };
+        }
+        // Empty rows set it off from the text around it.
+        self.follows_formula |= self.is_open;
+        match tree {
+            Some(tree) => _ = self.begin(Kind::Math(tree), at),
+            None => self.begin(Kind::Text, at).text.push(&formula.written, ink.as_a(Role::Code)),
+        }
+        self.is_open = false;
+        self.follows_formula = true;
     }
 
     /// Returns the ink for what is inside.
@@ -244,7 +280,7 @@ impl Reader<'_> {
     fn begin(&mut self, kind: Kind, at: usize) -> &mut Block {
         let goes_on = self.indents.first().is_some_and(|indent| !indent.is_new);
         let is_blank = |line: &str| line.chars().all(|c| c.is_whitespace() || (goes_on && c == '>'));
-        let has_gap = line_before(self.source, at).is_some_and(is_blank);
+        let has_gap = std::mem::take(&mut self.follows_formula) || line_before(self.source, at).is_some_and(is_blank);
         let indents = self.indents[self.indents.len().saturating_sub(MAX_DEPTH)..].to_vec();
         self.indents.iter_mut().rev().take_while(|indent| indent.is_new).for_each(|indent| indent.is_new = false);
         self.is_open = true;

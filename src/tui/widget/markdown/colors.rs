@@ -35,11 +35,10 @@ pub fn arrivals() -> &'static Receiver<()> {
 }
 
 fn serve(requests: &Receiver<Request>) {
-    let mut blocks: HashMap<_, (Weak<_>, Highlighter)> = HashMap::new();
+    let mut highlighters = Highlighters::default();
     for Request { answers, language, start, code } in requests {
-        blocks.retain(|_, (answers, _)| answers.strong_count() > 0);
         let Some(sender) = answers.upgrade() else { continue };
-        let (_, highlighter) = blocks.entry(answers.as_ptr()).or_insert_with(|| (answers, Highlighter::new(&language)));
+        let highlighter = highlighters.of(answers, &language);
         let (lines, last) = code.split_at(whole_lines(&code));
         let mut pieces = highlighter.read(lines);
         pieces.extend(highlighter.clone().read(last));
@@ -49,6 +48,24 @@ fn serve(requests: &Receiver<Request>) {
         });
         let _ = sender.send((start, runs.collect()));
         let _ = ARRIVALS.0.try_send(());
+    }
+}
+
+/// One for each block of code, kept until some time after the block is gone.
+#[derive(Default)]
+struct Highlighters {
+    by_block: HashMap<*const Sender<Answer>, (Weak<Sender<Answer>>, Highlighter)>,
+    /// How many the last sweep left. Sweeping only when they have doubled keeps the time linear.
+    survivors: usize,
+}
+
+impl Highlighters {
+    fn of(&mut self, block: Weak<Sender<Answer>>, language: &str) -> &mut Highlighter {
+        if self.by_block.len() > 2 * self.survivors {
+            self.by_block.retain(|_, (block, _)| block.strong_count() > 0);
+            self.survivors = self.by_block.len();
+        }
+        &mut self.by_block.entry(block.as_ptr()).or_insert_with(|| (block, Highlighter::new(language))).1
     }
 }
 
@@ -94,5 +111,28 @@ impl Colors {
             first.get_or_insert(start);
         }
         first
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sweeps_visit_each_block_a_few_times_and_forget_those_that_are_gone() {
+        let mut highlighters = Highlighters::default();
+        let blocks: Vec<Colors> = (0..1000).map(|_| Colors::default()).collect();
+        let mut visits = 0;
+        for block in &blocks {
+            // A block that is gone shows whether there was a sweep.
+            let gone = Arc::downgrade(&Colors::default().sender);
+            highlighters.of(gone.clone(), "");
+            highlighters.of(Arc::downgrade(&block.sender), "");
+            if !highlighters.by_block.contains_key(&gone.as_ptr()) {
+                visits += highlighters.by_block.len();
+            }
+        }
+        assert!(visits <= 4 * blocks.len(), "{visits}");
+        assert!(highlighters.by_block.len() < 2 * blocks.len());
     }
 }

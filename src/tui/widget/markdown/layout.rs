@@ -7,7 +7,8 @@ use ratatui::text::{Line, Span};
 
 use super::blocks::{Block, Indent, Kind};
 use super::colors::Colors;
-use super::{Look, rich};
+use super::{Look, Passage, math, rich};
+use crate::chat::markup::math::Node;
 use crate::tui::action::shortcut;
 use crate::tui::theme::Theme;
 use crate::tui::widget::wrap;
@@ -17,11 +18,15 @@ use crate::tui::widget::wrap;
 pub struct Laid {
     pub block: Block,
     pub colors: Option<Colors>,
+    /// How many code blocks the message has up to and with this block.
+    pub code_count: usize,
     /// Without the gap.
     rows: Range<usize>,
     /// The first row of the text, and the bytes on each of its rows.
     first_text_row: usize,
     text_rows: Vec<Range<usize>>,
+    /// Those of a table that is drawn as a grid.
+    cells: Vec<Passage>,
 }
 
 impl Laid {
@@ -49,12 +54,25 @@ impl Laid {
         (Self { block, ..laid }, unchanged)
     }
 
+    pub fn start(&self) -> usize {
+        self.rows.start
+    }
+
     pub fn end(&self) -> usize {
         self.rows.end
     }
 
     pub fn shows(&self, row: usize) -> bool {
         self.rows.contains(&row)
+    }
+
+    pub fn passages(&self, width: usize) -> Vec<Passage> {
+        match self.block.kind {
+            // The line that folds the thinking is ours, and no part of the message.
+            Kind::Fold { .. } => Vec::new(),
+            _ if self.cells.is_empty() => vec![Passage { rows: self.rows.clone(), columns: 0..width }],
+            _ => self.cells.clone(),
+        }
     }
 
     /// Adds the block's rows to `rows`, which may hold the first `kept` rows of its text already.
@@ -67,7 +85,13 @@ impl Laid {
             let head = match &self.block.kind {
                 Kind::Text => Vec::new(),
                 Kind::Code { language, .. } => code_edge(language, width, theme),
-                Kind::Table(table) => table.lines(width, theme),
+                Kind::Table(table) => {
+                    let (lines, cells) = table.lines(width, theme);
+                    let left = look.width.saturating_sub(width);
+                    self.cells = cells.into_iter().map(|cell| cell.moved(rows.len(), left)).collect();
+                    lines
+                }
+                Kind::Math(tree) => formula(tree, width),
                 Kind::Rule => vec![Span::styled("─".repeat(width), theme.faint).into()],
                 &Kind::Fold { words, is_open, is_growing } => vec![fold(words, is_open, is_growing, look)],
             };
@@ -97,6 +121,10 @@ impl Laid {
         }
     }
 
+    pub fn awaits_colors(&self) -> bool {
+        self.colors.as_ref().is_some_and(|colors| colors.awaited > 0)
+    }
+
     /// Only ever blank, so that the terminal's own selection of code gives clean text.
     fn padding(&self, margin: &Margin) -> &'static str {
         if self.block.kind != Kind::Text && margin.room >= 4 { " " } else { "" }
@@ -112,6 +140,17 @@ impl Laid {
         }
         margin.around(line, self.first_text_row + index == self.rows.start)
     }
+}
+
+/// Stacked if it fits, and else on one line that wraps.
+fn formula(tree: &Node, width: usize) -> Vec<Line<'static>> {
+    let indent = if width >= 20 { "  " } else { "" };
+    let room = width - indent.len();
+    let rows = math::stacked(tree, room).unwrap_or_else(|| {
+        let line = math::inline(tree);
+        wrap::rows(&line, room).into_iter().map(|row| wrap::visible(line[row].trim_end()).into()).collect()
+    });
+    rows.into_iter().map(|row| format!("{indent}{row}").into()).collect()
 }
 
 /// The row above or below code: an empty one of its surface, or a rule where the theme has none.

@@ -6,11 +6,14 @@
 mod blocks;
 mod colors;
 mod layout;
+mod math;
 mod rich;
 mod table;
 #[cfg(test)]
 mod tests;
 mod unfinished;
+
+use std::ops::Range;
 
 use ratatui::text::Line;
 
@@ -42,6 +45,20 @@ pub enum Part {
     Code(usize),
 }
 
+/// An area of a message's rows that reads from top to bottom: a block, or one cell of a table.
+#[derive(Debug, Clone)]
+pub struct Passage {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Passage {
+    fn moved(self, down: usize, right: usize) -> Self {
+        let rows = self.rows.start + down..self.rows.end + down;
+        Self { rows, columns: self.columns.start + right..self.columns.end + right }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CodeBlock {
     /// Empty if the fence names none.
@@ -66,6 +83,10 @@ pub fn words(text: &str, thinking_open: bool) -> String {
         match &block.kind {
             Kind::Code { language, .. } => words.extend(["\n", language]),
             Kind::Table(table) => words.extend(table.cells.iter().flat_map(|cell| ["\n", &cell.text])),
+            Kind::Math(tree) => {
+                let rows = math::stacked(tree, usize::MAX).unwrap_or_else(|| vec![math::inline(tree)]);
+                words.extend(["\n", &rows.join("\n")]);
+            }
             _ => {}
         }
         words.extend(["\n", &block.text.text]);
@@ -80,6 +101,8 @@ pub struct Body {
     blocks: Vec<Laid>,
     /// The blocks that no further text can change, and the bytes of the answer that they take.
     settled: (usize, usize),
+    /// The blocks before this one have all their colours.
+    colored: usize,
     /// The length of the text, and whether it was streaming.
     progress: (usize, bool),
     /// Whether it was read as Markdown, and with the thinking open.
@@ -106,21 +129,38 @@ impl Body {
                 if look.is_markdown { self.read_tail(text, look) } else { blocks::plain(&attachment::folded(text)) };
             self.replace_from(first, tail, look);
         }
-        self.blocks.iter_mut().for_each(|block| block.take_colors(&mut self.rows, look));
+        // Colours arrive in the order of the blocks, so a frame need not look past the first that waits.
+        while let Some(block) = self.blocks.get_mut(self.colored) {
+            block.take_colors(&mut self.rows, look);
+            if block.awaits_colors() {
+                break;
+            }
+            self.colored += 1;
+        }
     }
 
     pub fn rows(&self) -> &[Line<'static>] {
         &self.rows
     }
 
+    /// In the order of the message's text.
+    pub fn passages(&self, width: usize) -> Vec<Passage> {
+        self.blocks.iter().flat_map(|laid| laid.passages(width)).collect()
+    }
+
     pub fn part_at(&self, row: usize) -> Option<Part> {
-        let index = self.blocks.iter().position(|laid| laid.shows(row))?;
-        let is_code = |laid: &&Laid| matches!(laid.block.kind, Kind::Code { .. });
-        match self.blocks[index].block.kind {
+        let index = self.blocks.partition_point(|laid| laid.end() <= row);
+        let laid = self.blocks.get(index).filter(|laid| laid.shows(row))?;
+        match laid.block.kind {
             Kind::Fold { .. } => Some(Part::Thinking),
-            Kind::Code { .. } => Some(Part::Code(self.blocks[..index].iter().filter(is_code).count())),
+            Kind::Code { .. } => Some(Part::Code(laid.code_count - 1)),
             _ => None,
         }
+    }
+
+    /// The first row of one of the [`code_blocks`].
+    pub fn code_start(&self, index: usize) -> Option<usize> {
+        self.blocks.get(self.blocks.partition_point(|laid| laid.code_count <= index)).map(Laid::start)
     }
 
     /// The blocks after the settled ones. Some of them may settle.
@@ -149,6 +189,7 @@ impl Body {
     fn replace_from(&mut self, first: usize, tail: Vec<Block>, look: &Look) {
         let same = self.blocks[first..].iter().zip(&tail).take_while(|(old, new)| old.block == **new).count();
         let mut old = self.blocks.split_off(first + same).into_iter();
+        self.colored = self.colored.min(self.blocks.len());
         let mut rows_in_place = true;
         for block in tail.into_iter().skip(same) {
             let (mut laid, unchanged) = Laid::succeeding(old.next(), block);
@@ -157,6 +198,8 @@ impl Body {
                 self.rows.truncate(self.blocks.last().map_or(0, Laid::end));
             }
             laid.lay_out(kept, &mut self.rows, look);
+            let is_code = matches!(laid.block.kind, Kind::Code { .. });
+            laid.code_count = self.blocks.last().map_or(0, |last| last.code_count) + usize::from(is_code);
             self.blocks.push(laid);
         }
         self.rows.truncate(self.blocks.last().map_or(0, Laid::end));

@@ -3,12 +3,15 @@
 use pulldown_cmark::Alignment;
 use ratatui::text::{Line, Span};
 
+use super::Passage;
 use super::rich::{self, Ink, Rich};
 use crate::tui::theme::Theme;
 use crate::tui::widget::wrap;
 
 /// A column is not squeezed below this.
 const NARROWEST: usize = 8;
+/// A longer head is whole only in the first record. Repeated, it would make the rows grow as the square of the text.
+const MAX_REPEATED_BYTES: usize = 200;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Table {
@@ -18,10 +21,11 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn lines(&self, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    /// Also gives the place of each cell among the lines, if they are a grid.
+    pub fn lines(&self, width: usize, theme: &Theme) -> (Vec<Line<'static>>, Vec<Passage>) {
         match self.widths(width) {
             Some((widths, wraps)) => self.grid(&widths, wraps, theme),
-            None => self.records(width, theme),
+            None => (self.records(width, theme), Vec::new()),
         }
     }
 
@@ -29,29 +33,36 @@ impl Table {
         self.cells.chunks(self.alignments.len().max(1))
     }
 
-    /// The widest columns give way first. Also says whether any had to.
+    /// The widest columns give way first. Also says whether any cell takes several lines.
     fn widths(&self, width: usize) -> Option<(Vec<usize>, bool)> {
         let mut wanted = vec![1; self.alignments.len()];
         for (column, cell) in self.rows().flat_map(|row| row.iter().enumerate()) {
-            wanted[column] = wanted[column].max(wrap::width(&cell.text));
+            wanted[column] = cell.text.split('\n').map(wrap::width).fold(wanted[column], usize::max);
         }
         let room = width.checked_sub(3 * wanted.len() + 1)?;
         let capped = |cap: usize| wanted.iter().map(move |&width| width.min(cap));
         let cap = (NARROWEST..=room.max(NARROWEST)).rev().find(|&cap| capped(cap).sum::<usize>() <= room)?;
-        Some((capped(cap).collect(), wanted.iter().any(|&width| width > cap)))
+        let has_breaks = self.cells.iter().any(|cell| cell.text.contains('\n'));
+        Some((capped(cap).collect(), has_breaks || wanted.iter().any(|&width| width > cap)))
     }
 
-    fn grid(&self, widths: &[usize], wraps: bool, theme: &Theme) -> Vec<Line<'static>> {
+    fn grid(&self, widths: &[usize], wraps: bool, theme: &Theme) -> (Vec<Line<'static>>, Vec<Passage>) {
         let rule = |left: &str, joint: &str, right: &str| {
             let runs: Vec<_> = widths.iter().map(|width| "─".repeat(width + 2)).collect();
             Line::from(Span::styled(format!("{left}{}{right}", runs.join(joint)), theme.faint))
         };
         let mut lines = vec![rule("╭", "┬", "╮")];
+        let mut passages = Vec::new();
         for (index, row) in self.rows().enumerate() {
             // Rows of several lines need rules to tell them apart.
             lines.extend((index == 1 || (index > 1 && wraps)).then(|| rule("├", "┼", "┤")));
             let mut cells: Vec<_> =
                 row.iter().zip(widths).map(|(cell, &width)| wrapped(cell, width, theme).into_iter()).collect();
+            let mut left = 2;
+            for (cell, width) in cells.iter().zip(widths) {
+                passages.push(Passage { rows: lines.len()..lines.len() + cell.len(), columns: left..left + width });
+                left += width + 3;
+            }
             while cells.iter().any(|cell| cell.len() > 0) {
                 let mut line = Line::from(Span::styled("│", theme.faint));
                 for ((cell, width), alignment) in cells.iter_mut().zip(widths).zip(&self.alignments) {
@@ -70,7 +81,7 @@ impl Table {
             }
         }
         lines.push(rule("╰", "┴", "╯"));
-        lines
+        (lines, passages)
     }
 
     fn records(&self, width: usize, theme: &Theme) -> Vec<Line<'static>> {
@@ -81,8 +92,10 @@ impl Table {
         }
         let rule = Line::from(Span::styled("─".repeat(width), theme.faint));
         let mut lines = vec![rule.clone()];
-        for row in rows {
-            for (name, value) in head.iter().zip(row) {
+        let short_head: Vec<Rich> = head.iter().map(shortened).collect();
+        for (index, row) in rows.enumerate() {
+            let names = if index == 0 { head } else { &short_head };
+            for (name, value) in names.iter().zip(row) {
                 let mut field = name.clone();
                 field.push(if name.text.is_empty() { "" } else { ": " }, Ink::default());
                 field.append(value);
@@ -92,6 +105,14 @@ impl Table {
         }
         lines
     }
+}
+
+fn shortened(name: &Rich) -> Rich {
+    if name.text.len() <= MAX_REPEATED_BYTES {
+        return name.clone();
+    }
+    let start = &name.text[..name.text.floor_char_boundary(MAX_REPEATED_BYTES / 4)];
+    Rich::new(&format!("{start}…"), name.runs.first().map(|&(_, ink)| ink).unwrap_or_default())
 }
 
 fn wrapped(cell: &Rich, width: usize, theme: &Theme) -> Vec<Line<'static>> {

@@ -27,12 +27,80 @@ fn text_of(body: &Body) -> String {
     body.rows().iter().map(|row| row.to_string().trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
-fn shown(text: &str, width: usize) -> String {
+pub fn shown(text: &str, width: usize) -> String {
     text_of(&body(text, &look(&Theme::basic(), width, false)))
 }
 
 fn streaming(text: &str) -> String {
-    text_of(&body(text, &look(&Theme::basic(), 12, true)))
+    streaming_at(text, 12)
+}
+
+pub fn streaming_at(text: &str, width: usize) -> String {
+    text_of(&body(text, &look(&Theme::basic(), width, true)))
+}
+
+/// The text of the spans that have this emphasis.
+fn emphasized(text: &str, emphasis: Modifier, is_streaming: bool) -> String {
+    let body = body(text, &look(&Theme::basic(), 80, is_streaming));
+    let spans = body.rows().iter().flat_map(|row| &row.spans);
+    spans.filter(|span| span.style.add_modifier.contains(emphasis)).map(|span| &*span.content).collect()
+}
+
+#[test]
+fn emphasis_needs_no_spaces_in_writing_that_has_none() {
+    for (text, bold) in [
+        ("**注意（重要）**この設定", "注意（重要）"),
+        ("これは**「重要」**です", "「重要」"),
+        ("他说：**“好。”**然后**走了**。", "“好。”走了"),
+        ("**테스트(test)**는", "테스트(test)"),
+        ("用**`ls`**命令", "ls"),
+        ("**Note:**this", "Note:"),
+    ] {
+        assert_eq!(emphasized(text, Modifier::BOLD, false), bold);
+        for (end, _) in text.char_indices() {
+            assert!(!streaming_at(&text[..end], 80).contains('*'), "{}", &text[..end]);
+        }
+    }
+    assert_eq!(emphasized("あ*（い）*う", Modifier::ITALIC, false), "（い）");
+    assert_eq!(emphasized("これは**重", Modifier::BOLD, true), "重");
+    assert_eq!(code_blocks("```\n漢**（$x$\n```")[0].code, "漢**（$x$");
+}
+
+#[test]
+fn marks_that_are_no_emphasis_stay() {
+    for text in ["Takes ~ten~ days", "~5~10 kg", "f(**a) g(**b)", "__init__.py, a.__doc__ and __name__"] {
+        assert_eq!(shown(text, 80), text);
+    }
+    assert_eq!(emphasized("~a~ ~~b~~ ~~（旧）~~新", Modifier::CROSSED_OUT, false), "b（旧）");
+    assert_eq!(emphasized("__bold__", Modifier::BOLD, false), "bold");
+}
+
+#[test]
+fn a_cell_breaks_its_line_where_the_model_says() {
+    let table = "|a|\n|-|\n|wash<br>dry<BR />`<br>`|";
+    assert_eq!(shown(table, 40), "╭──────╮\n│ a    │\n├──────┤\n│ wash │\n│ dry  │\n│ <br> │\n╰──────╯");
+    assert!(!streaming("|a|\n|-|\n|wash<br").contains('<'));
+    assert_eq!(shown("the <br> tag", 40), "the <br> tag");
+}
+
+#[test]
+fn records_repeat_only_the_start_of_a_long_head() {
+    let rows = |size: usize| {
+        shown(&format!("|{}|b|\n|-|-|\n{}", "a".repeat(size), "|1|2|\n".repeat(size)), 12).lines().count()
+    };
+    assert!(rows(1000) < 5 * rows(250));
+}
+
+#[test]
+fn a_frame_does_not_visit_the_blocks_that_have_their_colours() {
+    let theme = Theme::basic();
+    let mut text = "```c\nx\n```\ntext\n".repeat(200);
+    let mut body = body(&text, &look(&theme, 20, true));
+    text += "more";
+    body.update(&text, &look(&theme, 20, true));
+    assert_eq!(body.colored, body.blocks.len());
+    assert_eq!((body.code_start(199), body.code_start(200)), (Some(199 * 4), None));
+    assert_eq!(body.part_at(199 * 4), Some(Part::Code(199)));
 }
 
 #[test]
@@ -125,7 +193,8 @@ fn a_token_leaves_the_earlier_rows_of_a_long_block_alone() {
 }
 
 const TOKEN: &str = "(\n|\n|\n\n|\r\n| |    |a|one two |漢|\u{301}|\\*|\\*\\*|_|~~|`|```|```c\n|/\\*|# |- |1\\. |> |---|=|\
-                     \\||\\|a\\|b\\|\n\\|-\\|-\\|\n|\\[|\\]|\\]\\(|\\)|\\]: |\\[x\\] |<b>|<think>|</think>|\\\\|\t){1,3}";
+                     \\||\\|a\\|b\\|\n\\|-\\|-\\|\n|\\[|\\]|\\]\\(|\\)|\\]: |\\[x\\] |<b>|<think>|</think>|\\\\|\t|\
+                     \\$|\\$\\$|\\\\\\[|\\\\\\]|\\\\\\(|\\\\\\)|\\\\pi |<br>|。){1,3}";
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
@@ -149,16 +218,25 @@ proptest! {
 
     #[test]
     fn every_word_shows_within_the_width(tokens in prop::collection::vec(TOKEN, 0..20), width in 12..40_usize) {
-        let (theme, text) = (Theme::basic(), tokens.join("Z"));
+        let (theme, text) = (Theme::basic(), tokens.join("W"));
         let body = body(&text, &Look { thinking_open: true, ..look(&theme, width, false) });
-        prop_assert!(text_of(&body).matches('Z').count() >= text.matches('Z').count(), "{:?}", text);
+        prop_assert!(text_of(&body).matches('W').count() >= text.matches('W').count(), "{:?}", text);
         prop_assert!(body.rows().iter().all(|row| row.width() <= width), "{:?}", text);
     }
 }
 
 #[test]
 fn nesting_of_any_depth_keeps_its_words_within_the_width() {
-    for (open, close) in [("> ", ""), ("- ", ""), ("1. > ", ""), ("*a **b ", "** c*"), ("![", "](x)"), ("[", "]")] {
+    for (open, close) in [
+        ("> ", ""),
+        ("- ", ""),
+        ("1. > ", ""),
+        ("*a **b ", "** c*"),
+        ("![", "](x)"),
+        ("[", "]"),
+        (r"\(", r"\)"),
+        (r"$\text{", "}$"),
+    ] {
         let text = format!("{}core{}", open.repeat(5000), close.repeat(5000));
         for is_streaming in [false, true] {
             let body = body(&text, &look(&Theme::basic(), 40, is_streaming));

@@ -1,22 +1,24 @@
 //! The end of a text that is still being written, completed as it most likely will be, so that it does not jump.
 
 use super::blocks::{self, Kind, Read};
+use crate::chat::markup::{Markup, is_unspaced};
 
 /// A longer line of nothing but marks is a drawing, and is shown as it grows.
 const MAX_HIDDEN_BYTES: usize = 200;
 
 pub fn read(text: &str) -> Read {
-    let text = without_bare_marks(text);
-    let mut read = blocks::read(text);
+    let mut markup = Markup::growing(without_half_a_break(without_bare_marks(text)));
+    let mut read = blocks::read_markup(&markup);
     match read.blocks.last_mut().map(|block| &mut block.kind) {
         Some(Kind::Code { is_growing, .. }) => *is_growing = true,
         Some(kind) => {
-            let mut whole = with_marks_closed(text);
+            let mut whole = with_marks_closed(&markup.source);
             if *kind == Kind::Text {
                 whole += &missing_table_rule(&whole).unwrap_or_default();
             }
-            if whole != text {
-                read.blocks = blocks::read(&whole).blocks;
+            if whole != markup.source {
+                markup.source = whole;
+                read.blocks = blocks::read_markup(&markup).blocks;
             }
         }
         None => {}
@@ -34,6 +36,15 @@ fn without_bare_marks(text: &str) -> &str {
     let rest = line.trim_start_matches(|c: char| c.is_whitespace() || "#*-+_=`~>|:".contains(c));
     let is_bare = ["[ ] ", "[x] "].iter().any(|task| task.starts_with(rest));
     if is_bare && line.len() <= MAX_HIDDEN_BYTES { before } else { text }
+}
+
+/// In a table's row, the start of a `<br>` waits for its end.
+fn without_half_a_break(text: &str) -> &str {
+    let is_row = split_last_line(text).1.trim_start().starts_with('|');
+    match text.rfind('<') {
+        Some(at) if is_row && ["<br/", "<br /"].iter().any(|tag| tag.starts_with(&text[at..])) => &text[..at],
+        _ => text,
+    }
 }
 
 /// What makes the last line the head of a table, if it looks like one.
@@ -62,7 +73,8 @@ fn with_marks_closed(text: &str) -> String {
         let (run, after) = rest.split_at(repeats);
         at += found + repeats;
         let open = closers.last().copied().unwrap_or_default();
-        let starts_word = !done.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_whitespace);
+        let is_in_word = done.ends_with(|c: char| c.is_alphanumeric() && (mark == b'_' || !is_unspaced(c)));
+        let starts_word = !is_in_word && !after.starts_with(char::is_whitespace);
         match mark {
             b'`' | b')' if open == run => _ = closers.pop(),
             _ if open.starts_with(['`', ')']) => {}

@@ -39,10 +39,8 @@ impl Transcript {
         let needle = source.search.filter(|search| search.matches_in(index - 1) > 0).map_or("", |s| &s.needle);
         let wanted = (needle.to_owned(), node.content.len(), body.rows().len());
         if *marked != wanted {
-            // The line that folds the thinking is ours, and no part of the message.
-            let first = usize::from(body.part_at(0) == Some(Part::Thinking));
-            let rows = body.rows().iter().enumerate().skip(first);
-            *marks = if needle.is_empty() { Vec::new() } else { marks_in(rows, self.width, needle) };
+            *marks =
+                if needle.is_empty() { Vec::new() } else { marks_in(body.rows(), &body.passages(self.width), needle) };
             *marked = wanted;
         }
         let (head, foot) = (source.head(node, index - 1, self.width), source.foot(node, self.width));
@@ -75,7 +73,7 @@ impl Block<'_> {
 
     /// What is read at one stop of the selection: from the name or a code block, to the next code block.
     pub fn stop(&self, code: Option<usize>) -> Range<usize> {
-        let start_of = |index| self.rows().find(|&row| self.part_at(row) == Some(Part::Code(index)));
+        let start_of = |index| Some(self.head.len() + self.body?.code_start(index)?);
         let next = start_of(code.map_or(0, |index| index + 1));
         code.and_then(start_of).unwrap_or(self.rows().start)..next.unwrap_or(self.rows().end)
     }

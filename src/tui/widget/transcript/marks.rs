@@ -7,6 +7,7 @@ use std::ops::Range;
 use ratatui::text::Line;
 use unicode_segmentation::UnicodeSegmentation;
 
+use crate::tui::widget::markdown::Passage;
 use crate::tui::widget::wrap;
 
 /// Stands for the end of a full row, which may have broken at a space or inside a word.
@@ -41,9 +42,9 @@ pub struct Mark {
     pub columns: Range<usize>,
 }
 
-/// Where a folded `needle` is in numbered rows of `width` cells, from the top.
-pub fn marks_in<'a>(rows: impl Iterator<Item = (usize, &'a Line<'a>)>, width: usize, needle: &str) -> Vec<Mark> {
-    let (text, cells) = flatten(rows, width);
+/// Where a folded `needle` is in these passages of the rows, in their order.
+pub fn marks_in(rows: &[Line], passages: &[Passage], needle: &str) -> Vec<Mark> {
+    let (text, cells) = flatten(rows, passages);
     let (mut marks, mut start, mut nth) = (Vec::new(), 0, 0);
     while start < text.len() {
         let length = match_length(&text[start..], needle);
@@ -56,16 +57,16 @@ pub fn marks_in<'a>(rows: impl Iterator<Item = (usize, &'a Line<'a>)>, width: us
 }
 
 /// The folded characters of the rows, and the row and columns of each.
-fn flatten<'a>(
-    rows: impl Iterator<Item = (usize, &'a Line<'a>)>,
-    width: usize,
-) -> (Vec<char>, Vec<(usize, Range<usize>)>) {
+fn flatten(rows: &[Line], passages: &[Passage]) -> (Vec<char>, Vec<(usize, Range<usize>)>) {
     let (mut text, mut cells) = (Vec::new(), Vec::new());
-    for (row, line) in rows {
+    for (row, passage) in passages.iter().flat_map(|passage| passage.rows.clone().map(move |row| (row, passage))) {
         let (mut column, mut ink_end) = (0, 0);
-        for grapheme in line.spans.iter().flat_map(|span| span.content.graphemes(true)) {
+        for grapheme in rows[row].spans.iter().flat_map(|span| span.content.graphemes(true)) {
             let columns = column..column + wrap::width(grapheme);
             column = columns.end;
+            if !passage.columns.contains(&columns.start) {
+                continue;
+            }
             for c in grapheme.chars().map(fold_char) {
                 ink_end = if c == ' ' { ink_end } else { column };
                 if c != ' ' || !matches!(text.last(), Some(&(' ' | SOFT_BREAK))) {
@@ -76,7 +77,8 @@ fn flatten<'a>(
         }
         if ink_end > 0 {
             cells.truncate(text.len() - usize::from(text.pop_if(|last| *last == ' ').is_some()));
-            text.push(if ink_end + EDGE >= width { SOFT_BREAK } else { ' ' });
+            let is_full = row + 1 < passage.rows.end && ink_end + EDGE >= passage.columns.end;
+            text.push(if is_full { SOFT_BREAK } else { ' ' });
             cells.push((row, ink_end..ink_end));
         }
     }
@@ -102,10 +104,13 @@ mod tests {
     use ratatui::style::Style;
 
     use super::*;
+    use crate::tui::theme::Theme;
+    use crate::tui::widget::markdown::{Body, Look};
 
     /// The row on which each match starts and ends.
     fn found(text: &str, width: usize, query: &str) -> Vec<(usize, usize)> {
-        let marks = marks_in(wrap::lines(text, width, Style::new()).iter().enumerate(), width, &fold(query));
+        let rows = wrap::lines(text, width, Style::new());
+        let marks = marks_in(&rows, &[Passage { rows: 0..rows.len(), columns: 0..width }], &fold(query));
         marks.chunk_by(|a, b| a.nth == b.nth).map(|one| (one[0].row, one[one.len() - 1].row)).collect()
     }
 
@@ -116,6 +121,17 @@ mod tests {
         assert_eq!(found("漢字かな漢字", 7, "かな"), [(0, 1)]);
         assert_eq!(found("ΟΔΟΣ École", 20, "οδος éCOLE"), [(0, 0)]);
         assert_eq!(found("at\nhe", 20, "the"), []);
+    }
+
+    #[test]
+    fn a_phrase_that_wraps_inside_a_cell_is_marked() {
+        let theme = Theme::basic();
+        let look = Look { width: 25, theme: &theme, is_markdown: true, is_streaming: false, thinking_open: false };
+        let mut body = Body::default();
+        body.update("> |a|b|\n> |-|-|\n> |one two three|four five six|", &look);
+        let marks = marks_in(body.rows(), &body.passages(25), "two three");
+        let ends = [&marks[0], &marks[marks.len() - 1]].map(|mark| (mark.row, mark.columns.start));
+        assert_eq!(ends, [(3, 8), (4, 8)]);
     }
 
     proptest! {
