@@ -2,12 +2,13 @@
 //!
 //! The system prompt stays, and the oldest whole turns leave. Each time turns leave, the model must read the rest
 //! again, so they leave half a context at a time. The places to cut are counted from the start of the conversation:
-//! they depend on nothing but its text, and do not move as it grows.
+//! they depend on nothing but its text and the sizes, and do not move as it grows.
 
-use crate::model::Language;
-use crate::text::{Message, Role, TokenId, TokenizeError};
+use super::attachment;
+use crate::model::{ContextSize, Language};
+use crate::text::{Message, Role, TokenId, TokenizeError, thinking};
 
-/// A reply is left a quarter of the context, up to this many tokens.
+/// A reply is left a quarter of the context, up to this many tokens and its own limit.
 const MAX_REPLY_ROOM: usize = 1024;
 /// About how many tokens a template adds to a message. It only spaces the places to cut.
 const MESSAGE_OVERHEAD: usize = 5;
@@ -23,29 +24,43 @@ pub struct Fitted {
 #[derive(Debug, thiserror::Error)]
 pub enum FitError {
     #[error(
-        "the message needs {tokens} tokens with the system prompt, and a context of {context} leaves no room to reply; \
-         shorten it or raise --context"
+        "the message needs {tokens} tokens with the system prompt, and a context of {context} leaves no room to reply; {}",
+        context.remedy(tokens + 1, "shorten it")
     )]
-    TooLarge { tokens: usize, context: usize },
-    #[error("this reply and its prompt fill the context of {context} tokens; send a new message or raise --context")]
-    NoRoomToGoOn { context: usize },
+    TooLarge { tokens: usize, context: ContextSize },
+    #[error(
+        "this reply and its prompt fill the context of {context}; {}",
+        context.remedy(context.tokens + 1, "send a new message")
+    )]
+    NoRoomToGoOn { context: ContextSize },
     #[error(transparent)]
     Tokenize(#[from] TokenizeError),
 }
 
-/// Fits `messages` into `context` tokens, with room for a reply that already has `opening` tokens.
+/// The tokens that a prompt shares the context with.
+#[derive(Debug, Clone, Copy)]
+pub struct ReplySize {
+    /// Those that the reply already has.
+    pub opening: usize,
+    /// The most that it may add.
+    pub max_tokens: usize,
+}
+
+/// Fits `messages` into the context, with room for a reply.
 pub fn fit(
     language: &Language,
     messages: &[Message],
     think: Option<bool>,
-    context: usize,
-    opening: usize,
+    size: ContextSize,
+    ReplySize { opening, max_tokens }: ReplySize,
 ) -> Result<Fitted, FitError> {
+    let context = size.tokens;
     let (system, turns) = split(messages);
     let without = |dropped: usize| -> Result<Fitted, TokenizeError> {
-        Ok(Fitted { prompt: language.prompt(&in_view(messages, dropped), think)?, dropped })
+        let view = if language.chats() { &in_view(messages, dropped) } else { messages };
+        Ok(Fitted { prompt: language.prompt(view, think)?, dropped })
     };
-    let room = (context / 4).clamp(1, MAX_REPLY_ROOM);
+    let room = (context / 4).min(max_tokens).clamp(1, MAX_REPLY_ROOM);
     // A paused reply keeps the prompt that it began with, until it has used up its room.
     let budget = context.saturating_sub((opening / room + 1) * room);
 
@@ -67,16 +82,42 @@ pub fn fit(
     }
     // The last turn alone may take the reply's room, as long as one token is left.
     match fitted.prompt.len() {
-        tokens if tokens >= context => Err(FitError::TooLarge { tokens, context }),
-        tokens if tokens + opening >= context => Err(FitError::NoRoomToGoOn { context }),
+        tokens if tokens >= context => Err(FitError::TooLarge { tokens, context: size }),
+        tokens if tokens + opening >= context => Err(FitError::NoRoomToGoOn { context: size }),
         _ => Ok(fitted),
     }
 }
 
 /// `messages` without the oldest `dropped`, the system prompt aside.
+///
+/// A reply that failed or was stopped before its answer is left out too, since servers refuse it and models imitate
+/// it. The user's messages on either side of it become one.
 pub fn in_view(messages: &[Message], dropped: usize) -> Vec<Message> {
     let (system, turns) = split(messages);
-    [system, &turns[dropped..]].concat()
+    let mut view = system.to_vec();
+    let mut follows_gap = false;
+    for message in &turns[dropped..] {
+        let is_empty = message.role == Role::Assistant && thinking::split(&message.content).1.trim().is_empty();
+        match view.last_mut() {
+            _ if is_empty => {}
+            Some(last) if follows_gap && last.role == message.role => last.content.extend(["\n\n", &message.content]),
+            _ => view.push(message.clone()),
+        }
+        follows_gap = is_empty;
+    }
+    view
+}
+
+/// Says that the first `dropped` messages are out of the model's view, and names the files in those that are `new`ly so.
+pub fn describe_dropped<'a>(dropped: usize, new: impl Iterator<Item = (Role, &'a str)>) -> String {
+    let sent = new.filter(|(role, _)| *role == Role::User);
+    let files: Vec<_> = sent.flat_map(|(_, text)| attachment::files(text)).map(|(name, _)| name).collect();
+    let messages = if dropped == 1 { "message".into() } else { format!("{dropped} messages") };
+    match files[..] {
+        [] => format!("the model no longer sees the first {messages}"),
+        [_] => format!("the model no longer sees the first {messages}, or the attached file {}", files[0]),
+        _ => format!("the model no longer sees the first {messages}, or the attached files {}", files.join(", ")),
+    }
 }
 
 /// The system prompt, and the turns.

@@ -94,6 +94,11 @@ impl Reply {
         }
     }
 
+    /// The end of the model's id, which people know it by.
+    pub fn model_name(&self) -> &str {
+        self.model.rsplit(['/', '\\', '#']).next().unwrap_or_default()
+    }
+
     /// This reply as it stood before token `index`, which the user is about to pick.
     pub fn forked_at(&self, index: usize) -> Self {
         Self {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::fetch::{self, Meter};
 use super::flags::{self, EngineFlags, ModelFlags};
+use super::note;
 use super::usage_error;
 use crate::files::{Replacement, expand_home, read_argument, read_text_from};
 use crate::model::{self, Device, Language, Quant, Row, log_sum_exp};
@@ -67,6 +68,9 @@ pub fn run(args: Args) -> Result<()> {
     let mut stored = (!is_reference && !args.no_kl).then(|| fetch::engine(&source, &request)).transpose()?;
     let (info, cancel, mut meter) = (engine.info().clone(), Cancel::default(), Meter::new(&request.model));
     let (mut loss, mut divergence, mut done) = (0.0, 0.0, 0);
+    if let Some(warning) = info.context_size().warning(request.engine.context) {
+        note(&format!("llamatty: {warning}"));
+    }
     for window in windows(&tokens, info.context) {
         for batch in window.chunks(info.batch) {
             let logits = engine.forward(batch, &cancel)?;

@@ -69,7 +69,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         News::Loading(progress) => meter.show(progress),
         News::Ready(Model { name, context, device, places, .. }) => {
             meter.clear();
-            let how = format!("with a context of {context}, {places} at a time, on the {device}");
+            let how = format!("with a context of {}, {places} at a time, on the {device}", context.tokens);
             note(&format!("Serving {name} {how}. Ctrl+C stops it"));
         }
         News::Trouble(message) => note(&format!("llamatty: {message}")),

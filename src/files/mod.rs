@@ -1,13 +1,15 @@
 //! Files as people save and name them, and writing that survives a crash.
 
+mod paths;
 mod replacement;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytesize::ByteSize;
 use encoding_rs::{Encoding, UTF_8};
+pub use paths::{display_name, dropped_paths, expand_home, shell_split, typed_path};
 pub use replacement::{Replacement, is_stream, write_atomically};
 
 #[derive(Debug, thiserror::Error)]
@@ -63,15 +65,6 @@ pub fn with_line_feeds(text: &str) -> String {
     clean
 }
 
-/// Replaces a leading `~`, which no shell does for paths in a config file or on the screen.
-pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
-    let path = path.as_ref();
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.to_owned(),
-    }
-}
-
 /// A size as people read it, in decimal units.
 pub fn si(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
@@ -112,11 +105,5 @@ mod tests {
     fn the_limit_is_exact_and_ends_an_endless_input() {
         assert!(read(&[b'a'; 1000]).is_ok());
         assert!(matches!(read_text_from(io::repeat(b'a'), "stdin", 1000), Err(TextError::TooLarge { .. })));
-    }
-
-    #[test]
-    fn only_a_whole_leading_tilde_is_home() {
-        assert_eq!(expand_home("~/a b"), std::env::home_dir().unwrap().join("a b"));
-        assert_eq!(expand_home("~a/~"), Path::new("~a/~"));
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use super::draft::Speculator;
 use super::{BrokenLogits, Crowd, Finish, InvalidSampling, Reader, Request, Sampling, Token};
 use crate::compute::DeviceFault;
-use crate::model::{Engine, EngineInfo, Language, PassError};
+use crate::model::{ContextSize, Engine, EngineInfo, Language, PassError};
 use crate::task::{Cancel, Cancelled, Progress};
 use crate::text::TokenId;
 
@@ -56,8 +56,8 @@ pub enum GenerateError {
     Sampling(#[from] InvalidSampling),
     #[error("the prompt has no tokens, so there is nothing to go on from; give it some text")]
     EmptyPrompt,
-    #[error("the prompt has {tokens} tokens but the context holds {context}; shorten it or raise --context")]
-    TooLong { tokens: usize, context: usize },
+    #[error("the prompt has {tokens} tokens but the context holds {context}; {}", context.remedy(tokens + 1, "shorten it"))]
+    TooLong { tokens: usize, context: ContextSize },
     #[error("this model has no token {0}, so another one wrote the reply; /retry answers afresh")]
     ForeignToken(TokenId),
     #[error("the GPU failed ({fault}), and the CPU cannot take over: {cause}")]

@@ -54,7 +54,9 @@ impl<'a> Reply<'a> {
         }
         let given = match request.prompt.len() + request.opening.len() {
             0 => return Err(GenerateError::EmptyPrompt),
-            tokens if tokens > context => return Err(GenerateError::TooLong { tokens, context }),
+            tokens if tokens > context => {
+                return Err(GenerateError::TooLong { tokens, context: engine.context_size() });
+            }
             tokens => tokens,
         };
         // The opening may end in the middle of a character, or of the thinking.

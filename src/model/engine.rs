@@ -1,6 +1,6 @@
 //! The object-safe face of a loaded model. Generics end here, and tests put scripted models behind it.
 
-use super::LoadError;
+use super::{ContextSize, LoadError};
 use crate::compute::{CACHE_BLOCK, DeviceFault};
 use crate::limits::OutOfMemory;
 use crate::task::{Cancel, Cancelled, Progress};
@@ -24,6 +24,8 @@ pub struct EngineInfo {
     pub vocabulary: usize,
     /// Positions that a sequence may hold.
     pub context: usize,
+    /// The most that the model could be loaded with.
+    pub context_limit: usize,
     /// Rows that one pass handles at full speed. Longer passes are split; callers that report progress split here too.
     pub batch: usize,
     /// How the weights are held, such as `q8` or `bf16`.
@@ -39,6 +41,10 @@ pub struct EngineInfo {
 }
 
 impl EngineInfo {
+    pub fn context_size(&self) -> ContextSize {
+        ContextSize { tokens: self.context, limit: self.context_limit }
+    }
+
     /// The size of what [`Engine::save`] gives.
     pub fn block_bytes(&self) -> usize {
         self.cache_bytes_per_position as usize * CACHE_BLOCK
@@ -74,7 +80,7 @@ pub enum PassError {
     Memory { tokens: usize, cause: OutOfMemory },
     #[error("token {token} is outside the model's vocabulary of {vocabulary}")]
     UnknownToken { token: TokenId, vocabulary: usize },
-    #[error("position {position} is outside the context of {context} tokens; raise --context")]
+    #[error("position {position} is outside the context of {context} tokens")]
     ContextFull { position: usize, context: usize },
     #[error("position {position} was fed to a sequence of only {length} tokens")]
     Gap { position: usize, length: usize },

@@ -1,5 +1,6 @@
 //! What a model is, how it is loaded, and its forward pass.
 
+mod context_size;
 mod engine;
 #[cfg(feature = "gpu")]
 mod gpu;
@@ -20,6 +21,7 @@ mod transformer;
 mod weights;
 
 pub use crate::compute::CACHE_BLOCK;
+pub use context_size::ContextSize;
 pub use engine::{Engine, EngineInfo, Pace, PassError, Row, SequenceId};
 pub use gpu::{gpu_bandwidth, has_loaded_drivers};
 pub use language::{Language, LanguageError, PendingLanguage, Recommended};

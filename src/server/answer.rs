@@ -56,7 +56,7 @@ impl Answer {
         for prompt in prompts {
             let first = choices.len();
             for number in 0..form.choices {
-                let (events, receiver) = mpsc::channel(model.context + 1);
+                let (events, receiver) = mpsc::channel(model.context.tokens + 1);
                 choices.push(Choice::new(first + number, form, &model.language, prompt, receiver));
                 let job = Job {
                     prompt: prompt.ids.clone(),

@@ -7,7 +7,7 @@ use super::{News, Options};
 use crate::config::ReplySettings;
 use crate::generate::{GenerateError, Generator};
 use crate::hub::{ModelName, Need};
-use crate::model::{Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
+use crate::model::{ContextSize, Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
 use crate::task::{Cancel, Progress};
 use crate::text::{Message, Role, TokenId};
 use crate::worker::Drafting;
@@ -20,7 +20,7 @@ pub type Loader = fn(&Source, &EngineOptions, &Cancel, &mut dyn FnMut(Progress))
 
 pub struct Model {
     pub name: String,
-    pub context: usize,
+    pub context: ContextSize,
     /// Where it started.
     pub device: String,
     /// Replies that run together.
@@ -86,7 +86,10 @@ pub(super) fn load(
     // Even with every context full, the caches leave half of the free memory.
     let full_cache = engine.cache_bytes_per_position.saturating_mul(engine.context as u64).max(1);
     let places = parallel.unwrap_or((Memory::measure().available / 2 / full_cache).clamp(1, USUAL_PLACES) as usize);
-    let (context, device) = (engine.context, engine.device_name());
+    let (context, device) = (engine.context_size(), engine.device_name());
+    if let Some(warning) = context.warning(request.engine.context) {
+        tell(News::Trouble(&warning));
+    }
     let names = Names::new(name.clone(), hub.clone());
     Ok((Model { name: name.short(), context, device, places, names, language, defaults }, generator, workshop))
 }
@@ -145,7 +148,7 @@ impl Model {
         let prompt = Prompt { ids, opening };
         match prompt.length() {
             0 => Err(ApiError::invalid(GenerateError::EmptyPrompt).about(field)),
-            tokens if tokens >= *context => {
+            tokens if tokens >= context.tokens => {
                 let error = ApiError::invalid(GenerateError::TooLong { tokens, context: *context });
                 Err(error.about(field).coded("context_length_exceeded"))
             }

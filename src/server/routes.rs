@@ -104,7 +104,9 @@ impl Desk {
 
     async fn describe(&mut self) -> Result<Value, ApiError> {
         let Model { name, context, .. } = &*self.loaded().await?;
-        Ok(json!({"id": name, "object": "model", "created": 0, "owned_by": "llamatty", "max_model_len": context}))
+        Ok(
+            json!({"id": name, "object": "model", "created": 0, "owned_by": "llamatty", "max_model_len": context.tokens}),
+        )
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::{Outlook, Past, Pause};
 use crate::chat::Caches;
-use crate::chat::context::{FitError, fit, in_view};
+use crate::chat::context::{FitError, ReplySize, fit, in_view};
 use crate::generate::Generator;
-use crate::model::{CACHE_BLOCK, Language};
+use crate::model::{CACHE_BLOCK, ContextSize, Language};
 use crate::text::{Message, Role, TokenId};
 
 /// Stands for the rest of a draft. The tokens that change with it are not settled.
@@ -18,10 +18,11 @@ struct Start {
 }
 
 impl Start {
-    fn of(language: &Language, context: usize, past: &Past, draft: &str) -> Result<Self, FitError> {
+    fn of(language: &Language, context: ContextSize, past: &Past, draft: &str) -> Result<Self, FitError> {
         let with = |text: &str| [&past.messages[..], &[Message::new(Role::User, text)]].concat();
+        let reply = ReplySize { opening: 0, max_tokens: past.max_tokens };
         // The draft has a say in which turns stay in view.
-        let fitted = fit(language, &with(&format!("{draft}{NEXT_WORD}")), past.think, context, 0)?;
+        let fitted = fit(language, &with(&format!("{draft}{NEXT_WORD}")), past.think, context, reply)?;
         let agreeing = |text| -> Result<usize, FitError> {
             let ids = language.prompt(&in_view(&with(text), fitted.dropped), past.think)?;
             Ok(ids.iter().zip(&fitted.prompt).take_while(|(one, other)| one == other).count())
@@ -39,7 +40,7 @@ pub fn prepare(
     Outlook { past, draft }: &Outlook,
     pause: &Pause,
 ) {
-    let (context, cancel) = (generator.info().context, &pause.cancel);
+    let (context, cancel) = (generator.info().context_size(), &pause.cancel);
     let start = |draft| Start::of(language, context, past, draft);
     let Ok(Start { ids, sent }) = start(draft.as_deref().unwrap_or_default()).or_else(|_| start("")) else { return };
     let reader = generator.reader();

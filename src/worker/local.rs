@@ -9,10 +9,10 @@ use super::{
     Event, Fit, Job, Line, LoadRequest, ModelInfo, Opening, Outcome, Outlook, Pause, ReplyRequest, Service, ahead,
 };
 use crate::chat::Caches;
-use crate::chat::context::{FitError, fit};
+use crate::chat::context::{FitError, ReplySize, fit};
 use crate::generate::{Generator, Request, Step};
 use crate::hub::{Hub, ModelName, Need};
-use crate::model::{Device, Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
+use crate::model::{ContextSize, Device, Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
 use crate::task::{Cancel, Progress};
 use crate::text::{Message, TokenId};
 
@@ -31,7 +31,7 @@ struct Model {
     source: Source,
     options: EngineOptions,
     language: Language,
-    context: usize,
+    context: ContextSize,
     drafting: Drafting,
     /// Gone after a crash, or after making room for a model that then failed to load. The next reply loads it again.
     generator: Option<Generator>,
@@ -42,7 +42,7 @@ impl Service for Local {
         let result = match job {
             Job::Load(request) => self.load(request, line),
             Job::Reply(request) => self.reply(request, line),
-            Job::Measure { messages, think } => self.measure(&messages, think, line),
+            Job::Measure { messages, think, max_tokens } => self.measure(&messages, think, max_tokens, line),
             Job::Count(text) => self.count(&text, line),
             Job::Settle => {
                 self.model.iter().for_each(|model| model.drafting.settle());
@@ -128,21 +128,28 @@ impl Local {
             weights: engine.weights.clone(),
             device: engine.device_name(),
             context: engine.context,
+            context_limit: engine.context_limit,
             chats: language.chats(),
             thinks: language.thinks(),
             recommended: modelfile.defaults_for(&name, &language),
             remote: None,
         }));
-        if let Some(warning) = modelfile.warning() {
+        let context = engine.context_size();
+        for warning in [modelfile.warning(), context.warning(options.context)].into_iter().flatten() {
             line.report(Event::Warning(warning));
         }
-        let context = engine.context;
         self.model = Some(Model { source, options, language, context, drafting, generator: Some(generator) });
         Ok(Outcome::Done)
     }
 
-    fn measure(&mut self, messages: &[Message], think: Option<bool>, line: &Line) -> anyhow::Result<Outcome> {
-        loaded(&mut self.model)?.prompt(messages, think, 0, line)?;
+    fn measure(
+        &mut self,
+        messages: &[Message],
+        think: Option<bool>,
+        max_tokens: usize,
+        line: &Line,
+    ) -> anyhow::Result<Outcome> {
+        loaded(&mut self.model)?.prompt(messages, think, ReplySize { opening: 0, max_tokens }, line)?;
         Ok(Outcome::Done)
     }
 
@@ -164,7 +171,7 @@ impl Local {
             Opening::Fork { text, kept, picked } if text.is_empty() => (kept, Some(picked)),
             Opening::Fork { text, kept, picked } => ([spell(&text)?, kept].concat(), Some(picked)),
         };
-        let prompt = model.prompt(&messages, think, opening.len(), line)?;
+        let prompt = model.prompt(&messages, think, ReplySize { opening: opening.len(), max_tokens }, line)?;
         let mut lead = model.language.opened_thinking(&prompt).filter(|_| is_fresh);
 
         let cores = model.drafting.cores.clone();
@@ -215,10 +222,10 @@ impl Model {
         &self,
         messages: &[Message],
         think: Option<bool>,
-        opening: usize,
+        reply: ReplySize,
         line: &Line,
     ) -> Result<Vec<TokenId>, FitError> {
-        let fitted = fit(&self.language, messages, think, self.context, opening)?;
+        let fitted = fit(&self.language, messages, think, self.context, reply)?;
         line.report(Event::Fitted(Fit { prompt_tokens: fitted.prompt.len(), dropped: fitted.dropped }));
         Ok(fitted.prompt)
     }

@@ -13,7 +13,7 @@ use super::Unavailable;
 use crate::chat::Id;
 use crate::generate::{Finish, Move, Pass, Sampling, Token};
 use crate::hub::ModelDefaults;
-use crate::model::EngineOptions;
+use crate::model::{ContextSize, EngineOptions};
 use crate::task::Progress;
 use crate::text::{Message, TokenId};
 
@@ -29,6 +29,7 @@ pub enum Job {
     Measure {
         messages: Vec<Message>,
         think: Option<bool>,
+        max_tokens: usize,
     },
     /// Reports [`Event::Counted`] for this text.
     Count(String),
@@ -51,6 +52,8 @@ pub struct Outlook {
 pub struct Past {
     pub messages: Vec<Message>,
     pub think: Option<bool>,
+    /// It has a say in which turns stay in view.
+    pub max_tokens: usize,
     /// Its id in the history. Without one, nothing of it goes to disk.
     pub kept_as: Option<Id>,
 }
@@ -165,6 +168,8 @@ pub struct ModelInfo {
     pub device: String,
     /// 0 where an endpoint does not say.
     pub context: usize,
+    /// The most that a local model could be loaded with.
+    pub context_limit: usize,
     /// False for a model that only continues text: it sees the last message alone, which may be empty.
     pub chats: bool,
     /// Where its template has a switch for thinking, whether that is on when left alone.
@@ -175,6 +180,18 @@ pub struct ModelInfo {
 }
 
 impl ModelInfo {
+    pub fn context_size(&self) -> ContextSize {
+        ContextSize { tokens: self.context, limit: self.context_limit }
+    }
+
+    /// What would keep turns from leaving its view. Of endpoints, only Ollama is known to drop any.
+    pub fn remedy_for_dropped_turns(&self) -> String {
+        match self.remote {
+            Some(_) => "Ollama drops them to fit its context, so raise the model's num_ctx".into(),
+            None => self.context_size().remedy(self.context + 1, "repeat what still matters"),
+        }
+    }
+
     pub fn is_on_gpu(&self) -> bool {
         self.device.starts_with("GPU: ")
     }

@@ -1,12 +1,17 @@
 //! Fitting a conversation to the context.
 
-use llamatty::chat::context::{FitError, fit};
+use llamatty::chat::context::{self, FitError, Fitted, ReplySize};
+use llamatty::model::{ContextSize, Language};
 use llamatty::text::{Message, Role};
 
 use crate::support::vocabularies::{byte_ids, tiny_language};
 
 fn digits(role: Role, count: usize) -> Message {
     Message::new(role, "7".repeat(count))
+}
+
+fn fit(language: &Language, messages: &[Message], tokens: usize, opening: usize) -> Result<Fitted, FitError> {
+    context::fit(language, messages, None, ContextSize { tokens, limit: 300 }, ReplySize { opening, max_tokens: 4096 })
 }
 
 #[test]
@@ -18,7 +23,7 @@ fn the_system_prompt_stays_and_whole_turns_leave_in_large_steps() {
         let (mut dropped, mut steps) = (0, 0);
         for _ in 0..80 {
             messages.push(digits(Role::User, random.usize(1..longest)));
-            let fitted = fit(&language, &messages, None, context, 0).unwrap();
+            let fitted = fit(&language, &messages, context, 0).unwrap();
             let view = [&messages[..1], &messages[1 + fitted.dropped..]].concat();
             assert_eq!(fitted.prompt, language.prompt(&view, None).unwrap());
             assert_eq!(view[1].role, Role::User);
@@ -39,31 +44,64 @@ fn the_last_message_may_fill_all_but_one_token_and_is_refused_beyond() {
     let frame = language.prompt(&[digits(Role::User, 0)], None).unwrap().len();
     let with_prompt_of = |tokens: usize| {
         let messages = [digits(Role::User, 5), digits(Role::Assistant, 5), digits(Role::User, tokens - frame)];
-        fit(&language, &messages, None, 128, 0)
+        fit(&language, &messages, 128, 0)
     };
     let fitted = with_prompt_of(127).unwrap();
     assert_eq!((fitted.prompt.len(), fitted.dropped), (127, 2));
-    assert!(matches!(with_prompt_of(128), Err(FitError::TooLarge { tokens: 128, context: 128 })));
-    assert!(matches!(with_prompt_of(500), Err(FitError::TooLarge { tokens: 500, context: 128 })));
+    assert!(matches!(with_prompt_of(128), Err(FitError::TooLarge { tokens: 128, .. })));
+    assert!(matches!(with_prompt_of(500), Err(FitError::TooLarge { tokens: 500, .. })));
 }
 
 #[test]
 fn a_reply_that_has_used_up_its_room_gets_more() {
     let language = tiny_language(None);
     let messages = [digits(Role::User, 60), digits(Role::Assistant, 60), digits(Role::User, 5)];
-    let dropped = |opening| fit(&language, &messages, None, 256, opening).unwrap().dropped;
+    let dropped = |opening| fit(&language, &messages, 256, opening).unwrap().dropped;
     assert_eq!([0, 63, 64].map(dropped), [0, 0, 2]);
 }
 
 #[test]
 fn a_model_that_does_not_chat_sees_the_last_message_alone() {
     let messages = [digits(Role::System, 3), digits(Role::User, 99), digits(Role::Assistant, 9), digits(Role::User, 2)];
-    let fitted = fit(&tiny_language(Some("none")), &messages, None, 16, 0).unwrap();
+    let fitted = fit(&tiny_language(Some("none")), &messages, 16, 0).unwrap();
     assert_eq!((fitted.prompt, fitted.dropped), (byte_ids("77"), 0));
 }
 
 #[test]
 fn a_reply_that_fills_the_context_is_not_blamed_on_the_message() {
-    let fitted = fit(&tiny_language(None), &[Message::new(Role::User, "Hi")], None, 128, 127);
-    assert!(matches!(fitted, Err(FitError::NoRoomToGoOn { context: 128 })));
+    let fitted = fit(&tiny_language(None), &[Message::new(Role::User, "Hi")], 128, 127);
+    assert!(matches!(fitted, Err(FitError::NoRoomToGoOn { .. })));
+}
+
+#[test]
+fn a_reply_is_left_no_more_room_than_it_may_use() {
+    let language = tiny_language(None);
+    let messages = [digits(Role::User, 160), digits(Role::Assistant, 5), digits(Role::User, 5)];
+    let prompt = language.prompt(&messages, None).unwrap().len();
+    let size = ContextSize { tokens: prompt + 30, limit: 8192 };
+    let dropped = |max_tokens| {
+        context::fit(&language, &messages, None, size, ReplySize { opening: 0, max_tokens }).unwrap().dropped
+    };
+    assert_eq!([30, 31].map(dropped), [0, 2]);
+}
+
+#[test]
+fn raising_the_context_is_advised_only_where_the_model_allows_enough() {
+    let advice = |tokens, digits_sent| {
+        fit(&tiny_language(None), &[digits(Role::User, digits_sent)], tokens, 0).unwrap_err().to_string()
+    };
+    assert!(advice(128, 150).ends_with("raise --context (up to 300)"));
+    for advice in [advice(128, 400), advice(300, 400)] {
+        assert!(advice.contains("limit") && advice.contains("300") && !advice.contains("--context"), "{advice}");
+    }
+}
+
+#[test]
+fn a_reply_with_no_answer_is_no_turn() {
+    let language = tiny_language(None);
+    let expected = language.prompt(&[Message::new(Role::User, "7\n\n77")], None).unwrap();
+    for reply in ["", " \n", "<think>Hm", "<think>Hm.</think>\n"] {
+        let messages = [digits(Role::User, 1), Message::new(Role::Assistant, reply), digits(Role::User, 2)];
+        assert_eq!(fit(&language, &messages, 128, 0).unwrap().prompt, expected, "{reply:?}");
+    }
 }

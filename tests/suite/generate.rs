@@ -100,6 +100,7 @@ fn scripted(context: usize, script: Script) -> Scripted {
     let info = EngineInfo {
         vocabulary: VOCABULARY,
         context,
+        context_limit: context,
         batch: 4,
         weights: "none".into(),
         device: "cpu",

@@ -6,6 +6,7 @@ use assert_cmd::assert::Assert;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::endpoint::{Engine, status};
 use crate::support::program::{llamatty, stderr, stdout};
 use crate::support::reciter::write_reciter;
 
@@ -61,11 +62,28 @@ fn ask_stores_nothing_unless_told_and_then_goes_on_where_it_was() {
 #[test]
 fn ask_says_when_earlier_turns_have_left_the_context() {
     let home = home();
-    let turn = |role| json!({"role": role, "content": "far too long ".repeat(20)});
+    let content = format!("Attached file: src/a.txt\n```\n{}\n```", "far too long ".repeat(20));
+    let turn = |role| json!({"role": role, "content": content});
     import(&home, &json!(["user", "assistant"].map(turn)).to_string()).success();
     let asked = run(&home, &["ask", "--model", "tiny", "--context", "128", "--resume", "So?"]).success();
-    assert!(stderr(&asked).contains("the first 2 messages"));
+    assert!(stderr(&asked).contains("the first 2 messages, or the attached file src/a.txt; "));
     assert_eq!(history(&home, &["--json"])[0]["messages"], 4);
+}
+
+#[test]
+fn a_context_beyond_the_model_s_limit_is_named_and_never_advised() {
+    let asked = run(&home(), &["ask", "--model", "tiny", "--context", "99999", &"far too long ".repeat(2000)]);
+    let notes = stderr(&asked.code(1));
+    assert!(notes.contains("not 99999") && notes.contains("this model's limit") && !notes.contains("--context"));
+}
+
+#[test]
+fn a_failed_reply_is_not_sent_as_an_empty_turn() {
+    let (home, engine) = (home(), Engine::serve([status(500, "", &json!({"error": "broken"}))]));
+    run(&home, &["ask", "--endpoint", &engine.url, "--save", "One?"]).code(1);
+    run(&home, &["ask", "--endpoint", &engine.url, "--resume", "Two?"]).success();
+    assert_eq!(engine.posts().last().unwrap()["messages"], json!([{"role": "user", "content": "One?\n\nTwo?"}]));
+    assert_eq!(said(&home), ["One?", "", "Two?", "Far away"]);
 }
 
 #[test]

@@ -30,6 +30,7 @@ fn cramped(capacity: usize, cache_bytes_per_position: u64) -> (Generator, Length
     let info = EngineInfo {
         vocabulary: VOCABULARY,
         context: 8192,
+        context_limit: 8192,
         batch: BATCH,
         weights: "f32".into(),
         device: "cpu",

@@ -90,3 +90,32 @@ fn keys_come_from_the_config_and_a_bad_one_stops_the_start() {
         assert!(said.contains("config.toml, line 3") && said.contains(advice), "{said}");
     }
 }
+
+#[test]
+fn dropped_files_are_attached_by_their_paths_and_one_undo_gives_the_text() {
+    let home = home_with(&["Air."]);
+    let folder = home.path().join("a");
+    fs::create_dir(&folder).unwrap();
+    let a = folder.display();
+    let drops = [
+        ("b.txt", format!("{a}/b.txt")),
+        ("my b.txt", format!(r"{a}/my\ b.txt ")),
+        ("it's.txt", format!(r"'{a}/it'\''s.txt'")),
+        ("my c.txt", format!("file://{a}/my%20c.txt")),
+        ("my d.txt", format!("{a}/my d.txt")),
+    ];
+    let mut chat = Terminal::chat(home.path(), &["tiny"]);
+    let paste = |text: &str| format!("\x1b[200~{text}\x1b[201~");
+    for (name, text) in &drops {
+        fs::write(folder.join(name), "words").unwrap();
+        chat.send(&paste(text)).sees(&format!("≡ a/{name}")).sees("Ask anything");
+        chat.send("\x1f").sees(&format!("│ {}", text.trim())).until("no file", |it| !it.text().contains('≡'));
+        chat.send(CTRL_U).sees("Ask anything");
+    }
+    fs::write(home.path().join("b.txt"), "other").unwrap();
+    chat.send("/attach ./b.txt\r").sees("≡ b.txt").send("Compare ").sees("│ Compare");
+    chat.send(&(paste(&drops[0].1) + "\r")).sees("Air.");
+    chat.send("See ").sees("│ See").send(&(paste(&format!("{a}/absent.txt")) + "\r")).sees("absent.txt\n\nAssistant");
+    let files = "Attached file: b.txt\n```\nother\n```\n\nAttached file: a/b.txt\n```\nwords\n```";
+    assert_eq!(crate::history::said(&home)[0], format!("{files}\n\nCompare "));
+}

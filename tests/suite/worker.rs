@@ -83,6 +83,7 @@ impl Stage {
                 let info = EngineInfo {
                     vocabulary,
                     context: 64,
+                    context_limit: 64,
                     batch: 64,
                     weights: "script".into(),
                     device: "cpu",
@@ -207,7 +208,7 @@ fn a_load_that_fails_or_is_stopped_keeps_the_earlier_model() {
 #[test]
 fn a_message_is_measured_or_refused_without_the_engine() {
     let stage = Stage::new();
-    stage.worker.send(1, Job::Measure { messages: question("?").messages, think: None });
+    stage.worker.send(1, Job::Measure { messages: question("?").messages, think: None, max_tokens: 99 });
     // ChatML adds 18 tokens of this vocabulary.
     assert_eq!(stage.next().event, Event::Fitted(Fit { prompt_tokens: 19, dropped: 0 }));
     assert_eq!(stage.ending(1).1, Outcome::Done);
@@ -250,7 +251,7 @@ fn every_job_ends_exactly_once_whatever_is_stopped_when() {
             if random.bool() {
                 Job::Reply(question("?"))
             } else {
-                Job::Measure { messages: question("?").messages, think: None }
+                Job::Measure { messages: question("?").messages, think: None, max_tokens: 99 }
             },
         );
         cues.send(random.choice([Cue::Say(b'a'), Cue::EndTurn]).unwrap()).unwrap();

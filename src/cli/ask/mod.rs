@@ -106,7 +106,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let request = ReplyRequest { messages, opening: Opening::Empty, sampling, seed, max_tokens, stop, think };
     worker.send(REPLY, Job::Reply(request));
 
-    let mut output = Output::new(args.json, model.remote.is_some());
+    let mut output = Output::new(args.json, model.remedy_for_dropped_turns());
     let outcome = output.stream(&worker, &mut meter, record.as_mut());
     let stored = record.map(|record| record.end(outcome.as_ref().ok())).transpose()?;
     let conversation = stored.as_ref().map(|stored| stored.id);
@@ -128,14 +128,13 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
             note(&format!("llamatty: the reply was cut short at {max_tokens} tokens; raise --max-tokens"))
         }
         Finish::ContextFull => {
-            note(&format!(
-                "llamatty: the reply was cut short by the context of {} tokens; raise --context",
-                model.context
-            ));
+            let context = model.context_size();
+            let remedy = context.remedy(context.tokens + 1, "shorten the prompt");
+            note(&format!("llamatty: the reply was cut short by the context of {context}; {remedy}"));
         }
     }
     if let Some(stored) = stored {
-        let past = Past { messages: stored.messages(usize::MAX), think, kept_as: conversation };
+        let past = Past { messages: stored.messages(usize::MAX), think, max_tokens, kept_as: conversation };
         worker.send(KEEP, Job::Keep(past.into()));
         worker.reports().recv()?;
     }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::record::Record;
 use crate::chat::Id;
+use crate::chat::context::describe_dropped;
 use crate::chat::thinking::ThinkingFilter;
 use crate::cli::fetch::Meter;
 use crate::cli::note;
@@ -18,8 +19,9 @@ use crate::worker::{Event, Fit, Outcome, Worker};
 #[derive(Default)]
 pub struct Output {
     json: bool,
-    /// An endpoint's warnings say what it drops, since no flag of ours would help.
-    is_remote: bool,
+    remedy_for_dropped_turns: String,
+    /// How many messages stderr has said are out of view.
+    dropped: usize,
     /// The last thing written did not end its line.
     mid_line: bool,
     prompt_tokens: usize,
@@ -30,8 +32,8 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(json: bool, is_remote: bool) -> Self {
-        Self { json, is_remote, ..Self::default() }
+    pub fn new(json: bool, remedy_for_dropped_turns: String) -> Self {
+        Self { json, remedy_for_dropped_turns, ..Self::default() }
     }
 
     /// How many were drawn, those of the thinking too.
@@ -64,11 +66,13 @@ impl Output {
                 Event::Warning(warning) => self.warn(&warning, meter),
                 Event::Fitted(Fit { prompt_tokens, dropped }) => {
                     self.prompt_tokens = prompt_tokens;
-                    if dropped > 0 && !self.is_remote {
-                        meter.clear();
-                        note(&format!(
-                            "llamatty: the model no longer sees the first {dropped} messages; raise --context"
-                        ));
+                    if let Some(record) = record.as_ref().filter(|_| dropped > self.dropped) {
+                        self.dropped = dropped;
+                        let gone = record.conversation.path().take(dropped).map(|node| (node.role, &*node.content));
+                        self.warn(
+                            &format!("{}; {}", describe_dropped(dropped, gone), self.remedy_for_dropped_turns),
+                            meter,
+                        );
                     }
                 }
                 Event::Token { token, elapsed } => {

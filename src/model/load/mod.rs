@@ -140,6 +140,7 @@ fn engine(
     let info = EngineInfo {
         vocabulary: spec.vocabulary,
         context: spec.context_for(options.context),
+        context_limit: spec.context,
         batch: BATCH,
         weights: kind.map_or(layouts, String::from),
         device: "cpu",

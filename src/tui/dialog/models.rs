@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 
 use super::list::{HEAD_ROWS, List, Row};
 use super::{Dialog, Response};
-use crate::files::si;
+use crate::files::{si, typed_path};
 use crate::hub::{Keeper, Listed, catalog};
 use crate::task::{Progress, Stage};
 use crate::tui::input::Input;
@@ -51,7 +51,10 @@ impl ModelPicker {
 
     fn filter(&mut self) {
         // Terminals quote the path of a file that is dropped on them.
-        let typed = self.list.query().trim().trim_matches(['"', '\'']).to_owned();
+        let typed = self.list.query().trim();
+        // A terminal quotes or escapes the path of a file that is dropped on it.
+        let is_dropped = typed.contains(['"', '\'', '\\']) || typed.starts_with("file:");
+        let typed = if is_dropped { typed_path(typed).to_string_lossy().into_owned() } else { typed.to_owned() };
         let found = fuzzy::rank(&typed, self.models.iter().map(|model| &model.id)).into_iter();
         let mut choices: Vec<_> = found.map(|at| Choice::Model(self.models[at.index].clone(), at.matched)).collect();
         if !typed.is_empty() {

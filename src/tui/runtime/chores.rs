@@ -82,12 +82,14 @@ fn answer(work: impl FnOnce() -> anyhow::Result<Finished>, failure: impl FnOnce(
 impl Order {
     fn only_looks(&self) -> bool {
         use Chore::*;
-        matches!(self.chore, Offer(_) | Read(..) | Prompts(_) | ListModels | MeasureMachine)
+        matches!(self.chore, Offer(_) | Read(..) | ReadDrop(..) | Prompts(_) | ListModels | MeasureMachine)
     }
 
     fn finish(self) -> Finished {
         match self.chore {
-            Chore::Read(job, _) => answer(|| self.carry_out(), |problem| Done::Read(job, Err(problem))),
+            Chore::Read(job, _) | Chore::ReadDrop(job, _) => {
+                answer(|| self.carry_out(), |problem| Done::Read(job, Err(problem)))
+            }
             _ => answer(|| self.carry_out(), Done::Failed),
         }
     }
@@ -100,6 +102,7 @@ impl Order {
                 Done::Offered(listing, choices)
             }
             Chore::Read(job, typed) => Done::Read(job, files::attachments(&typed)),
+            Chore::ReadDrop(job, pasted) => Done::Read(job, files::dropped(&pasted)),
             Chore::Prompts(name) => Done::Prompts(name, prompts::all(&folders.prompts())),
             Chore::ListModels => {
                 let mut models = hub.models();

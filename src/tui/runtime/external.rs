@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 
-use crate::files::read_text;
+use crate::files::{read_text, shell_split};
 use crate::tui::state::Done;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -45,8 +45,11 @@ fn try_edit(editor: &str, text: &str) -> Result<Done, String> {
 }
 
 fn run(editor: &str, path: &Path) -> io::Result<ExitStatus> {
-    let words =
-        if Path::new(editor).is_file() { vec![editor.into()] } else { words(editor).map_err(io::Error::other)? };
+    let words = if Path::new(editor).is_file() {
+        vec![editor.into()]
+    } else {
+        shell_split(editor).map_err(io::Error::other)?
+    };
     let mut command = Command::new(words.first().map_or(editor, String::as_str));
     command.args(words.iter().skip(1)).arg(path);
     if !io::stdin().is_terminal() {
@@ -54,11 +57,6 @@ fn run(editor: &str, path: &Path) -> io::Result<ExitStatus> {
     }
     let mut child = command.spawn()?;
     deaf_to_interrupts(|| child.wait())
-}
-
-/// Splits as a shell would, except that on Windows a backslash belongs to a path.
-pub fn words(line: &str) -> Result<Vec<String>, shell_words::ParseError> {
-    shell_words::split(&line.replace('\\', if cfg!(windows) { "/" } else { "\\" }))
 }
 
 /// Ctrl+C and Ctrl+\ reach every process on the terminal, and are meant for the editor alone.

@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
-use super::external;
 use crate::chat::attachment::{self, Attachment};
 use crate::config::{Folders, prompts};
-use crate::files::{expand_home, read_text, si, write_atomically};
+use crate::files::{display_name, dropped_paths, expand_home, read_text, si, typed_path, write_atomically};
 use crate::hub::Hub;
 use crate::tui::action::Choice;
 use crate::tui::state::{Chore, Done, Listing};
@@ -43,12 +42,27 @@ pub fn attachments(typed: &str) -> Result<Vec<Attachment>, String> {
     paths_in(typed).iter().map(|path| read(path)).collect()
 }
 
+/// Gives no files unless every path in the paste is absolute and names one.
+pub fn dropped(pasted: &str) -> Result<Vec<Attachment>, String> {
+    let paths = paths_in(pasted.trim());
+    if paths.iter().all(|path| path.is_absolute() && path.is_file()) {
+        paths.iter().map(|path| read(path)).collect()
+    } else {
+        Ok(Vec::new())
+    }
+}
+
 /// One path as it is typed, spaces and all; or else any number, quoted as terminals do for dropped files.
 fn paths_in(typed: &str) -> Vec<PathBuf> {
     let whole = expand_home(typed);
-    let words: Vec<_> = external::words(typed).unwrap_or_default().iter().map(expand_home).collect();
-    let are_paths = words.len() == 1 || words.iter().any(|path| path.exists());
-    if are_paths && !whole.exists() { words } else { vec![whole] }
+    let words = dropped_paths(typed);
+    if whole.exists() {
+        vec![whole]
+    } else if words.iter().any(|path| path.exists()) {
+        words
+    } else {
+        vec![typed_path(typed)]
+    }
 }
 
 fn read(path: &Path) -> Result<Attachment, String> {
@@ -64,7 +78,7 @@ fn read(path: &Path) -> Result<Attachment, String> {
     if text.trim().is_empty() {
         return Err(format!("{shown} is empty, so there is nothing to attach."));
     }
-    Ok(Attachment::new(&path.file_name().unwrap_or_default().to_string_lossy(), &text))
+    Ok(Attachment::new(&display_name(path), &text))
 }
 
 pub fn save_prompt(presets: &Path, name: String, text: String, replace: bool) -> Done {

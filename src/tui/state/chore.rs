@@ -18,6 +18,8 @@ pub enum Chore {
     Offer(Listing),
     /// Read the files that these words name.
     Read(JobId, String),
+    /// Read the files that this paste names, if it is nothing but the paths of files.
+    ReadDrop(JobId, String),
     /// Fetch the presets, in order to apply the one of this name, or else to choose one.
     Prompts(Option<String>),
     ListModels,

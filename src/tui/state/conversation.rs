@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{Effect, Message, State, Tone};
 use crate::chat::Conversation;
 use crate::chat::transcript::SaveError;
-use crate::files::expand_home;
+use crate::files::typed_path;
 use crate::tui::action::Handled;
 use crate::tui::dialog::Confirm;
 use crate::tui::widget::transcript::Transcript;
@@ -37,9 +37,7 @@ impl State {
         if self.conversation.last().is_none() {
             return Err("There is nothing to save yet.".into());
         }
-        // Terminals quote the path of a file that is dropped on them.
-        let path = expand_home(path.unwrap_or_default().trim_matches(['"', '\'']));
-        self.write_transcript(path, false);
+        self.write_transcript(typed_path(path.unwrap_or_default()), false);
         Ok(())
     }
 

@@ -268,7 +268,7 @@ impl State {
             Event::Moved(moved) => self.hear_move(moved),
             Event::Reloaded(device) => self.set_device(device),
             Event::Counted(tokens) => self.attachments.counted(job, tokens),
-            Event::Fitted(fit) if self.measuring == Some(job) => self.gauges.fit = fit,
+            Event::Fitted(fit) if self.measuring == Some(job) => self.set_fit(fit),
             event if self.turn.as_ref().is_some_and(|turn| turn.job == job) => return self.hear_turn(event),
             event if self.loading.as_ref().is_some_and(|loading| loading.job == job) => return self.hear_load(event),
             _ => {}

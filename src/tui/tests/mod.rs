@@ -55,6 +55,7 @@ fn model(name: &str, chats: bool) -> ModelInfo {
         weights: "q8".into(),
         device: "CPU: AVX2, 8 threads".into(),
         context: 8192,
+        context_limit: 8192,
         chats,
         thinks: None,
         recommended: Default::default(),
@@ -86,6 +87,9 @@ impl Chat {
                     let listed =
                         catalog::entries().iter().take(3).map(|entry| Listed { bytes: entry.bytes, ..entry.into() });
                     self.update(Message::Chore(Done::Listed(listed.collect())));
+                }
+                Effect::Chore(Chore::ReadDrop(job, _)) => {
+                    self.update(Message::Chore(Done::Read(job, Ok(Vec::new()))));
                 }
                 Effect::Chore(Chore::MeasureMachine) => {}
                 Effect::Expect(outlook) => self.outlooks.push(outlook),

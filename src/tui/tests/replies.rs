@@ -194,3 +194,32 @@ fn a_command_that_fails_later_returns_to_an_empty_draft() {
     assert_eq!(chat.press("Ctrl+U").say("/save b.md").press("Ctrl+S").update(failure()).draft(), "");
     assert_eq!(chat.say("/model slow").say("/top-k 5").end(Outcome::Failed("no".into())).draft(), "");
 }
+
+#[test]
+fn a_notice_names_the_files_that_have_just_left_the_context() {
+    let mut chat = Chat::new();
+    chat.attach("src/a.txt", "text").say("old").reply(&"long\n".repeat(40)).say("new");
+    chat.report(Event::Fitted(Fit { prompt_tokens: 9, dropped: 2 })).reply("So").wait(60);
+    chat.misses("┄┄\n\n  You\n  old").sees("no longer sees the first 2 messages").sees("src/a.txt");
+    assert!(!chat.notice().contains("--context"));
+    chat.say("more").report(Event::Fitted(Fit { prompt_tokens: 19, dropped: 2 })).misses("no longer sees");
+}
+
+#[test]
+fn a_reply_names_its_model_where_the_header_has_another() {
+    let mut chat = Chat::new();
+    chat.say("q").reply("a").misses("Assistant ·").say("/model other").loaded(model("other", true));
+    chat.press("Ctrl+R").reply("b").misses("Assistant ·").press("Alt+P").sees("Assistant · tiny q8");
+    chat.say("/model tiny")
+        .loaded(ModelInfo { weights: "q4".into(), ..model("tiny", true) })
+        .sees("Assistant · tiny q8");
+}
+
+#[test]
+fn continuing_a_reply_that_is_complete_says_so_and_leaves_no_twin() {
+    let mut chat = Chat::new();
+    chat.say("q").reply("a").say("/continue").end(Outcome::Replied(Finish::Stop)).sees("nothing to add");
+    assert_eq!(ending(&chat), Some(Ending::Stop));
+    chat.say("/model other").loaded(model("other", true)).say("/continue").end(Outcome::Replied(Finish::Stop));
+    assert_eq!(chat.sees("nothing to add").state.conversation.tree().len(), 2);
+}

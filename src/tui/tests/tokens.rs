@@ -180,3 +180,15 @@ fn it_draws_at_any_size() {
         assert_eq!(chat.screen().lines().count(), usize::from(size.1));
     }
 }
+
+#[test]
+fn picking_a_token_that_a_version_has_already_makes_no_twin() {
+    let mut chat = Chat::new();
+    let rivals = [("Yes", 0.6), ("No", 0.4)];
+    chat.say("q").draw_from("Yes", 0, &rivals).end(Outcome::Replied(Finish::Stop));
+    assert_eq!(chat.press("Ctrl+T").write("1").sees("the token that was drawn").requests().len(), 1);
+    chat.press("Esc Ctrl+T").write("2").draw_from("No", 1, &rivals).end(Outcome::Replied(Finish::Stop));
+    assert_eq!(chat.press("Esc Ctrl+T").write("1").said(), ["q", "Yes"]);
+    assert_eq!(chat.requests().len(), 2);
+    assert_eq!(chat.press("Esc F6 Ctrl+T").write("1").requests().len(), 3);
+}

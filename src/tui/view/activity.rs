@@ -81,6 +81,7 @@ fn notice(notice: &Notice, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let (mark, mark_style, style) = match notice.tone {
         Tone::Plain => ("• ", theme.accent, Style::new()),
         Tone::Success => ("✓ ", theme.good, Style::new()),
+        Tone::Warning => ("! ", theme.warning, theme.warning),
         Tone::Error => ("✗ ", theme.error, theme.error),
     };
     let mut lines = wrap::lines(&notice.text, width.saturating_sub(2), style);

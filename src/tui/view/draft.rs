@@ -25,7 +25,7 @@ pub fn notes(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let read = files.chips.iter().map(|chip| (&chip.file.name, cost(chip)));
     let mut lines: Vec<Line> = Vec::new();
     for (name, cost) in read.chain(files.reading.iter().map(|(_, path)| (path, "reading…".into()))) {
-        let name = wrap::clip(name, NAME_WIDTH.min(width.saturating_sub(cost.len() + 6)));
+        let name = wrap::clip_start(name, NAME_WIDTH.min(width.saturating_sub(cost.len() + 6)));
         let chip = [
             Span::styled(format!(" ≡ {name} "), theme.user.reversed()),
             Span::styled(format!(" {cost}  "), theme.muted),

@@ -17,7 +17,7 @@ use super::action::shortcut;
 use super::state::{Focus, State, Turn};
 use super::theme::Theme;
 use super::widget::regions::{Regions, Target};
-use super::widget::transcript::{Source, Writing, continuer};
+use super::widget::transcript::{Source, Writing};
 use super::widget::{parts, wrap};
 
 /// The narrowest screen that has a side panel.
@@ -99,14 +99,12 @@ fn draw_chat(frame: &mut Frame, area: Rect, state: &mut State, theme: &Theme) {
     if state.conversation.last().is_none() && state.dialogs.is_empty() && state.completion.offers.is_empty() {
         welcome::draw(frame, text, state, theme);
     }
-    let can_continue = state.remote().is_none();
     let State { conversation, turn, gauges, .. } = state;
     let source = Source {
         conversation,
         writing: turn.as_ref().map(|&Turn { message, progress, .. }| Writing { message, progress }),
         dropped: gauges.fit.dropped,
-        continuer: continuer(state.model.as_ref()),
-        can_continue,
+        model: state.model.as_ref(),
         search: state.search.as_ref(),
         thinking_open: state.appearance.thinking_open,
         theme,

@@ -102,6 +102,7 @@ impl Remote {
             weights: "remote".into(),
             device: self.endpoint.host.clone(),
             context: self.context,
+            context_limit: self.context,
             chats: true,
             thinks: has_switch.then_some(true),
             recommended: self.defaults.clone(),
@@ -127,13 +128,6 @@ impl Remote {
             line.report(Event::Fitted(Fit { prompt_tokens: 0, dropped }));
         }
         self.has_dropped = dropped > 0;
-        if dropped > 0 {
-            let plural = if dropped == 1 { "" } else { "s" };
-            line.report(Event::Warning(format!(
-                "the model no longer sees {dropped} message{plural} at the start, which Ollama drops to fit its context; \
-                 raise the model's num_ctx"
-            )));
-        }
 
         let (finish, reply_tokens) = relay(&mut answer, request, line, start)?;
         if answer.stream.has_late_thinking {
@@ -142,11 +136,11 @@ impl Remote {
         let counted = answer.stream.prompt_tokens;
         // The server stops writing when the connection closes.
         drop(answer);
-        let counted =
-            counted.or_else(|| self.ollama.as_ref()?.prompt_tokens(&chat.messages, request.think, &line.cancel));
+        let view = in_view(&chat.messages, dropped);
+        let counted = counted.or_else(|| self.ollama.as_ref()?.prompt_tokens(&view, request.think, &line.cancel));
         if let Some(prompt_tokens) = counted {
             line.report(Event::Fitted(Fit { prompt_tokens, dropped }));
-            if let Some(warning) = self.cut(&in_view(&chat.messages, dropped), prompt_tokens, reply_tokens) {
+            if let Some(warning) = self.cut(&view, prompt_tokens, reply_tokens) {
                 line.report(Event::Warning(warning));
             }
         }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::dialect::Dialect;
 use super::setting::Setting;
+use crate::chat::context::in_view;
 use crate::text::{Message, Role, thinking};
 use crate::worker::ReplyRequest;
 
@@ -84,7 +85,7 @@ impl ChatRequest {
     }
 
     pub fn body(&self, left_out: &[Setting]) -> Value {
-        let mut body = json!({"model": self.model, "messages": self.messages});
+        let mut body = json!({"model": self.model, "messages": in_view(&self.messages, 0)});
         for (name, value) in self.sent(left_out).filter_map(|option| option.fields.as_object()).flatten() {
             body[name] = value.clone();
         }

@@ -1,5 +1,8 @@
 //! The files that will go with the next message.
 
+use std::path::Path;
+
+use super::drops::Drop;
 use crate::chat::attachment::{Attachment, UserMessage};
 use crate::tui::action::{Choice, Handled};
 use crate::tui::state::{Chore, Effect, State, Tone};
@@ -12,6 +15,9 @@ pub struct Attachments {
     pub chips: Vec<Chip>,
     /// Paths that are still being read, as typed.
     pub reading: Vec<(JobId, String)>,
+    /// Pastes that may turn out to be dropped files.
+    pub pastes: Vec<(JobId, String)>,
+    pub(super) drops: Vec<Drop>,
     /// The draft as it was sent ahead of its files. It goes when they have come, unless it has changed.
     pub held: Option<String>,
 }
@@ -24,10 +30,24 @@ pub struct Chip {
 }
 
 impl Attachments {
-    /// A file that is attached again takes no second place.
-    pub fn add(&mut self, file: Attachment) {
-        if self.chips.iter().all(|chip| chip.file != file) {
+    /// A file that is attached again takes no second place. Returns whether it is new.
+    pub fn add(&mut self, file: Attachment) -> bool {
+        let is_new = self.chips.iter().all(|chip| chip.file != file);
+        if is_new {
             self.chips.push(Chip { file, tokens: None, counter: None });
+        }
+        is_new
+    }
+
+    pub fn clear(&mut self) {
+        self.chips.clear();
+        self.drops.clear();
+    }
+
+    pub(super) fn check_room_for(&self, files: &[Attachment]) -> Handled {
+        match self.chips.len() + files.len() {
+            ..=MAX_FILES => Ok(()),
+            _ => Err(format!("A message takes up to {MAX_FILES} files; /detach removes one.")),
         }
     }
 
@@ -38,7 +58,9 @@ impl Attachments {
 
     /// Attaches the files that a message holds, and returns its words.
     pub fn take_from(&mut self, UserMessage { files, words }: UserMessage) -> String {
-        files.into_iter().for_each(|file| self.add(file));
+        for file in files {
+            self.add(file);
+        }
         words
     }
 
@@ -61,25 +83,34 @@ impl State {
     }
 
     pub fn files_read(&mut self, job: JobId, files: Result<Vec<Attachment>, String>) -> Handled {
-        let Attachments { chips, reading, held } = &mut self.attachments;
-        let Some((_, path)) = reading.extract_if(.., |(id, _)| *id == job).next() else { return Ok(()) };
-        let held_draft = held.take();
-        let files = files.and_then(|files| match chips.len() + files.len() {
-            ..=MAX_FILES => Ok(files),
-            _ => Err(format!("A message takes up to {MAX_FILES} files; /detach removes one.")),
-        });
-        if files.is_err() && self.draft.text().is_empty() {
-            self.draft.set_text(&format!("/attach {path}"));
+        let take = |jobs: &mut Vec<(JobId, String)>| jobs.extract_if(.., |(id, _)| *id == job).next();
+        let (typed, pasted) = (take(&mut self.attachments.reading), take(&mut self.attachments.pastes));
+        if typed.is_none() && pasted.is_none() {
+            return Ok(());
         }
-        files?.into_iter().for_each(|file| self.attachments.add(file));
-        if held_draft.is_some_and(|text| text == self.draft.text()) { self.send(None) } else { Ok(()) }
+        let was_sent = self.attachments.held.take().is_some_and(|text| text == self.draft.text());
+        if let Some((_, pasted)) = pasted {
+            self.attach_drop(&pasted, files?)?;
+        } else if let Some((_, path)) = typed {
+            let files = files.and_then(|files| self.attachments.check_room_for(&files).map(|()| files));
+            if files.is_err() && self.draft.text().is_empty() {
+                self.draft.set_text(&format!("/attach {path}"));
+            }
+            for file in files? {
+                self.attachments.add(file);
+            }
+        }
+        if was_sent { self.send(None) } else { Ok(()) }
     }
 
     /// Removes the file of this name, or else the latest.
     pub fn detach(&mut self, name: Option<&str>) -> Handled {
-        let Attachments { chips, reading, held } = &mut self.attachments;
+        let Attachments { chips, reading, held, .. } = &mut self.attachments;
         *held = None;
-        let is_meant = |other: &str| name.is_none_or(|name| name == other);
+        // The end of a path will do, unless it is all of another's.
+        let is_exact = chips.iter().any(|chip| Some(&*chip.file.name) == name);
+        let is_meant =
+            |path: &str| name.is_none_or(|name| name == path || !is_exact && Path::new(path).ends_with(name));
         let removed = if let Some(at) = reading.iter().rposition(|(_, path)| is_meant(path)) {
             reading.remove(at).1
         } else {

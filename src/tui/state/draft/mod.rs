@@ -2,6 +2,7 @@
 
 mod attachments;
 mod completion;
+mod drops;
 mod recall;
 
 pub use attachments::{Attachments, Chip};
@@ -14,7 +15,7 @@ use crate::files::si;
 use crate::tui::action::{self, Handled};
 use crate::tui::dialog::Palette;
 use crate::tui::input::Input;
-use crate::tui::widget::editor::Editor;
+use crate::tui::widget::editor::{Editor, REDO, UNDO};
 
 /// Far more than any context holds. The screen lays out the whole of a text, and the history writes it at each change.
 const MAX_BYTES: u64 = 4_000_000;
@@ -41,6 +42,7 @@ impl State {
             // A cleared text that was recalled is the draft again, and can be deleted for good.
             self.recall.cleared.retain(|text| text != self.draft.text());
         }
+        let before_undo = [UNDO, REDO].concat().contains(&input.key()).then(|| self.draft.text().to_owned());
         match (self.draft.handle(input), input.key()) {
             (_, "Up") if self.draft.text().is_empty() && !self.queue.is_empty() => {
                 let latest = self.queue.pop_back();
@@ -48,7 +50,14 @@ impl State {
             }
             (Some(false), "Up") => self.recall.step(-1, &mut self.draft),
             (Some(false), "Down") => self.recall.step(1, &mut self.draft),
-            (Some(true), _) => self.complete(),
+            (Some(true), _) => {
+                if let Input::Text(text) = input {
+                    self.check_for_drop(text);
+                } else if let Some(before) = before_undo {
+                    self.follow_undo(&before);
+                }
+                self.complete();
+            }
             _ => {}
         }
     }
@@ -64,6 +73,7 @@ impl State {
         {
             self.give_back([text]);
         }
+        self.attachments.pastes.retain(|(_, pasted)| self.draft.text().contains(pasted));
         self.close_stale_completion();
         self.count_attachments();
     }
@@ -114,7 +124,8 @@ impl State {
 
     /// Sends the given text, or else submits the draft.
     pub fn send(&mut self, text: Option<&str>) -> Handled {
-        if !self.attachments.reading.is_empty() && action::parse(self.draft.text()).is_none() {
+        let awaits_files = !self.attachments.reading.is_empty() && action::parse(self.draft.text()).is_none();
+        if awaits_files || !self.attachments.pastes.is_empty() {
             self.give_back(text.map(|text| as_typed(text.into())));
             self.attachments.held = Some(self.draft.text().into());
             return Ok(());
@@ -156,7 +167,7 @@ impl State {
         if message.is_blank() && !continues_text {
             return self.end(None);
         }
-        self.attachments.chips.clear();
+        self.attachments.clear();
         self.recall.cleared.clear();
         self.queue.push_back(message);
         if self.model.is_none() && self.loading.is_none() {

@@ -273,7 +273,7 @@ impl State {
             self.queue.clear();
             self.clear_draft();
             self.set_aside = None;
-            self.attachments.chips.clear();
+            self.attachments.clear();
         }
         // Leaves the screen as for any new conversation.
         self.start_over();

@@ -42,15 +42,17 @@ impl State {
         let is_stored = self.history.keeping == Keeping::On && self.history.trouble.is_none();
         let (kept_as, think) = (self.resumable().filter(|_| is_stored), self.thinks());
 
+        let max_tokens = self.reply_settings().max_tokens;
         let system = self.conversation.messages(0);
         let told = self.ahead.told.as_ref().filter(|(Outlook { past, .. }, told_last)| {
             (*told_last, past.kept_as, past.think, past.messages.len()) == (last, kept_as, think, system.len() + depth)
+                && past.max_tokens == max_tokens
                 && past.messages.starts_with(&system)
         });
         let past = match told {
             Some((outlook, _)) if outlook.draft == draft => return,
             Some((outlook, _)) => outlook.past.clone(),
-            None => Arc::new(Past { messages: self.conversation.messages(depth), think, kept_as }),
+            None => Arc::new(Past { messages: self.conversation.messages(depth), think, max_tokens, kept_as }),
         };
         // Saving a conversation that has been left must stop at once, since it may be deleted next.
         if self.ahead.told.as_ref().is_some_and(|(told, _)| told.past.kept_as.is_some_and(|id| Some(id) != kept_as)) {

@@ -1,7 +1,7 @@
 //! Other versions of a message: going on from a rival token, editing, and stepping between the branches.
 
 use super::Origin;
-use crate::chat::Id;
+use crate::chat::{Id, Node};
 use crate::text::{Message, Role, TokenId};
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::{MessageEditor, TokenView};
@@ -39,7 +39,17 @@ impl State {
         let written = self.conversation.at(depth).and_then(|node| Some((&node.content, node.reply.as_ref()?)));
         let (content, reply) = written.ok_or("That message has no tokens.")?;
         let before = reply.text_before(index, content).to_owned();
-        if reply.model == model.id {
+        if let Some(twin) = self.twin_of_fork(message, index, id) {
+            let text = if twin == message {
+                "That is the token that was drawn, so the reply would be the same. Pick another, or turn a knob."
+            } else {
+                self.interrupt();
+                self.conversation.select(twin);
+                self.measure();
+                "This version has that token already."
+            };
+            self.notify(Tone::Plain, text);
+        } else if reply.model == model.id {
             let kept = reply.tokens[..index].iter().map(|token| token.id).collect();
             let opening = Opening::Fork { text: reply.text_before(0, content).into(), kept, picked: id };
             let mut reply = reply.forked_at(index);
@@ -58,6 +68,24 @@ impl State {
             return Err(format!("{label} is no whole text, and only {author} can go on from it; {key} opens a model."));
         }
         self.end(None)
+    }
+
+    /// The version of `message` that putting token `id` at `index` would only write again.
+    fn twin_of_fork(&self, message: Id, index: usize, id: TokenId) -> Option<Id> {
+        let node = self.conversation.get(message)?;
+        let (forked, model) = (node.reply.as_ref()?, self.model.as_ref()?);
+        let ids = forked.tokens[..index].iter().map(|token| token.id).chain([id]);
+        let is_twin = |other: &Node| {
+            let Some(reply) = &other.reply else { return false };
+            reply.tokens.iter().map(|token| token.id).take(index + 1).eq(ids.clone())
+                && reply.text_before(0, &other.content) == forked.text_before(0, &node.content)
+                && (&reply.model, &reply.weights, reply.seed) == (&model.id, &model.weights, forked.seed)
+                && reply.system == self.conversation.system
+                && reply.picked.iter().all(|&picked| picked <= index)
+                && (index..reply.tokens.len()).all(|token| reply.sampling_at(token) == self.sampling())
+        };
+        let versions = self.conversation.branches(node).1.iter().filter_map(|&id| self.conversation.get(id));
+        [node].into_iter().chain(versions).find(|other| is_twin(other)).map(|twin| twin.id)
     }
 
     pub fn edit(&mut self, which: Option<&str>) -> Handled {

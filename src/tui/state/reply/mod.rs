@@ -12,11 +12,13 @@ pub use remote::Consent;
 
 use super::{Effect, State, Tone};
 use crate::chat::attachment::UserMessage;
-use crate::chat::{Ending, Id, Reply};
+use crate::chat::context::describe_dropped;
+use crate::chat::{Ending, Id, Node, Reply};
 use crate::config::ReplySettings;
+use crate::generate::Finish;
 use crate::task::Progress;
 use crate::text::{Message, Role};
-use crate::tui::action::Handled;
+use crate::tui::action::{Handled, shortcut, shortcuts};
 use crate::worker::{Event, Fit, Job, JobId, Opening, Outcome, ReplyRequest};
 
 pub struct Turn {
@@ -37,6 +39,8 @@ pub(super) enum Origin {
     Sent,
     /// Another reply to a message that was there.
     Branched,
+    /// A copy of a reply that must stay as it was, for the model to go on with.
+    Copied,
     /// More of a reply that had ended like this.
     Reopened(Option<Ending>),
 }
@@ -73,6 +77,9 @@ impl State {
         self.begin_reply(depth, String::new(), Origin::Branched);
         if let Some(seed) = self.fixed_seed() {
             self.notify(Tone::Plain, format!("The seed is fixed at {seed}; /seed alone lets the answer vary."));
+        } else if self.sampling().temperature == 0.0 {
+            let keys = shortcuts("temperature");
+            self.notify(Tone::Plain, format!("At temperature 0 a model gives the same answer; {keys} turn it."));
         }
         self.return_to_end()
     }
@@ -96,7 +103,7 @@ impl State {
                 self.request(id, opening, seed, origin, None);
             }
             // Another model's ids mean nothing to this one, and a reply that was answered must stay as it was.
-            _ => self.begin_reply(depth, last.content.clone(), Origin::Branched),
+            _ => self.begin_reply(depth, last.content.clone(), Origin::Copied),
         }
         self.return_to_end()
     }
@@ -142,13 +149,26 @@ impl State {
         match event {
             Event::Progress(progress) => turn.progress = Some(progress),
             Event::Fitted(fit) => {
-                let reply = self.conversation.last().and_then(|node| node.reply.as_ref());
-                gauges.fit = Fit { prompt_tokens: fit.prompt_tokens + reply.map_or(0, |r| r.tokens.len()), ..fit };
+                let opening = self.conversation.last().map_or(0, Node::tokens);
+                self.set_fit(Fit { prompt_tokens: fit.prompt_tokens + opening, ..fit });
             }
             Event::Token { token, elapsed } => {
                 gauges.count(turn.tokens, elapsed);
                 (turn.tokens, turn.progress) = (turn.tokens + 1, None);
                 self.conversation.extend(turn.message, token);
+            }
+            Event::Ended(Outcome::Replied(Finish::Stop))
+                if turn.tokens == 0 && matches!(turn.origin, Origin::Copied | Origin::Reopened(_)) =>
+            {
+                if let Origin::Reopened(ending) = &mut turn.origin {
+                    *ending = Some(Ending::Stop);
+                }
+                self.undo_turn();
+                let text = format!(
+                    "The model has nothing to add: it ends the reply here. Ask for more, or {} writes it anew.",
+                    shortcut("retry")
+                );
+                self.notify(Tone::Plain, text);
             }
             Event::Ended(Outcome::Replied(finish)) => self.end_turn(finish.into()),
             Event::Ended(Outcome::Stopped | Outcome::Done) => self.end_turn(Ending::Interrupted),
@@ -179,21 +199,38 @@ impl State {
 
     /// Keeps a reply that has begun. Otherwise all is as it was before the request.
     pub(super) fn fail_turn(&mut self) {
-        let mut refused = None;
-        if let Some(turn) = self.turn.take_if(|turn| turn.tokens == 0) {
-            match turn.origin {
-                Origin::Reopened(ending) => self.conversation.set_finish(turn.message, ending),
-                Origin::Branched => drop(self.conversation.withdraw()),
-                Origin::Sent => {
-                    self.conversation.withdraw();
-                    refused = self.conversation.withdraw().map(|node| UserMessage::parse(&node.content));
-                }
-            }
-            turn.viewed.into_iter().for_each(|id| self.conversation.select(id));
-            self.measure();
-        }
+        let refused = self.undo_turn();
         self.end_turn(Ending::Failed);
         self.give_back_with_queue(refused);
+    }
+
+    /// Takes back a turn that has no token yet, and returns the message that began it, if one did.
+    fn undo_turn(&mut self) -> Option<UserMessage> {
+        let turn = self.turn.take_if(|turn| turn.tokens == 0)?;
+        let mut sent = None;
+        match turn.origin {
+            Origin::Reopened(ending) => self.conversation.set_finish(turn.message, ending),
+            Origin::Branched | Origin::Copied => drop(self.conversation.withdraw()),
+            Origin::Sent => {
+                self.conversation.withdraw();
+                sent = self.conversation.withdraw().map(|node| UserMessage::parse(&node.content));
+            }
+        }
+        if let Some(id) = turn.viewed {
+            self.conversation.select(id);
+        }
+        self.measure();
+        sent
+    }
+
+    /// The line that marks where the model's view begins is seldom in sight, so a notice says when it moves.
+    pub(super) fn set_fit(&mut self, fit: Fit) {
+        let before = std::mem::replace(&mut self.gauges.fit, fit).dropped;
+        if let Some(model) = self.model.as_ref().filter(|_| fit.dropped > before) {
+            let gone = self.conversation.path().take(fit.dropped).skip(before).map(|node| (node.role, &*node.content));
+            let warning = format!("{}; {}", describe_dropped(fit.dropped, gone), model.remedy_for_dropped_turns());
+            self.warn(&warning);
+        }
     }
 
     /// Brings the context gauge up to date after the conversation or the model has changed between replies.
@@ -208,6 +245,7 @@ impl State {
         }
         let job = self.next_job();
         self.measuring = Some(job);
-        self.effects.push(Effect::Work(job, Job::Measure { messages, think: self.thinks() }));
+        let max_tokens = self.reply_settings().max_tokens;
+        self.effects.push(Effect::Work(job, Job::Measure { messages, think: self.thinks(), max_tokens }));
     }
 }

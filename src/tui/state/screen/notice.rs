@@ -12,19 +12,20 @@ const END_BYTES: usize = 400;
 pub enum Tone {
     Plain,
     Success,
+    Warning,
     Error,
 }
 
 pub struct Notice {
     pub tone: Tone,
     pub text: String,
-    /// An error has none: it stays until the next action, however long it takes to read.
+    /// A warning or an error has none: it stays until the next action, however long it takes to read.
     pub until: Option<Timestamp>,
 }
 
 impl State {
     pub fn notify(&mut self, tone: Tone, text: impl Into<String>) {
-        let until = (tone != Tone::Error).then(|| self.now + LIFETIME);
+        let until = matches!(tone, Tone::Plain | Tone::Success).then(|| self.now + LIFETIME);
         let mut text: String = text.into();
         if text.len() > 3 * END_BYTES {
             text.replace_range(
@@ -35,13 +36,13 @@ impl State {
         self.notice = Some(Notice { tone, text, until });
     }
 
-    /// Shows a warning of the worker's as a sentence. It stays until the next action, after any other of its kind.
+    /// Shows a warning as a sentence. It stays until the next action, after any other of its kind.
     pub fn warn(&mut self, warning: &str) {
         let earlier = self.notice.take().filter(|notice| notice.until.is_none());
         let mut text = earlier.map_or(String::new(), |notice| notice.text + " ");
         let mut letters = warning.chars();
         text.extend(letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).chain(['.']));
-        self.notify(Tone::Error, text);
+        self.notify(Tone::Warning, text);
     }
 
     pub fn expire_notice(&mut self) {

@@ -15,6 +15,9 @@ const fn edit(keys: &'static [&'static str], help: &'static str, run: fn(&mut Ed
 
 pub(super) const NEW_LINE: &[&str] = &["Shift+Enter", "Alt+Enter", "Ctrl+J"];
 
+pub const UNDO: &[&str] = &["Ctrl+_", "Alt+Z"];
+pub const REDO: &[&str] = &["Alt+Y"];
+
 pub const EDITS: &[Edit] = &[
     edit(NEW_LINE, "New line", |e| e.insert("\n")),
     edit(&["Up"], "Row up, or a queued or earlier message", |e| e.move_rows(-1)),
@@ -35,6 +38,6 @@ pub const EDITS: &[Edit] = &[
     edit(&["Ctrl+U"], "Cut to the start of the line", |e| e.cut_to(e.line_start().min(e.previous_grapheme()))),
     edit(&["Ctrl+K"], "Cut to the end of the line", |e| e.cut_to(e.line_end().max(e.next_grapheme()))),
     edit(&["Ctrl+Y"], "Put back what was cut", |e| e.insert(&e.cut.clone())),
-    edit(&["Ctrl+_", "Alt+Z"], "Undo", Editor::undo),
-    edit(&["Alt+Y"], "Redo", Editor::redo),
+    edit(UNDO, "Undo", Editor::undo),
+    edit(REDO, "Redo", Editor::redo),
 ];

@@ -10,7 +10,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 use unicode_segmentation::{GraphemeCursor, UnicodeSegmentation};
 
-pub use edits::EDITS;
+pub use edits::{EDITS, REDO, UNDO};
 use layout::Layout;
 
 use super::regions::Regions;
@@ -66,6 +66,19 @@ impl Editor {
 
     pub fn is_at_end(&self) -> bool {
         self.cursor == self.text.len()
+    }
+
+    pub fn before_cursor(&self) -> &str {
+        &self.text[..self.cursor]
+    }
+
+    /// Removes the nearest `text` before the cursor, as one step that can be undone. Returns whether there was any.
+    pub fn remove_last(&mut self, text: &str) -> bool {
+        let Some(start) = self.before_cursor().rfind(text) else { return false };
+        let cursor = self.cursor - text.len();
+        self.replace(start..start + text.len(), "", None);
+        self.cursor = self.cursor.max(cursor);
+        true
     }
 
     /// The text, unless it is blank or still `original`.

@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::Search;
-use crate::chat::{Conversation, Ending, Id, Node};
+use crate::chat::{Conversation, Ending, Id, Node, Reply};
 use crate::task::{Progress, Stage};
 use crate::text::Role;
 use crate::tui::action::shortcut;
@@ -22,10 +22,8 @@ pub struct Source<'a> {
     pub writing: Option<Writing>,
     /// How many of the oldest messages the model cannot see.
     pub dropped: usize,
-    /// The id of the model in use, if it only continues text.
-    pub continuer: Option<&'a str>,
-    /// Not on an endpoint.
-    pub can_continue: bool,
+    /// The one in the header.
+    pub model: Option<&'a ModelInfo>,
     pub thinking_open: bool,
     pub search: Option<&'a Search>,
     pub theme: &'a Theme,
@@ -53,7 +51,7 @@ impl Source<'_> {
         Look {
             width,
             theme: self.theme,
-            is_markdown: is_markdown(node, self.continuer),
+            is_markdown: is_markdown(node, continuer(self.model)),
             is_streaming: self.writing(node).is_some(),
             thinking_open: self.thinking_open,
         }
@@ -89,8 +87,23 @@ impl Source<'_> {
         let style = if depth < self.dropped { theme.muted } else { style };
         let place = self.place(node);
         let mut lines = if depth > 0 && depth == self.dropped { self.context_marker(width) } else { Vec::new() };
-        lines.push(parts::spread(Span::styled(name, style.bold()), Span::styled(place, theme.muted), width));
+        let mut speaker = Line::from(Span::styled(name, style.bold()));
+        if let Some(author) = node.reply.as_ref().and_then(|reply| self.other_author(reply)) {
+            let room = width.saturating_sub(speaker.width() + wrap::width(&place) + 1);
+            speaker.push_span(Span::styled(wrap::clip(&format!(" · {author}"), room), theme.muted));
+        }
+        lines.push(parts::spread(speaker, Span::styled(place, theme.muted), width));
         lines
+    }
+
+    /// The model that wrote a reply, unless the header names it.
+    fn other_author(&self, reply: &Reply) -> Option<String> {
+        match self.model {
+            Some(model) if model.id == reply.model && model.weights == reply.weights => None,
+            // Another owner's or another server's model may have the same name.
+            Some(model) if model.id != reply.model && model.name == reply.model_name() => Some(reply.model.clone()),
+            _ => Some(format!("{} {}", reply.model_name(), reply.weights)),
+        }
     }
 
     fn place(&self, node: &Node) -> String {
@@ -123,7 +136,7 @@ impl Source<'_> {
             }),
             (Some(_), _) => node.content.trim().is_empty().then(String::new),
             (None, Some(remark)) if is_last => Some(match ending {
-                Some(Ending::Length | Ending::Interrupted) if self.can_continue => {
+                Some(Ending::Length | Ending::Interrupted) if self.model.is_none_or(|model| model.remote.is_none()) => {
                     format!("{remark} · /continue goes on")
                 }
                 _ => format!("{remark} · {} tries again", shortcut("retry")),
