@@ -82,7 +82,7 @@ fn what_ollama_drops_is_told() {
     let message = "x".repeat(45);
     model.ask(&[&message, "--save"]);
     model.ask(&[&message, "--resume"]).stderr("");
-    for dropped in ["1 message", "3 messages"] {
+    for dropped in ["first message", "3 messages"] {
         let note = stderr(&model.ask(&[&message, "--resume"]).stdout("Yes\n"));
         assert!(note.lines().count() == 1 && note.contains(dropped) && !note.contains("--context"), "{note}");
     }
