@@ -35,16 +35,16 @@ fn enter_leaves_only_the_last_word_and_nothing_is_read_twice() {
 #[test]
 fn the_turns_that_stay_in_view_are_read_as_soon_as_the_others_must_leave() {
     let home = home();
-    // A context of 512 takes prompts of 384, and each of these turns has 120 tokens.
-    let [a, b, c, d] = ["a", "b", "c", "d"].map(|letter| letter.repeat(50));
+    // A context of 512 takes prompts of 511 for a reply of one token, and each of these turns has 120 tokens.
+    let [a, b, c, d, e] = ["a", "b", "c", "d", "e"].map(|letter| letter.repeat(50));
     let mut chat = Watched::new(home.path());
     assert_eq!(chat.prepare(outlook(&[&a, &a, &b, &b], "", None)).rows(), 2 * 120 + 5);
-    let past = [&*a, &a, &b, &b, &c, &c, &d, &d];
+    let past = [&*a, &a, &b, &b, &c, &c, &d, &d, &e, &e];
     assert_eq!(chat.prepare(outlook(&past, "", None)).rows(), 2 * 120);
     assert_eq!(chat.wait_for(&[&past[..], &["?"]].concat()), 1 + TURN);
 
     // A long draft pushes turns out too, and one that can never be sent is left alone.
-    let long = "e".repeat(200);
+    let long = "f".repeat(300);
     assert_eq!(chat.prepare(outlook(&past, &long, None)).wait_for(&[&past[..], &[&long]].concat()), TURN);
     assert_eq!(chat.prepare(outlook(&past, &"f".repeat(600), None)).wait_for(&[&past[..], &["?"]].concat()), 1 + TURN);
 }

@@ -77,8 +77,7 @@ fn speaker(role: Role) -> &'static str {
 
 /// How a reply came about, on one line.
 fn facts(reply: &Reply) -> String {
-    let name = reply.model.rsplit(['/', '\\']).next().unwrap_or_default();
-    let mut facts = vec![format!("{name} {}", reply.weights), format!("seed {}", reply.seed)];
+    let mut facts = vec![format!("{} {}", reply.model_name(), reply.weights), format!("seed {}", reply.seed)];
     facts.extend(reply.sampling.iter().map(|change| {
         let from = if change.token > 0 { format!("from token {}: ", change.token) } else { String::new() };
         format!("{from}temperature {}, top-p {}", change.sampling.temperature, change.sampling.top_p)

@@ -115,7 +115,7 @@ pub fn turns(texts: &[&str]) -> Vec<Message> {
 }
 
 pub fn outlook(past: &[&str], draft: &str, kept_as: Option<u64>) -> Outlook {
-    let past = Past { messages: turns(past), think: None, max_tokens: 4096, kept_as: kept_as.map(Id) };
+    let past = Past { messages: turns(past), think: None, max_tokens: 1, kept_as: kept_as.map(Id) };
     Outlook { past: past.into(), draft: Some(draft.into()) }
 }
 

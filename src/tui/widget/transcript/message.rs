@@ -120,7 +120,10 @@ impl Source<'_> {
     }
 
     fn context_marker(&self, width: usize) -> Vec<Line<'static>> {
-        let words = format!(" {} messages above are out of the model's context ", self.dropped);
+        let words = match self.dropped {
+            1 => " The message above is out of the model's context ".into(),
+            count => format!(" {count} messages above are out of the model's context "),
+        };
         let mut lines = wrap::lines(&format!("{words:┄^width$}"), width, self.theme.warning);
         lines.push(Line::default());
         lines
