@@ -1,5 +1,6 @@
 //! How long-running work is watched and stopped.
 
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -67,7 +68,13 @@ pub enum ThreadRefused {
     #[error("there is no memory for another thread; {}", .0.remedy())]
     Memory(OutOfMemory),
     #[error("the system refuses another thread ({0}); free some memory, or raise the limit on processes (`ulimit -u`)")]
-    System(std::io::Error),
+    System(io::Error),
+}
+
+impl From<ThreadRefused> for io::Error {
+    fn from(refused: ThreadRefused) -> Self {
+        Self::other(refused)
+    }
 }
 
 /// Starts a thread, or says why the system will not.

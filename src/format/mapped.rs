@@ -1,6 +1,7 @@
 //! Read-only memory maps of model files.
 
 use std::fs::{File, Metadata};
+use std::io::ErrorKind;
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -9,6 +10,7 @@ use std::time::SystemTime;
 use memmap2::Mmap;
 
 use super::FileError;
+use crate::limits;
 
 /// Tells one state of a file from the next without reading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -49,7 +51,10 @@ impl MappedFile {
             let stamp = file.metadata()?.into();
             // SAFETY: the map is only read, and any bytes are valid numbers. A writer could still change them
             // meanwhile, which `check` reports before they are used.
-            let map = unsafe { Mmap::map(&file) }?;
+            let map = unsafe { Mmap::map(&file) }.map_err(|error| match error.kind() {
+                ErrorKind::OutOfMemory => std::io::Error::other(limits::refusal()),
+                _ => error,
+            })?;
             // SAFETY: the two are kept together, the guard is dropped first, and zeros are just another change.
             #[cfg(unix)]
             let guard = unsafe { super::guard::Guard::new(&map) };

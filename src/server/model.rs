@@ -9,7 +9,7 @@ use crate::generate::{GenerateError, Generator};
 use crate::hub::{ModelName, Need};
 use crate::model::{ContextSize, Engine, EngineOptions, Language, LoadError, Memory, PendingLanguage, Source};
 use crate::task::{Cancel, Progress};
-use crate::text::{Message, Role, TokenId};
+use crate::text::{Message, Role, TokenId, TokenizeError};
 use crate::worker::Drafting;
 
 /// Beyond this, a pass on a CPU grows about as fast as the replies in it.
@@ -142,7 +142,10 @@ impl Model {
             Input::Text(text) if language.chats() => ("prompt", language.tokenizer().encode_with_bos(&text)),
             Input::Text(text) => ("prompt", language.prompt(&[Message::new(Role::User, text)], None)),
         };
-        let unreadable = |error| ApiError::field(field, format!("cannot be read by this model: {error}"));
+        let unreadable = |error| match error {
+            TokenizeError::Memory(_) => ApiError::out_of_memory(error),
+            _ => ApiError::field(field, format!("cannot be read by this model: {error}")),
+        };
         let ids = ids.map_err(unreadable)?;
         let opening = if said.is_empty() { Vec::new() } else { language.opening(&ids, &said).map_err(unreadable)? };
         let prompt = Prompt { ids, opening };

@@ -14,6 +14,8 @@ pub enum TokenizeError {
     Template { origin: String, cause: String },
     #[error(transparent)]
     Thread(#[from] crate::task::ThreadRefused),
+    #[error("out of memory for so much text; shorten it, or {}", .0.remedy())]
+    Memory(crate::limits::OutOfMemory),
     #[error("cannot tokenize the text: {0}")]
     Encode(String),
 }

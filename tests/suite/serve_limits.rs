@@ -47,6 +47,9 @@ fn idle_caches_are_evicted_and_a_request_that_still_does_not_fit_fails_alone() {
     leave_room(served.child.id(), PAGE_BYTES - 4 * MIB);
     let (status, answer) = complete("a");
     assert!(status == 503 && answer["error"]["code"] == "out_of_memory", "{answer}");
+    // Not even its tokens could be found.
+    let (status, answer) = complete(&"a".repeat(3 << 20));
+    assert!(status == 503 && answer["error"]["code"] == "out_of_memory", "{answer}");
 
     // There is room for two caches, and eight are asked for.
     leave_room(served.child.id(), 3 * PAGE_BYTES);

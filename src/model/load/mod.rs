@@ -42,50 +42,58 @@ impl Source {
     ) -> Result<Box<dyn Engine>, LoadError> {
         let (source, spec, kept) = (self.clone(), self.spec()?, options.clone());
         let parameters = spec.parameters();
-        let load: Load = Box::new(move |cancel, progress| source.load_on_cpu(spec.clone(), &kept, cancel, progress));
+        let load: Load = Box::new(move |cancel, progress| source.load_on_cpu(&spec, &kept, true, cancel, progress));
         place(parameters, load, options, cancel, progress)
     }
 
+    /// With `trusts_packed`, weights that were quantized before are read from the cache.
     fn load_on_cpu(
         &self,
-        spec: Spec,
+        spec: &Spec,
         options: &EngineOptions,
+        trusts_packed: bool,
         cancel: &Cancel,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Runner<Cpu>, LoadError> {
-        let Stored { weights: stored, files, kind } = Stored::open(self, &spec)?;
-        let check_files = || files.iter().try_for_each(|file| file.check());
-        check_files()?;
+        let Stored { weights: stored, files, kind } = Stored::open(self, spec)?;
+        files.iter().try_for_each(|file| file.check())?;
         spec.check_proportions().map_err(|problem| FileError::new(self.path(), problem))?;
-        let spec = spec.settled(options.context);
+        let unsettled = spec;
+        let spec = spec.clone().settled(options.context);
         let quant = self.quant_for(options.quant, &spec);
-        let as_stored = || stored.matrices().map(repacked_bytes).sum();
-        check_room(if quant == Quant::Stored { as_stored() } else { spec.weight_bytes(quant) })?;
         let mut cpu = open_cpu(options)?;
         cpu.pool.cancel = cancel.clone();
 
         let recipe = (&spec, files.iter().map(|file| file.stamp()).collect::<Vec<_>>(), CALIBRATION_TEXT);
         let folder = options.cache_dir.as_ref().filter(|_| quant != Quant::Stored);
         let file = folder.map(|folder| PackedFile::new(folder, self, quant, cpu.isa, &recipe));
-        let kept = match &file {
-            Some(file) => file.read(&stored.matrices().collect::<Vec<_>>(), &mut cpu.pool)?,
-            None => None,
-        };
-        cancel.check()?;
         let finish = |cpu: Cpu, weights: InMemory| {
             let fingerprint = self.fingerprint(&recipe, cpu.isa, &weights);
             engine(spec.clone(), cpu, weights, kind.filter(|_| quant == Quant::Stored), fingerprint, options)
         };
-        if let Some(mut matrices) = kept {
-            return Ok(finish(cpu, stored.map(|_, _| matrices.remove(0))));
+        let trusted = file.as_ref().filter(|_| trusts_packed);
+        if let Some(contents) = trusted.and_then(|file| file.open(&stored.matrices().collect::<Vec<_>>())) {
+            // The model's files are unmapped first, since they would count against `ulimit -v`.
+            let vectors = stored.map(|_, _| ());
+            drop(files);
+            check_room(contents.bytes())?;
+            let matrices = contents.read(&mut cpu.pool)?;
+            cancel.check()?;
+            return match matrices {
+                Some(mut matrices) => Ok(finish(cpu, vectors.map(|(), _| matrices.remove(0)))),
+                None => self.load_on_cpu(unsettled, options, false, cancel, progress),
+            };
         }
 
+        let as_stored = || stored.matrices().map(repacked_bytes).sum();
+        check_room(if quant == Quant::Stored { as_stored() } else { spec.weight_bytes(quant) })?;
+        cancel.check()?;
         let mut packer = Packer { spec: &spec, stored: &stored, cpu: &mut cpu, cancel, progress };
         let weights = match Plan::first_for(quant) {
             Plan::Stored => packer.keep_as_stored()?,
             plan => packer.quantize(plan, &self.calibration_tokens(&spec, cancel)?)?,
         };
-        check_files()?;
+        files.iter().try_for_each(|file| file.check())?;
         // A cache that cannot be written costs only time.
         let _ = file.map(|file| file.write(&weights.matrices().collect::<Vec<_>>(), cancel));
         cancel.check()?;

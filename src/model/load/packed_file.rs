@@ -39,14 +39,19 @@ struct Header {
     matrices: Vec<(Layout, u32)>,
 }
 
-impl Header {
-    fn layouts<'a>(&self, stored: &[&'a Stack]) -> impl Iterator<Item = (Layout, &'a Stack)> {
-        self.matrices.iter().map(|&(layout, _)| layout).zip(stored.iter().copied())
-    }
+/// What a file holds, as far as its header shows. Reading it needs the model's own files no more.
+pub struct Contents<'a> {
+    file: &'a PackedFile,
+    /// Where the first matrix lies.
+    start: u64,
+    matrices: Vec<Entry>,
+}
 
-    fn matrix_bytes(&self, stored: &[&Stack]) -> u64 {
-        self.layouts(stored).map(|(layout, stack)| Packed::size(layout, stack.rows(), stack.columns()) as u64).sum()
-    }
+struct Entry {
+    layout: Layout,
+    rows: usize,
+    columns: usize,
+    checksum: u32,
 }
 
 pub fn digest(bytes: &[u8]) -> String {
@@ -89,40 +94,20 @@ impl PackedFile {
         Self { path: folder.join(name.to_lowercase()), recipe }
     }
 
-    /// The file's header and where that ends, if the file is there, fresh and long enough for the `stored` matrices.
-    fn header(&self, stored: &[&Stack]) -> Option<(Header, u64)> {
+    /// Gives nothing unless the file is there, fresh, and long enough for the `stored` matrices.
+    pub fn open(&self, stored: &[&Stack]) -> Option<Contents<'_>> {
         let mut line = Vec::new();
         BufReader::new(File::open(&self.path).ok()?.take(LONGEST_HEADER)).read_until(b'\n', &mut line).ok()?;
         let header: Header = serde_json::from_slice(&line).ok()?;
-        let is_sound = header.recipe == self.recipe
-            && header.matrices.len() == stored.len()
-            && header.layouts(stored).all(|(layout, stack)| can_hold(layout, stack))
-            && header.matrix_bytes(stored) <= self.path.metadata().ok()?.len();
-        is_sound.then_some((header, line.len() as u64))
-    }
-
-    /// The `stored` matrices as they were packed, if the file is there, fresh and whole.
-    pub fn read(&self, stored: &[&Stack], pool: &mut Pool) -> Result<Option<Vec<Packed>>, OutOfMemory> {
-        let Some((header, mut end)) = self.header(stored) else { return Ok(None) };
-        let mut arena = Arena::expecting(header.matrix_bytes(stored));
-        let zeroed =
-            |(layout, stack): (Layout, &Stack)| Packed::zeroed(layout, stack.rows(), stack.columns(), &mut arena);
-        let mut matrices: Vec<_> = header.layouts(stored).map(zeroed).collect::<Result<_, _>>()?;
-        let mut parts: Vec<_> = (matrices.iter_mut().zip(&header.matrices))
-            .map(|(matrix, &(_, checksum))| {
-                end += matrix.bytes.len() as u64;
-                (end - matrix.bytes.len() as u64, &mut matrix.bytes[..], checksum)
-            })
-            .collect();
-        // The largest first, so that no thread is left alone with it at the end.
-        parts.sort_by_key(|(_, bytes, _)| usize::MAX - bytes.len());
-        let (sound, cancel) = (AtomicUsize::new(0), pool.cancel.clone());
-        pool.for_each(parts.into_iter(), usize::MAX, |_, (offset, bytes, checksum)| {
-            if self.read_part(offset, bytes, &cancel).is_ok_and(|found| found == checksum) {
-                sound.fetch_add(1, Ordering::Relaxed);
-            }
-        });
-        Ok((sound.into_inner() == stored.len()).then_some(matrices))
+        if header.recipe != self.recipe || header.matrices.len() != stored.len() {
+            return None;
+        }
+        let entry = |(&(layout, checksum), stack): (&(Layout, u32), &&Stack)| {
+            can_hold(layout, stack).then(|| Entry { layout, rows: stack.rows(), columns: stack.columns(), checksum })
+        };
+        let matrices = header.matrices.iter().zip(stored).map(entry).collect::<Option<_>>()?;
+        let contents = Contents { file: self, start: line.len() as u64, matrices };
+        (contents.bytes() <= self.path.metadata().ok()?.len()).then_some(contents)
     }
 
     /// Returns the checksum. Reading rather than mapping puts the weights in huge pages, out of any writer's reach.
@@ -150,5 +135,34 @@ impl PackedFile {
             file.write_all(piece)?;
         }
         file.finish_unsynced()
+    }
+}
+
+impl Contents<'_> {
+    pub fn bytes(&self) -> u64 {
+        self.matrices.iter().map(|entry| Packed::size(entry.layout, entry.rows, entry.columns) as u64).sum()
+    }
+
+    /// The matrices as they were packed, unless one is damaged.
+    pub fn read(&self, pool: &mut Pool) -> Result<Option<Vec<Packed>>, OutOfMemory> {
+        let mut arena = Arena::expecting(self.bytes());
+        let zeroed = |entry: &Entry| Packed::zeroed(entry.layout, entry.rows, entry.columns, &mut arena);
+        let mut matrices: Vec<_> = self.matrices.iter().map(zeroed).collect::<Result<_, _>>()?;
+        let mut end = self.start;
+        let mut parts: Vec<_> = (matrices.iter_mut().zip(&self.matrices))
+            .map(|(matrix, entry)| {
+                end += matrix.bytes.len() as u64;
+                (end - matrix.bytes.len() as u64, &mut matrix.bytes[..], entry.checksum)
+            })
+            .collect();
+        // The largest first, so that no thread is left alone with it at the end.
+        parts.sort_by_key(|(_, bytes, _)| usize::MAX - bytes.len());
+        let (sound, cancel) = (AtomicUsize::new(0), pool.cancel.clone());
+        pool.for_each(parts.into_iter(), usize::MAX, |_, (offset, bytes, checksum)| {
+            if self.file.read_part(offset, bytes, &cancel).is_ok_and(|found| found == checksum) {
+                sound.fetch_add(1, Ordering::Relaxed);
+            }
+        });
+        Ok((sound.into_inner() == matrices.len()).then_some(matrices))
     }
 }

@@ -10,8 +10,11 @@ use minijinja::{Environment, Error, ErrorKind, State, Value, context};
 
 use self::escape::Escaper;
 use self::sandbox::{Sandbox, affordable, refusal};
+use super::tokenizer::check_room_for_text;
 use super::{Message, Role, TokenId, TokenizeError, Tokenizer};
 
+/// About how often a conversation is held in memory while it is rendered.
+const COPIES_OF_TEXT: usize = 6;
 const WIDEST_INDENT: usize = 16;
 const LONGEST_DATE_FORMAT: usize = 256;
 /// A message that shows what a template does with it.
@@ -78,6 +81,7 @@ impl Template {
         messages: &[Message],
         think: Option<bool>,
     ) -> Result<Vec<TokenId>, TokenizeError> {
+        check_room_for_text(COPIES_OF_TEXT * messages.iter().map(|message| message.content.len()).sum::<usize>())?;
         let escaper = Escaper::new(tokenizer, messages)?;
         let mut escaped: Vec<Message> = messages.iter().map(|message| escaper.escape(message)).collect();
         if !self.has_system_role {

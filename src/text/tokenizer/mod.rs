@@ -145,6 +145,7 @@ impl Tokenizer {
 
     /// Plain text between control tokens. Some tokenizers treat the run that opens a sequence differently.
     pub(super) fn encode_run(&self, text: &str, opens_sequence: bool) -> Result<Vec<TokenId>, TokenizeError> {
+        check_room_for_text(encoding_bytes(text))?;
         let ids = match &self.vocabulary {
             _ if text.is_empty() => Ok(Vec::new()),
             Vocabulary::Json(json) => contained(|| json.encode(text, opens_sequence)),
@@ -189,6 +190,17 @@ impl Tokenizer {
 /// The tokenizers crate trusts its input more than we do, so its panics become errors.
 fn contained<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("the vocabulary contradicts itself".into()))
+}
+
+/// About the memory that encoding takes. Merging costs far more for each byte, but works on one word at a time.
+fn encoding_bytes(text: &str) -> usize {
+    let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_whitespace() == b.is_ascii_whitespace());
+    8 * text.len() + 40 * runs.map(<[u8]>::len).max().unwrap_or(0)
+}
+
+/// Checks that work on a text can have so many `bytes`. Short texts fit the headroom that is always kept.
+pub(super) fn check_room_for_text(bytes: usize) -> Result<(), TokenizeError> {
+    if bytes < 1 << 20 { Ok(()) } else { crate::limits::check_limits(bytes as u64).map_err(TokenizeError::Memory) }
 }
 
 /// The byte that a SentencePiece token such as `<0x0A>` stands for.

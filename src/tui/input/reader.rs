@@ -11,6 +11,7 @@ use crossterm::event;
 
 use super::Input;
 use super::background::Listener;
+use crate::task;
 
 /// Keys closer together than this come from no hand. The Windows console delivers a paste key by key, and slowly.
 const BURST_GAP: Duration = Duration::from_millis(if cfg!(windows) { 12 } else { 2 });
@@ -25,7 +26,7 @@ const GLANCE: Duration = Duration::from_micros(100);
 /// The terminal is left unread while the receiver is busy with a batch, so a key may hand it to another program.
 pub fn spawn() -> io::Result<Receiver<Vec<Input>>> {
     let (sender, receiver) = crossbeam_channel::bounded(0);
-    std::thread::Builder::new().name("input".into()).spawn(move || {
+    task::spawn("input", move || {
         let mut listener = Listener::default();
         // The empty batch is taken only when the receiver has come back for more.
         while read_batch(&mut listener)

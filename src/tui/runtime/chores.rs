@@ -1,7 +1,7 @@
 //! The threads that do [`Chore`]s, copy, and wait for the user's editor. All answer on one channel.
 
 use std::io;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
@@ -10,7 +10,7 @@ use super::{external, files};
 use crate::chat::transcript;
 use crate::config::{Settings, prompts};
 use crate::hub::{Hub, Machine, ModelName};
-use crate::task::survive;
+use crate::task::{self, survive};
 use crate::tui::state::{Chore, Configured, Done, Plan};
 use crate::worker::ModelInfo;
 
@@ -39,7 +39,7 @@ impl Chores {
         let ((queue, orders), (reporter, finished)) = (unbounded::<Order>(), unbounded());
         let reports = reporter.clone();
         let serve = move || orders.iter().for_each(|order| drop(reports.send(order.finish())));
-        let writer = Some((queue, thread::Builder::new().name("chores".into()).spawn(serve)?));
+        let writer = Some((queue, task::spawn("chores", serve)?));
         Ok(Self { hub, writer, clipboard: Clipboard::spawn(reporter.clone())?, reporter, finished })
     }
 
@@ -60,7 +60,8 @@ impl Chores {
     /// For work that may take for ever. Neither a later chore nor quitting waits for it.
     fn apart(&self, work: impl FnOnce() -> Finished + Send + 'static) -> io::Result<()> {
         let reporter = self.reporter.clone();
-        thread::Builder::new().name("chore".into()).spawn(move || drop(reporter.send(work()))).map(drop)
+        task::spawn("chore", move || drop(reporter.send(work())))?;
+        Ok(())
     }
 }
 

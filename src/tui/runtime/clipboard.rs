@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use crossbeam_channel::Sender;
 
 use super::chores::Finished;
-use crate::task::survive;
+use crate::task::{self, survive};
 use crate::tui::state::{Copied, Done};
 
 pub struct Clipboard {
@@ -16,7 +16,7 @@ pub struct Clipboard {
 impl Clipboard {
     pub fn spawn(answers: Sender<Finished>) -> io::Result<Self> {
         let (requests, waiting) = crossbeam_channel::unbounded::<(String, String)>();
-        std::thread::Builder::new().name("clipboard".into()).spawn(move || {
+        task::spawn("clipboard", move || {
             // On X11 the text can be pasted only while this lives.
             let mut system = None;
             waiting.iter().try_for_each(|(text, what)| {

@@ -1,10 +1,11 @@
 //! The signals that end, stop and resume the chat.
 
 use std::io;
-#[cfg(unix)]
-use std::thread;
 
 use crossbeam_channel::Receiver;
+
+#[cfg(unix)]
+use crate::task;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(not(unix), expect(dead_code))]
@@ -23,8 +24,8 @@ pub fn listen() -> io::Result<Receiver<Signal>> {
     let (sender, receiver) = crossbeam_channel::unbounded();
     // SIGHUP reaches us only if the shell passes it on, and crossterm reads a closed terminal for ever.
     let hang_up = sender.clone();
-    thread::Builder::new().name("hang-up".into()).spawn(move || closes().then(|| hang_up.send(Signal::End(SIGHUP))))?;
-    thread::Builder::new().name("signals".into()).spawn(move || {
+    task::spawn("hang-up", move || closes().then(|| hang_up.send(Signal::End(SIGHUP))))?;
+    task::spawn("signals", move || {
         let meaning = |number| if number == SIGCONT { Signal::Resumed } else { Signal::End(number) };
         signals.forever().try_for_each(|number| sender.send(meaning(number)))
     })?;
