@@ -7,13 +7,15 @@ use std::time::Duration;
 use super::{Repository, Tag, TokenOrigin};
 use crate::files::si;
 use crate::model::LoadError;
-use crate::task::Cancelled;
+use crate::task::{Cancelled, ThreadRefused};
 use crate::text::printable;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HubError {
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
+    #[error(transparent)]
+    Thread(#[from] ThreadRefused),
     #[error("{0} is not on this machine, and HF_HUB_OFFLINE forbids downloads; unset it, or name a local model")]
     Offline(Repository),
     #[error("cannot reach {endpoint} to download {repository} ({cause}); check the network, or name a local model")]

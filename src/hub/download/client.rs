@@ -15,7 +15,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use super::redirect;
 use super::retries::Retries;
 use crate::hub::{Hub, HubError, Repository, Token};
-use crate::task::{Cancel, Cancelled};
+use crate::task::{self, Cancel, Cancelled};
 
 /// How often a wait looks at the cancel flag.
 pub(super) const POLL: Duration = Duration::from_millis(25);
@@ -125,7 +125,7 @@ impl<'a> Client<'a> {
         let next_page = header(&response, "Link").and_then(next_query);
         let mut reader = response.into_body().into_reader();
         let (sender, chunks) = bounded(16);
-        std::thread::spawn(move || {
+        task::spawn("download", move || {
             let mut buffer = vec![0; CHUNK_BYTES];
             loop {
                 let chunk = reader.read(&mut buffer).map(|length| buffer[..length].to_vec());
@@ -134,7 +134,7 @@ impl<'a> Client<'a> {
                     break;
                 }
             }
-        });
+        })?;
         Ok(Body { resumed, next_page, chunks })
     }
 
@@ -282,11 +282,11 @@ fn next_query(links: &str) -> Option<String> {
 pub(super) fn interruptible<T: Send + 'static>(
     cancel: &Cancel,
     call: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Cancelled> {
+) -> Result<T, HubError> {
     cancel.check()?;
     let (sender, result) = bounded(1);
-    std::thread::spawn(move || drop(sender.send(call())));
-    receive(&result, cancel)
+    task::spawn("download", move || drop(sender.send(call())))?;
+    Ok(receive(&result, cancel)?)
 }
 
 fn receive<T>(channel: &Receiver<T>, cancel: &Cancel) -> Result<T, Cancelled> {

@@ -22,6 +22,8 @@ pub enum Fault {
     Stopped,
     Unreachable(String),
     UnsendableKey,
+    /// Why this machine would not start the request's thread.
+    NoThread(String),
     Refused(Refusal),
     Overlong(String),
     /// The reply holds something other than words, of this type.
@@ -93,6 +95,7 @@ impl Fault {
             }
         };
         Outcome::Failed(match self {
+            Self::NoThread(cause) => cause,
             Self::Stopped => return Outcome::Stopped,
             Self::Overlong(words) => {
                 return Outcome::Refused(format!(

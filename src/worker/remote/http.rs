@@ -12,7 +12,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::Endpoint;
 use super::fault::Fault;
-use crate::task::Cancel;
+use crate::task::{self, Cancel};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon a stop is noticed.
@@ -50,7 +50,7 @@ impl<'a> Lines<'a> {
             let body = body.map(Value::to_string);
             move || drop(sender.send(exchange(&agent, &endpoint, &url, body, &sender).map(|()| None)))
         };
-        std::thread::Builder::new().name("endpoint".into()).spawn(work).map_err(broken)?;
+        task::spawn("endpoint", work).map_err(|refused| Fault::NoThread(refused.to_string()))?;
         Ok(Self { pieces, cancel, agent })
     }
 
