@@ -65,6 +65,11 @@ pub fn check_limits(bytes: u64) -> Result<(), OutOfMemory> {
     check(bytes.saturating_add(HEADROOM), rooms().into_iter().filter(|room| room.limit != Limit::Machine))
 }
 
+/// Whether any limit was set for this process.
+pub fn is_limited() -> bool {
+    rooms().iter().any(|room| room.limit != Limit::Machine)
+}
+
 /// Checks that `bytes` can be mapped. Memory that is never touched, like most of a stack, counts only against `ulimit`.
 pub fn check_mapping(bytes: u64) -> Result<(), OutOfMemory> {
     check(bytes, rooms().into_iter().filter(|room| matches!(room.limit, Limit::Data | Limit::AddressSpace)))

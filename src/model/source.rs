@@ -11,12 +11,14 @@ use crate::files::{TextError, read_text};
 use crate::format::gguf::{Gguf, is_gguf};
 use crate::format::llama2c::Checkpoint;
 use crate::format::{Encoding, FileError, Stack};
-use crate::limits::OutOfMemory;
+use crate::limits::{self, OutOfMemory};
 use crate::task::Cancelled;
 
 const LARGEST_CONFIG: u64 = 16 << 20;
 /// The positions of cache that a model must have room for. More are taken only as they are used.
 const SHORT_CONVERSATION: usize = 2048;
+/// About what reading the largest vocabularies takes at its peak.
+const VOCABULARY_BYTES: u64 = 512 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -96,6 +98,12 @@ impl Source {
         };
         let positions = spec.context_for(options.context).min(SHORT_CONVERSATION);
         Ok(weights + (positions * Precision::I16.bytes_per_position(spec.layers.len(), spec.heads)) as u64)
+    }
+
+    /// Whether a limit on this process may leave no room to read the vocabulary and the weights at the same time.
+    pub fn is_near_limit(&self, options: &EngineOptions) -> bool {
+        let exceeds = |needed: u64| limits::check_limits(needed + VOCABULARY_BYTES).is_err();
+        limits::is_limited() && self.memory_needed(options).is_ok_and(exceeds)
     }
 
     /// What `auto` means here. It goes by all memory rather than what is free, so that it means the same every time.

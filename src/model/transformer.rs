@@ -73,10 +73,15 @@ impl<B: Backend> Transformer<B> {
             logits_in_batch: self.reserved.logits_in_batch.max(logits.min(batch)),
             logits: self.reserved.logits.max(logits),
         };
-        let buffer_bytes = size.bytes(&self.spec) - self.reserved.bytes(&self.spec);
+        let buffer_bytes = size.bytes(&self.spec) - self.buffer_bytes();
         self.backend.reserve(&mut self.caches, Demand { ends: &ends, rows: batch, buffer_bytes })?;
         self.reserved = size;
         Ok(())
+    }
+
+    /// About what the buffers take once the largest pass that was reserved for has run.
+    pub fn buffer_bytes(&self) -> usize {
+        self.reserved.bytes(&self.spec)
     }
 
     /// Runs one batch, and appends the logits of the rows that need them to `out`.

@@ -102,6 +102,11 @@ impl Local {
             progress(drafting.add_download(done))
         })?;
         let name = self.hub.pin(name);
+        // Running out of memory within a vocabulary would end the program, so near a limit that is read alone.
+        let is_near_limit = source.is_near_limit(&options);
+        if is_near_limit && let Some(earlier) = &mut self.model {
+            earlier.generator = None;
+        }
         let pending = PendingLanguage::open(&source, template, &line.cancel);
         let mut load = || drafting.while_resting(|| (self.loader)(&source, &options, &line.cancel, &mut progress));
         // How much room a GPU has shows only by trying.
@@ -109,7 +114,7 @@ impl Local {
         let holds_gpu = options.device != Device::Cpu && earlier.is_some_and(|earlier| earlier.info().is_on_gpu());
         // An earlier model that is in the way goes only once the new one's language has proved sound.
         let is_crowded = self.model.is_some() && (!Memory::has_room_for(source.memory_needed(&options)?) || holds_gpu);
-        let engine = (!is_crowded).then(&mut load);
+        let engine = (!is_crowded && !is_near_limit).then(&mut load);
         let language = match pending.wait(&line.cancel)? {
             Ok(language) => modelfile.shape(language),
             Err(error) => return Ok(Outcome::Failed(error.to_string())),

@@ -50,7 +50,7 @@ fn no_command_aborts_when_the_kv_cache_cannot_grow() {
         "bench --model=model --quant=stored --prompt=4 --generate=4",
         "run model.bin",
     ] {
-        let args: Vec<_> = command.split(' ').collect();
+        let args: Vec<_> = command.split(' ').chain(["--threads=1"]).collect();
         let error = run(home.path(), Ulimit::Data, 50 * MIB, &args).unwrap_err();
         assert!(error.contains("tokens of context") && error.contains("ulimit -d"), "{command}: {error}");
     }
@@ -67,11 +67,11 @@ fn an_allocation_that_fails_anywhere_else_is_an_error_too() {
 }
 
 #[test]
-fn the_chat_keeps_a_message_for_which_there_is_no_memory() {
+fn the_chat_keeps_a_message_for_which_there_is_no_memory_and_can_change_models() {
     let home = tempdir().unwrap();
     write_hungry_model(&home.path().join("model"));
     // Reading ahead meets the limit too, once there is a draft.
-    let flags = ["--model=model", "--quant=stored", "--device=cpu", "-n1"];
+    let flags = ["--model=model", "--quant=stored", "--device=cpu", "--threads=1", "-t0", "-n1"];
     let mut shell = chat_command(home.path(), &flags);
     shell.get_argv_mut().splice(..0, ["sh", "-c", r#"ulimit -S -d 66000 && exec "$@""#, "sh"].map(Into::into));
     let mut chat = Terminal::spawn(shell);
@@ -80,5 +80,10 @@ fn the_chat_keeps_a_message_for_which_there_is_no_memory() {
     leave_room(chat.process_id(), 3 * PAGE_BYTES);
     chat.send("\r").sees("/continue");
     assert!(chat.text().contains("dear words"));
+
+    // The cache has taken all that there is, and must make way for another model.
+    write_reciter(&home.path().join("other"), &["Ahoy"]);
+    leave_room(chat.process_id(), 4 * MIB);
+    chat.send("/model other\r").sees("other f32").send("/retry\r").sees("Ahoy");
     assert!(chat.send(CTRL_D).finish().success());
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
@@ -13,7 +13,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use super::file::Check;
 use super::{Snapshot, Store, StoreError, Stored, Summary, Tracker};
 use crate::chat::{Caches, Id};
-use crate::task::survive;
+use crate::task::{self, survive};
 
 /// Longer than the time between two saves of a reply, so that the file stays open while one is written.
 const CLOSE_DELAY: Duration = Duration::from_millis(750);
@@ -89,7 +89,7 @@ impl Keeper {
             owes_wipe: false,
             outbox,
         };
-        let thread = thread::Builder::new().name("history".into()).spawn(move || desk.serve(&inbox))?;
+        let thread = task::spawn("history", move || desk.serve(&inbox))?;
         Ok(Self { requests, answers, thread })
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::compute::Arena;
 use crate::compute::cpu::{Cpu, OnDemand, Pending};
 use crate::compute::packed::{Layout, Packed};
-use crate::limits::OutOfMemory;
+use crate::limits::{OutOfMemory, check_limits};
 use crate::model::source::repacked_bytes;
 use crate::model::transformer::Transformer;
 use crate::model::weights::{InFiles, InMemory, Role};
@@ -111,9 +111,16 @@ impl Packer<'_> {
     ) -> Result<(Vec<f32>, T), LoadError> {
         let (spec, cancel) = (self.spec.clone(), self.cancel);
         let weights = self.stored.clone().map(|stack, role| Pending::new(stack, plan.layout(role)));
+        let matrix_bytes = match plan {
+            // Each is dropped as soon as it has been used.
+            Plan::Stored => self.stored.matrices().map(repacked_bytes).max().unwrap_or(0),
+            plan => self.packed_bytes(plan),
+        };
         self.with_backend(plan, percent, |backend| {
             let (mut transformer, mut logits) = (Transformer::new(spec, backend, weights), Vec::new());
             transformer.reserve(rows, rows.len())?;
+            // The buffers and the matrices both grow during the pass, so there must be room for them together.
+            check_limits(transformer.buffer_bytes() as u64 + matrix_bytes)?;
             logits.reserve_exact(rows.iter().filter(|row| row.needs_logits).count() * transformer.spec.vocabulary);
             transformer.forward(rows, cancel, &mut logits)?;
             transformer.backend.check()?;

@@ -19,7 +19,7 @@ const MOST_TOKENS: usize = 20_000;
 /// It also folds constants anew at each link.
 const MOST_TOKENS_IN_TAG: usize = 2_000;
 /// The stack for blocks and macros at their deepest, and what each link of a chain adds. Debug builds need far more.
-const STACK_BYTES: usize = if cfg!(debug_assertions) { 8 << 20 } else { 2 << 20 };
+const STACK_BYTES: usize = if cfg!(debug_assertions) { 8 << 20 } else { 4 << 20 };
 const STACK_BYTES_PER_LINK: usize = if cfg!(debug_assertions) { 24 << 10 } else { 8 << 10 };
 const DEEPEST_VALUE: u64 = 32;
 const BYTES_PER_FUEL: usize = 16;

@@ -7,6 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::rich::{Ink, Role, Runs};
 use crate::chat::markup::highlight::Highlighter;
+use crate::task;
 
 /// The runs of the code from an offset on.
 type Answer = (usize, Runs);
@@ -25,7 +26,7 @@ static ARRIVALS: LazyLock<(Sender<()>, Receiver<()>)> = LazyLock::new(|| crossbe
 static REQUESTS: LazyLock<Sender<Request>> = LazyLock::new(|| {
     let (sender, requests) = crossbeam_channel::unbounded();
     // Without the thread, code merely stays plain.
-    let _ = std::thread::Builder::new().name("highlight".into()).spawn(move || serve(&requests));
+    let _ = task::spawn("highlight", move || serve(&requests));
     sender
 });
 
