@@ -10,6 +10,8 @@ pub mod files;
 
 pub mod spelling;
 
+pub mod id;
+
 pub mod format;
 
 pub mod text;
@@ -24,7 +26,7 @@ pub mod chat;
 
 pub mod hub;
 
-pub mod worker;
+pub mod service;
 
 pub mod config;
 

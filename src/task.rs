@@ -56,7 +56,7 @@ pub struct Crashed {
 }
 
 /// Turns a panic of `work` into an error, so that its thread can answer and go on. `what` names it for the user.
-pub fn survive<T>(what: &'static str, work: impl FnOnce() -> T) -> Result<T, Crashed> {
+pub fn catch_panic<T>(what: &'static str, work: impl FnOnce() -> T) -> Result<T, Crashed> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Crashed { what, cause: text.unwrap_or("no cause").into() }
@@ -105,7 +105,7 @@ pub enum Stage {
     /// Hundredths of moving them to a GPU, and of trying them there.
     Uploading,
     /// Prompt tokens that the model has not seen yet.
-    Reading,
+    Prefill,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

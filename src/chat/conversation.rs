@@ -219,7 +219,7 @@ impl Conversation {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::generate::{Rivals, Sampling};
+    use crate::generate::{Sampling, TopLogprobs};
 
     /// Messages 1, 2, … with these texts, from the user and a model by turns.
     pub fn conversation(texts: &[&str]) -> Conversation {
@@ -238,7 +238,7 @@ pub(super) mod tests {
 
     pub fn token(id: u32, text: &str, temperature: f32) -> Token {
         let sampling = Sampling { temperature, ..Sampling::default() };
-        Token { id, text: text.into(), sampling, rivals: Rivals::default() }
+        Token { id, text: text.into(), sampling, logprobs: TopLogprobs::default() }
     }
 
     fn texts<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Vec<&'a str> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::generate::{Finish, Rivals, Sampling, Token};
+use crate::generate::{Finish, Sampling, Token, TopLogprobs};
 use crate::text::TokenId;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,8 +40,8 @@ pub struct ReplyToken {
     pub id: TokenId,
     pub text: String,
     /// Shared, because saving a reply copies its tokens.
-    #[serde(with = "shared")]
-    pub rivals: Arc<Rivals>,
+    #[serde(rename = "rivals", with = "shared")]
+    pub logprobs: Arc<TopLogprobs>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,25 +124,29 @@ impl Reply {
         if self.sampling.last().is_none_or(|change| change.sampling != token.sampling) {
             self.sampling.push(SamplingChange { token: self.tokens.len(), sampling: token.sampling });
         }
-        self.tokens.push(ReplyToken { id: token.id, text: token.text, rivals: token.rivals.into() });
+        self.tokens.push(ReplyToken { id: token.id, text: token.text, logprobs: token.logprobs.into() });
     }
 }
 
 impl ReplyToken {
-    /// How likely the model held it, at temperature 1. Unknown without rivals.
+    /// How likely the model held it, at temperature 1. Unknown without alternatives.
     pub fn probability(&self) -> Option<f32> {
-        self.rivals.top.iter().find(|rival| rival.id == self.id).map(|rival| rival.log_probability.exp())
+        self.logprobs
+            .top
+            .iter()
+            .find(|alternative| alternative.id == self.id)
+            .map(|alternative| alternative.logprob.exp())
     }
 }
 
 mod shared {
     use super::*;
 
-    pub fn serialize<S: serde::Serializer>(rivals: &Rivals, serializer: S) -> Result<S::Ok, S::Error> {
-        rivals.serialize(serializer)
+    pub fn serialize<S: serde::Serializer>(logprobs: &TopLogprobs, serializer: S) -> Result<S::Ok, S::Error> {
+        logprobs.serialize(serializer)
     }
 
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Rivals>, D::Error> {
-        Rivals::deserialize(deserializer).map(Arc::new)
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<TopLogprobs>, D::Error> {
+        TopLogprobs::deserialize(deserializer).map(Arc::new)
     }
 }

@@ -12,9 +12,9 @@ use crate::chat::store::Store;
 use crate::config::{Folders, parse};
 use crate::files::read_text_from;
 use crate::hub::{Hub, ModelName};
+use crate::service::RemoteId;
 use crate::spelling::nearest;
 use crate::tui::{self, Recollection};
-use crate::worker::RemoteId;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,8 +10,8 @@ use crate::config::Settings;
 use crate::files::si;
 use crate::hub::{Hub, ModelName, Need};
 use crate::model::{Engine, Source};
+use crate::service::LoadRequest;
 use crate::task::{Cancel, Progress, Stage};
-use crate::worker::LoadRequest;
 
 /// The model that the settings name, downloaded if need be, and how to load it.
 pub fn model(settings: &Settings) -> anyhow::Result<(Source, LoadRequest)> {
@@ -77,7 +77,7 @@ impl Meter {
             Stage::Downloading => "{wide_bar} {decimal_bytes} at {decimal_bytes_per_sec}, {eta} left ",
             Stage::Loading => "Loading {bar:30} {percent}%",
             Stage::Uploading => "Loading onto the GPU {bar:30} {percent}%",
-            Stage::Reading => "Reading {bar:30} {pos}/{len} tokens",
+            Stage::Prefill => "Reading {bar:30} {pos}/{len} tokens",
         };
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(total).with_style(style).with_position(done);

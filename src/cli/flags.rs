@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::config::{ConfigError, Flags, Layer, Settings, parse};
 use crate::generate::SamplingOverrides;
 use crate::model::{Device, Quant};
-use crate::worker::Draft;
+use crate::service::Speculation;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -68,7 +68,7 @@ pub struct EngineFlags {
     pub device: Option<Device>,
     /// Where guesses at the next tokens come from. It changes the speed, never the reply [default: auto]
     #[arg(long, value_name = "auto|off|lookup|MODEL", value_parser = parse::draft)]
-    pub draft: Option<Draft>,
+    pub draft: Option<Speculation>,
 }
 
 #[derive(Debug, Clone, Default, clap::Args)]

@@ -10,12 +10,13 @@ use jiff::Timestamp;
 use super::note;
 use crate::chat::store::{Store, Stored, Summary};
 use crate::chat::transcript::{self, FORMATS, SaveError};
-use crate::chat::{Caches, Conversation, age};
+use crate::chat::{Conversation, age};
 use crate::config::Folders;
 use crate::files::{expand_home, is_stream, read_argument, write_atomically};
+use crate::generate::DiskCache;
 use crate::text::printable;
 
-/// Rivals make a transcript large: a token takes a few kilobytes.
+/// Logprobs make a transcript large: a token takes a few kilobytes.
 const MAX_IMPORT_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]
@@ -195,7 +196,7 @@ fn remove(store: &Store, caches: &Path, starts: &[String]) -> anyhow::Result<()>
     let ids: Vec<_> = doomed.iter().map(|stored| stored.conversation.id).collect();
     // The caches go first, since nothing would lead to them after a kill.
     for &id in &ids {
-        Caches::remove(caches, id);
+        DiskCache::remove(caches, id);
     }
     store.remove(&ids)?;
     for Stored { conversation, .. } in doomed {

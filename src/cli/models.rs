@@ -10,9 +10,9 @@ use super::{note, usage_error};
 use crate::config::{Folders, Settings};
 use crate::files::si;
 use crate::hub::{Hub, HubError, Machine, ModelName, Removal, bytes_on_disk, catalog};
-use crate::model::{EngineOptions, Language, Quant, Source};
+use crate::model::{ChatTokenizer, EngineOptions, Quant, Source};
+use crate::service::{Speculation, pull_drafter};
 use crate::text::printable;
-use crate::worker::{Draft, pull_drafter};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -124,13 +124,13 @@ fn list(hub: &Hub, json: bool) -> anyhow::Result<()> {
 
 fn pull(settings: &Settings) -> anyhow::Result<()> {
     let (source, request) = fetch::model(settings)?;
-    Language::open(&source, request.template.as_deref())?;
+    ChatTokenizer::open(&source, request.template.as_deref())?;
     // Loading once proves that it runs, and leaves its packed weights for the next start.
     fetch::engine(&source, &request)?;
     let mut meter = Meter::new("its drafter");
     if let Err(error) = pull_drafter(&Hub::from_environment(), &request, &source, &mut |progress| meter.show(progress))
     {
-        ensure!(request.draft == Draft::Auto, error);
+        ensure!(request.draft == Speculation::Auto, error);
         meter.clear();
         note(&format!("llamatty: the model is ready, but replies will be slower without its drafter: {error}"));
     }

@@ -10,7 +10,7 @@ use super::note;
 use crate::config::parse;
 use crate::files::expand_home;
 use crate::generate::Llama2cSampler;
-use crate::model::{Device, Engine, EngineOptions, Language, Quant, Row, Source};
+use crate::model::{ChatTokenizer, Device, Engine, EngineOptions, Quant, Row, Source};
 use crate::task::Cancel;
 use crate::text::{TokenId, Tokenizer, Utf8Stream, printable};
 
@@ -88,7 +88,7 @@ pub fn run(args: Args) -> Result<()> {
         "{} is no llama2.c checkpoint; `llamatty ask --model` runs a Hugging Face folder",
         args.checkpoint.display()
     );
-    let language = Language::open(&source, Some("none"))?;
+    let chat_tokenizer = ChatTokenizer::open(&source, Some("none"))?;
     let context = source.spec()?.context;
     let steps = usize::try_from(args.steps).ok().filter(|steps| (1..context).contains(steps)).unwrap_or(context);
     // A GPU rounds otherwise, and the text must be run.c's.
@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Result<()> {
     let options = EngineOptions { quant, threads, device: Device::Cpu, context: Some(steps), ..Default::default() };
     let mut session = Session {
         engine: source.load(&options, &Cancel::default(), &mut |_| {})?,
-        tokenizer: language.tokenizer(),
+        tokenizer: chat_tokenizer.tokenizer(),
         sampler: args.sampler(),
         characters: Utf8Stream::default(),
         on_terminal: io::stdout().is_terminal(),

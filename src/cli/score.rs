@@ -10,7 +10,7 @@ use super::flags::{self, EngineFlags, ModelFlags};
 use super::note;
 use super::usage_error;
 use crate::files::{Replacement, expand_home, read_argument, read_text_from};
-use crate::model::{self, Device, Language, Quant, Row, log_sum_exp};
+use crate::model::{self, ChatTokenizer, Device, Quant, Row, log_sum_exp};
 use crate::task::{Cancel, Progress, Stage};
 use crate::text::TokenId;
 
@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<()> {
     let tokens: Vec<TokenId> = match &args.ids {
         Some(path) => serde_json::from_str(&input)
             .with_context(|| format!("{} is not a JSON array of token ids", path.display()))?,
-        None => Language::open(&source, Some("none"))?.tokenizer().encode_with_bos(&input)?,
+        None => ChatTokenizer::open(&source, Some("none"))?.tokenizer().encode_with_bos(&input)?,
     };
     let spec = source.spec()?;
     let vocabulary = spec.vocabulary;
@@ -84,7 +84,7 @@ pub fn run(args: Args) -> Result<()> {
                 divergence +=
                     reference.map_or(0.0, |all| model::divergence(&all[row * vocabulary..][..vocabulary], logits));
             }
-            meter.show(Progress { stage: Stage::Reading, done: done as u64, total: tokens.len() as u64 });
+            meter.show(Progress { stage: Stage::Prefill, done: done as u64, total: tokens.len() as u64 });
         }
     }
     meter.clear();

@@ -9,7 +9,7 @@ use super::flags::{self, EngineFlags, ModelFlags, ReplyFlags};
 use super::{note, usage_error};
 use crate::hub::Hub;
 use crate::model::Source;
-use crate::server::{self, Guard, Model, News, Options};
+use crate::server::{self, Guard, Model, Options, ServerEvent};
 
 /// Not a flag, which other users could read in the list of processes.
 const KEY_VARIABLE: &str = "LLAMATTY_API_KEY";
@@ -65,14 +65,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     note(&format!("Listening on http://{}/v1", listener.local_addr()?));
 
     let mut meter = Meter::new(settings.model());
-    let tell = move |news: News| match news {
-        News::Loading(progress) => meter.show(progress),
-        News::Ready(Model { name, context, device, places, .. }) => {
+    let tell = move |event: ServerEvent| match event {
+        ServerEvent::Loading(progress) => meter.show(progress),
+        ServerEvent::Ready(Model { name, context, device, slots, .. }) => {
             meter.clear();
-            let how = format!("with a context of {}, {places} at a time, on the {device}", context.tokens);
+            let how = format!("with a context of {}, {slots} at a time, on the {device}", context.tokens);
             note(&format!("Serving {name} {how}. Ctrl+C stops it"));
         }
-        News::Trouble(message) => note(&format!("llamatty: {message}")),
+        ServerEvent::Trouble(message) => note(&format!("llamatty: {message}")),
     };
     let options = Options {
         settings,

@@ -10,7 +10,7 @@ use super::flags::{self, ModelFlags, ReplyFlags};
 use super::{fetch, note};
 use crate::config::parse;
 use crate::files::{expand_home, read_text_from};
-use crate::model::Language;
+use crate::model::ChatTokenizer;
 use crate::text::{Message, Tokenizer};
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
@@ -29,28 +29,28 @@ pub struct Args {
 
 pub fn run(Args { chat, think, model }: Args) -> Result<()> {
     let has_think_flag = think.is_some();
-    let (language, think) = match (&model.model, &model.tokenizer) {
+    let (chat_tokenizer, think) = match (&model.model, &model.tokenizer) {
         (None, Some(vocabulary)) => {
             let tokenizer = Tokenizer::from_llama2c(&expand_home(vocabulary))?;
-            (Language::of_llama2c(tokenizer, model.template.as_deref().unwrap_or("llama2"))?, think)
+            (ChatTokenizer::of_llama2c(tokenizer, model.template.as_deref().unwrap_or("llama2"))?, think)
         }
         _ => {
             let settings = flags::settings(model, Default::default(), ReplyFlags { think, ..Default::default() })?;
             let (source, request) = fetch::tokenizer(&settings)?;
-            let language = Language::open(&source, request.template.as_deref())?;
+            let chat_tokenizer = ChatTokenizer::open(&source, request.template.as_deref())?;
             settings.remember_tokenizer(&request);
-            (language, settings.for_model(&request.model, &Default::default()).think)
+            (chat_tokenizer, settings.for_model(&request.model, &Default::default()).think)
         }
     };
-    if has_think_flag && language.thinks().is_none() {
+    if has_think_flag && chat_tokenizer.thinks().is_none() {
         note(NO_THINKING_SWITCH);
     }
     let ids = if chat {
         let messages: Vec<Message> = serde_json::from_str(&read_text_from(io::stdin(), "stdin", MAX_INPUT_BYTES)?)
             .context(r#"--chat takes messages on stdin, such as [{"role": "user", "content": "Hi"}]"#)?;
-        language.prompt(&messages, think)?
+        chat_tokenizer.prompt(&messages, think)?
     } else {
-        language.tokenizer().encode_with_bos(&read_verbatim()?)?
+        chat_tokenizer.tokenizer().encode_with_bos(&read_verbatim()?)?
     };
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&ids)?)?)
 }

@@ -17,7 +17,7 @@ const ATTEMPTS: usize = 3;
 
 /// Where in the file settings go.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Place {
+pub enum Destination {
     Top,
     /// By any of its names.
     Model(String),
@@ -26,7 +26,7 @@ pub enum Place {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Change {
-    pub place: Place,
+    pub place: Destination,
     pub sampling: SamplingOverrides,
     pub system: Option<String>,
 }
@@ -74,9 +74,9 @@ impl Settings {
 impl Change {
     fn apply(&self, document: &mut DocumentMut, file: &ConfigFile) {
         let table = match &self.place {
-            Place::Top => document.as_table_mut(),
-            Place::Preset(name) => section(document, "presets", name),
-            Place::Model(model) => {
+            Destination::Top => document.as_table_mut(),
+            Destination::Preset(name) => section(document, "presets", name),
+            Destination::Model(model) => {
                 let id = id_of(model);
                 let existing = file.models.keys().find(|name| is_same_model(name, model));
                 section(document, "models", existing.or(catalog::named(&id).map(|entry| &entry.name)).unwrap_or(&id))
@@ -181,11 +181,11 @@ mod tests {
         (home, settings, path)
     }
 
-    fn warmer(place: Place) -> Change {
+    fn warmer(place: Destination) -> Change {
         Change { place, sampling: SamplingOverrides { temperature: Some(0.85), ..Default::default() }, system: None }
     }
 
-    fn saved(file: &str, place: Place) -> String {
+    fn saved(file: &str, place: Destination) -> String {
         let (_home, settings, path) = home(file);
         settings.save(&warmer(place)).unwrap();
         fs::read_to_string(path).unwrap()
@@ -194,13 +194,13 @@ mod tests {
     #[test]
     fn only_the_value_changes() {
         let file = "# Mine\ntemperature  =  0.1 # cool\n\n[models.\"SmolLM2-135M-Instruct\"] # small\ntemperature = 2\n# end\n";
-        assert_eq!(saved(file, Place::Top), file.replace("0.1", "0.85"));
-        assert_eq!(saved(file, Place::Model("smollm2-135m".into())), file.replace("= 2", "= 0.85"));
+        assert_eq!(saved(file, Destination::Top), file.replace("0.1", "0.85"));
+        assert_eq!(saved(file, Destination::Model("smollm2-135m".into())), file.replace("= 2", "= 0.85"));
     }
 
     #[test]
     fn a_new_section_goes_below_everything() {
-        let model = || Place::Model("HuggingFaceTB/SmolLM2-1.7B-Instruct".into());
+        let model = || Destination::Model("HuggingFaceTB/SmolLM2-1.7B-Instruct".into());
         let section = "[models.\"smollm2-1.7b\"]\ntemperature = 0.85\n";
         assert_eq!(saved("", model()), section);
         for file in ["seed = 1\n", "#top_p = 0.9\n", "[models.a]\nseed = 1\n[presets.b]\n#seed = 2\n"] {
@@ -217,7 +217,7 @@ mod tests {
         ];
         for encode in forms {
             let (_home, settings, path) = home(encode("\u{feff}# café\r\nseed = 1\r\n"));
-            settings.save(&warmer(Place::Top)).unwrap();
+            settings.save(&warmer(Destination::Top)).unwrap();
             assert_eq!(fs::read(path).unwrap(), encode("\u{feff}# café\r\nseed = 1\r\ntemperature = 0.85\r\n"));
         }
     }
@@ -226,7 +226,7 @@ mod tests {
     fn edits_made_meanwhile_stay_even_in_the_middle_of_saving() {
         let (_home, settings, path) = home("seed = 1\n");
         fs::write(&path, "seed = 2\n").unwrap();
-        assert_eq!(settings.save(&warmer(Place::Top)).unwrap().file.top.seed, Some(2));
+        assert_eq!(settings.save(&warmer(Destination::Top)).unwrap().file.top.seed, Some(2));
 
         let has_meddled = Cell::new(false);
         let meddle = |document: &mut DocumentMut, _: &ConfigFile| {
@@ -242,7 +242,7 @@ mod tests {
     #[test]
     fn a_file_with_a_mistake_or_marked_read_only_is_left_alone() {
         let (_home, settings, path) = home("");
-        let refusal = || settings.save(&warmer(Place::Top)).unwrap_err().to_string();
+        let refusal = || settings.save(&warmer(Destination::Top)).unwrap_err().to_string();
         fs::write(&path, "\nsede = 1").unwrap();
         assert!(refusal().contains("line 2"));
         let mut permissions = fs::metadata(&path).unwrap().permissions();
@@ -258,7 +258,7 @@ mod tests {
         let (home, settings, path) = home("");
         fs::remove_file(&path).unwrap();
         std::os::unix::fs::symlink("dotfiles/llamatty.toml", &path).unwrap();
-        for place in [Place::Top, Place::Preset("mine".into())] {
+        for place in [Destination::Top, Destination::Preset("mine".into())] {
             settings.save(&warmer(place)).unwrap();
         }
         let text = fs::read_to_string(home.path().join("dotfiles/llamatty.toml")).unwrap();
@@ -274,7 +274,7 @@ mod tests {
                 "# kept", "system = 'a' # kept\r\n", "models = { b = { seed = 1 } } # kept\n", "# kept\nmodels.a.seed = 1\n",
                 "models.b.seed = 1\n# kept\n", "[models] # kept\na = {}\n", "# kept\n[presets.a]\n", "presets = {}\n# kept",
             ]),
-            place in prop::sample::select(vec![Place::Top, Place::Model("a".into()), Place::Preset("a.b c".into())]),
+            place in prop::sample::select(vec![Destination::Top, Destination::Model("a".into()), Destination::Preset("a.b c".into())]),
             system in "[a'\"\\\\\r\n\0#漢 ]{0,8}",
             temperature in prop_oneof![0.0..3.0_f32, Just(1e30), Just(1e-9)],
         ) {
@@ -282,9 +282,9 @@ mod tests {
             let sampling = SamplingOverrides { temperature: Some(temperature), ..Default::default() };
             let file = settings.save(&Change { place: place.clone(), sampling, system: Some(system.clone()) }).unwrap().file;
             let layer = match &place {
-                Place::Top => &file.top,
-                Place::Model(name) => &file.models[name],
-                Place::Preset(name) => &file.presets[name],
+                Destination::Top => &file.top,
+                Destination::Model(name) => &file.models[name],
+                Destination::Preset(name) => &file.presets[name],
             };
             prop_assert_eq!((layer.sampling, layer.system.as_ref()), (sampling, Some(&system)));
             prop_assert!(fs::read_to_string(path).unwrap().contains("# kept"));

@@ -6,7 +6,7 @@ use toml_edit::{Item, TableLike};
 
 use super::file::{Mistake, at};
 use super::{ConfigError, Settings};
-use crate::worker::{Endpoint, RemoteId};
+use crate::service::{Endpoint, RemoteId};
 
 impl Settings {
     pub fn endpoints(&self) -> Vec<Endpoint> {

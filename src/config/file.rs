@@ -8,8 +8,8 @@ use toml_edit::{Document, Item, TableLike, Value};
 
 use super::ConfigError;
 use super::layer::{KEYS, Layer, Section};
+use crate::service::Endpoint;
 use crate::spelling::nearest;
-use crate::worker::Endpoint;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct ConfigFile {

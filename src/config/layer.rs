@@ -3,7 +3,7 @@
 use super::{ConfigError, parse};
 use crate::generate::SamplingOverrides;
 use crate::model::{Device, Quant};
-use crate::worker::Draft;
+use crate::service::Speculation;
 
 /// The flags, the environment, or one section of the config file. `None` leaves a setting to the next source.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -13,7 +13,7 @@ pub struct Layer {
     pub background: Option<super::Background>,
     pub template: Option<String>,
     pub quant: Option<Quant>,
-    pub draft: Option<Draft>,
+    pub draft: Option<Speculation>,
     pub device: Option<Device>,
     pub threads: Option<usize>,
     pub context: Option<usize>,

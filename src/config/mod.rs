@@ -17,7 +17,7 @@ mod tests;
 use std::path::PathBuf;
 
 pub use appearance::Background;
-pub use edit::{Change, Place};
+pub use edit::{Change, Destination};
 use file::ConfigFile;
 pub use file::KeyLine;
 pub use folders::Folders;
@@ -25,12 +25,12 @@ pub use layer::Layer;
 pub use presets::Preset;
 use state::State;
 
-use crate::chat::Caches;
 use crate::files::{TextError, expand_home, read_text};
+use crate::generate::DiskCache;
 use crate::generate::Sampling;
 use crate::hub::{ModelDefaults, ModelName, catalog};
 use crate::model::EngineOptions;
-use crate::worker::{Endpoint, LoadRequest, RemoteId};
+use crate::service::{Endpoint, LoadRequest, RemoteId};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const DEFAULT_MAX_TOKENS: usize = 4096;
@@ -141,9 +141,9 @@ impl Settings {
     }
 
     /// Where long conversations' caches are kept, if there is a history.
-    pub fn caches(&self) -> Option<Caches> {
+    pub fn caches(&self) -> Option<DiskCache> {
         let limit = self.top_layers().find_map(|layer| layer.history_cache).unwrap_or(DEFAULT_HISTORY_CACHE);
-        self.keeps_history().then(|| Caches::new(self.folders.conversation_caches(), limit))
+        self.keeps_history().then(|| DiskCache::new(self.folders.conversation_caches(), limit))
     }
 
     /// Whether the chat's model reads while the user types.

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 
 use crate::files::with_line_feeds;
-use crate::worker::Draft;
+use crate::service::Speculation;
 
 fn within<T: FromStr + PartialOrd>(text: &str, range: impl RangeBounds<T>, expected: &str) -> Result<T, String> {
     text.trim().parse().ok().filter(|value| range.contains(value)).ok_or_else(|| format!("expected {expected}"))
@@ -83,11 +83,11 @@ pub fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
     })
 }
 
-pub fn draft(text: &str) -> Result<Draft, String> {
+pub fn draft(text: &str) -> Result<Speculation, String> {
     Ok(match text.trim().to_lowercase().as_str() {
-        "auto" | "on" | "true" => Draft::Auto,
-        "off" | "false" => Draft::Off,
-        "lookup" => Draft::Lookup,
-        _ => Draft::Model(not_empty(text)?),
+        "auto" | "on" | "true" => Speculation::Auto,
+        "off" | "false" => Speculation::Off,
+        "lookup" => Speculation::Lookup,
+        _ => Speculation::Model(not_empty(text)?),
     })
 }

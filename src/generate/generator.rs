@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::draft::Speculator;
-use super::{BrokenLogits, Crowd, Finish, InvalidSampling, Reader, Request, Sampling, Token};
+use super::speculation::Speculator;
+use super::{BrokenLogits, Finish, InvalidSampling, PrefixCache, Request, Sampling, Scheduler, Token};
 use crate::compute::DeviceFault;
-use crate::model::{ContextSize, Engine, EngineInfo, Language, PassError};
+use crate::model::{ChatTokenizer, ContextSize, Engine, EngineInfo, PassError};
 use crate::task::{Cancel, Cancelled, Progress};
 use crate::text::TokenId;
 
@@ -13,7 +13,7 @@ use crate::text::TokenId;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
     /// Of the prompt tokens that were not in the cache. The first report has none done, and the last has all.
-    Reading(Progress),
+    Prefill(Progress),
     Token(Token),
     /// Follows the tokens that it drew.
     Pass(Pass),
@@ -71,14 +71,14 @@ impl From<PassError> for GenerateError {
 }
 
 pub struct Generator {
-    pub(super) reader: Reader,
+    pub(super) prefix_cache: PrefixCache,
     pub(super) speculator: Option<Speculator>,
 }
 
 impl Generator {
     /// It draws one token a pass until it is told to draft.
     pub fn new(engine: Box<dyn Engine>) -> Self {
-        Self { reader: Reader::new(engine), speculator: None }
+        Self { prefix_cache: PrefixCache::new(engine), speculator: None }
     }
 
     /// Drafts from the conversation's own text.
@@ -92,33 +92,33 @@ impl Generator {
     }
 
     pub fn info(&self) -> &EngineInfo {
-        self.reader.info()
+        self.prefix_cache.info()
     }
 
-    pub fn reader(&mut self) -> &mut Reader {
-        &mut self.reader
+    pub fn prefix_cache(&mut self) -> &mut PrefixCache {
+        &mut self.prefix_cache
     }
 
     /// Reads what a prompt is likely to start with.
     pub fn read_ahead(&mut self, ids: &[TokenId], cancel: &Cancel) -> Result<(), PassError> {
-        self.reader.read(ids, 0, cancel)?;
+        self.prefix_cache.read(ids, 0, cancel)?;
         self.speculator.iter_mut().for_each(|speculator| speculator.read_ahead(ids, cancel));
         Ok(())
     }
 
-    /// Generates one reply, as [`Crowd::step`] describes.
+    /// Generates one reply, as [`Scheduler::step`] describes.
     pub fn reply(
         &mut self,
-        language: &Language,
+        chat_tokenizer: &ChatTokenizer,
         request: Request,
         cancel: &Cancel,
         sampling: &mut dyn FnMut() -> Sampling,
         report: &mut dyn FnMut(Step),
     ) -> Result<Finish, GenerateError> {
-        let mut crowd = Crowd::new(self, language, 1);
-        crowd.join(request)?;
+        let mut scheduler = Scheduler::new(self, chat_tokenizer, 1);
+        scheduler.admit(request)?;
         loop {
-            if let Some((_, outcome)) = crowd.step(cancel, &mut |_| sampling(), &mut |_, step| report(step)).pop() {
+            if let Some((_, outcome)) = scheduler.step(cancel, &mut |_| sampling(), &mut |_, step| report(step)).pop() {
                 return outcome;
             }
         }

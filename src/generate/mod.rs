@@ -1,22 +1,22 @@
 //! From logits to a reply: sampling, drafting, prefix reuse and stop rules. Synchronous, with no channels.
 
 mod costs;
-mod crowd;
-mod draft;
 mod generator;
-mod reader;
+mod prefix_cache;
 mod reply;
 mod sampling;
 mod scheduler;
+mod speculation;
 mod stop;
 
-pub use crowd::{Crowd, Place};
 pub use generator::{GenerateError, Generator, Move, Pass, Step};
-pub use reader::Reader;
+pub use prefix_cache::{DiskCache, PrefixCache};
 pub use reply::Request;
 pub use sampling::{
-    BrokenLogits, Chance, InvalidSampling, Llama2cSampler, Rival, Rivals, Sampler, Sampling, SamplingOverrides,
+    BrokenLogits, Chance, InvalidSampling, Llama2cSampler, Sampler, Sampling, SamplingOverrides, TokenLogprob,
+    TopLogprobs,
 };
+pub use scheduler::{Scheduler, SlotId};
 pub use stop::StopFilter;
 
 use crate::text::TokenId;
@@ -29,7 +29,7 @@ pub struct Token {
     pub text: String,
     /// The settings that it was drawn with.
     pub sampling: Sampling,
-    pub rivals: Rivals,
+    pub logprobs: TopLogprobs,
 }
 
 /// Why a reply ended.

@@ -2,19 +2,19 @@
 
 use super::sampling::{History, Noise};
 use super::stop::StopFilter;
-use super::{Finish, GenerateError, Rivals, Sampler, Sampling, Token};
-use crate::model::{EngineInfo, Language, PassError};
+use super::{Finish, GenerateError, Sampler, Sampling, Token, TopLogprobs};
+use crate::model::{ChatTokenizer, EngineInfo, PassError};
 use crate::text::{Decoder, TokenId};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Request<'a> {
     pub prompt: &'a [TokenId],
     /// What the reply already says. The rest is drawn just as if it had never paused.
-    pub opening: &'a [TokenId],
-    /// Follows the opening in place of a drawn token, and is reported like one.
+    pub assistant_prefix: &'a [TokenId],
+    /// Follows the assistant prefix in place of a drawn token, and is reported like one.
     pub picked: Option<TokenId>,
     pub seed: u64,
-    /// The most tokens to add to the opening.
+    /// The most tokens to add to the assistant prefix.
     pub max_tokens: usize,
     pub stop: &'a [String],
     /// Whether the reply is plain text, in which thinking is not told from the answer. Stop strings then apply to all.
@@ -24,16 +24,16 @@ pub struct Request<'a> {
 }
 
 pub(super) struct Reply<'a> {
-    language: &'a Language,
+    chat_tokenizer: &'a ChatTokenizer,
     prompt_length: usize,
-    /// The length of the prompt and the opening.
+    /// The length of the prompt and the assistant prefix.
     given: usize,
     picked: Option<TokenId>,
     seed: u64,
     max_tokens: usize,
     context: usize,
     vocabulary: usize,
-    /// The prompt, the opening and every token drawn.
+    /// The prompt, the assistant prefix and every token drawn.
     ids: Vec<TokenId>,
     logit_bias: Vec<(TokenId, f32)>,
     sampler: Sampler,
@@ -43,28 +43,33 @@ pub(super) struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    pub fn new(language: &'a Language, request: Request, engine: &EngineInfo) -> Result<Self, GenerateError> {
-        let (context, vocabulary) = (engine.context, engine.vocabulary.min(language.tokenizer().size()));
-        if let Some(&id) = request.opening.iter().chain(&request.picked).find(|&&id| id as usize >= vocabulary) {
+    pub fn new(
+        chat_tokenizer: &'a ChatTokenizer,
+        request: Request,
+        engine: &EngineInfo,
+    ) -> Result<Self, GenerateError> {
+        let (context, vocabulary) = (engine.context, engine.vocabulary.min(chat_tokenizer.tokenizer().size()));
+        if let Some(&id) = request.assistant_prefix.iter().chain(&request.picked).find(|&&id| id as usize >= vocabulary)
+        {
             return Err(GenerateError::ForeignToken(id));
         }
         // One bad row would fail the pass for every reply that shares it.
         if let Some(&token) = request.prompt.iter().find(|&&id| id as usize >= engine.vocabulary) {
             return Err(PassError::UnknownToken { token, vocabulary: engine.vocabulary }.into());
         }
-        let given = match request.prompt.len() + request.opening.len() {
+        let given = match request.prompt.len() + request.assistant_prefix.len() {
             0 => return Err(GenerateError::EmptyPrompt),
             tokens if tokens > context => {
                 return Err(GenerateError::TooLong { tokens, context: engine.context_size() });
             }
             tokens => tokens,
         };
-        // The opening may end in the middle of a character, or of the thinking.
-        let (said, decoder) = language.resume(request.prompt, request.opening);
+        // The assistant prefix may end in the middle of a character, or of the thinking.
+        let (said, decoder) = chat_tokenizer.resume(request.prompt, request.assistant_prefix);
         let filter =
             if request.is_raw { StopFilter::new(request.stop) } else { StopFilter::for_answer(request.stop, &said) };
         Ok(Self {
-            language,
+            chat_tokenizer,
             prompt_length: request.prompt.len(),
             given,
             picked: request.picked,
@@ -72,7 +77,7 @@ impl<'a> Reply<'a> {
             max_tokens: request.max_tokens,
             context,
             vocabulary,
-            ids: [request.prompt, request.opening].concat(),
+            ids: [request.prompt, request.assistant_prefix].concat(),
             logit_bias: request.logit_bias.to_vec(),
             sampler: Sampler::new(request.seed),
             decoder,
@@ -86,7 +91,7 @@ impl<'a> Reply<'a> {
         &self.ids
     }
 
-    /// How many tokens have been added to the opening.
+    /// How many tokens have been added to the assistant prefix.
     pub fn drawn(&self) -> usize {
         self.ids.len() - self.given
     }
@@ -108,7 +113,7 @@ impl<'a> Reply<'a> {
     }
 
     pub fn ends_with(&self, id: TokenId) -> bool {
-        self.language.is_end(id)
+        self.chat_tokenizer.is_end(id)
     }
 
     /// The noise with which the token at `position` of the context is drawn.
@@ -126,18 +131,18 @@ impl<'a> Reply<'a> {
         &logits[..logits.len().min(self.vocabulary)]
     }
 
-    /// Draws the token that follows [`Self::ids`]. The rivals that it returns have no text.
-    pub fn draw(&mut self, logits: &[f32], sampling: Sampling) -> Result<Rivals, GenerateError> {
+    /// Draws the token that follows [`Self::ids`]. The alternatives that it returns have no text.
+    pub fn draw(&mut self, logits: &[f32], sampling: Sampling) -> Result<TopLogprobs, GenerateError> {
         sampling.validate()?;
-        let (tokenizer, logits) = (self.language.tokenizer(), self.spoken(logits));
+        let (tokenizer, logits) = (self.chat_tokenizer.tokenizer(), self.spoken(logits));
         let reply_length = self.ids.len() - self.prompt_length;
         let history = History { ids: &self.ids, reply_length, logit_bias: &self.logit_bias };
-        let (id, mut rivals) = self.sampler.draw_unless(self.picked.take(), logits, &sampling, history)?;
+        let (id, mut logprobs) = self.sampler.draw_unless(self.picked.take(), logits, &sampling, history)?;
         self.ids.push(id);
-        let bare = rivals.clone();
+        let bare = logprobs.clone();
         self.stopped = self.ends_with(id) || {
-            rivals.top.iter_mut().for_each(|rival| rival.text = tokenizer.label(rival.id));
-            self.filter.push(Token { id, text: self.decoder.push(id), sampling, rivals })
+            logprobs.top.iter_mut().for_each(|alternative| alternative.text = tokenizer.label(alternative.id));
+            self.filter.push(Token { id, text: self.decoder.push(id), sampling, logprobs })
         };
         Ok(bare)
     }

@@ -114,7 +114,7 @@ mod tests {
             let mut has_stopped = false;
             for piece in reply.chars().collect::<Vec<_>>().chunks(step) {
                 let text = String::from_iter(piece);
-                has_stopped = filter.push(Token { id: 0, text, sampling: <_>::default(), rivals: <_>::default() });
+                has_stopped = filter.push(Token { id: 0, text, sampling: <_>::default(), logprobs: <_>::default() });
                 said.extend(std::iter::from_fn(|| filter.pop()).map(|token| token.text));
                 if has_stopped {
                     break;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::generate::SamplingOverrides;
-use crate::model::Language;
+use crate::model::ChatTokenizer;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -85,9 +85,9 @@ fn without_tag(name: &str) -> &str {
 }
 
 /// What the catalog recommends for a model, or else what its own files do.
-pub fn sampling_for(name: &str, language: &Language) -> SamplingOverrides {
+pub fn sampling_for(name: &str, chat_tokenizer: &ChatTokenizer) -> SamplingOverrides {
     let listed = find(name).map(|entry| entry.sampling).filter(|listed| *listed != SamplingOverrides::default());
-    listed.unwrap_or_else(|| language.recommended().into())
+    listed.unwrap_or_else(|| chat_tokenizer.recommended().into())
 }
 
 #[cfg(test)]

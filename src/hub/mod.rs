@@ -17,7 +17,7 @@ mod tag;
 pub use defaults::ModelDefaults;
 pub use environment::{Hub, Token, TokenOrigin};
 pub use error::HubError;
-pub use local::held::Keeper;
+pub use local::held::Owner;
 pub use local::inventory::{Listed, bytes_on_disk};
 pub use local::modelfile::Modelfile;
 pub use local::neighbours::Neighbours;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::cache::Store;
-use super::local::held::{Held, Keeper};
+use super::local::held::{Held, Owner};
 use super::{Hub, HubError, ModelName};
 use crate::format::gguf::Gguf;
 use crate::model::{EngineOptions, LoadError, Memory, Source};
@@ -49,7 +49,7 @@ impl Hub {
         }
         let start = || {
             let repository = name.repository().filter(|_| !with_weights)?;
-            let starts = Held::within(&Store::new(&self.cache, repository).starts(), Keeper::HuggingFace, repository);
+            let starts = Held::within(&Store::new(&self.cache, repository).starts(), Owner::HuggingFace, repository);
             Held::find(&starts, name).cloned()
         };
         let Some(Held { path, additions, .. }) = self.gguf_file(name).or_else(start) else { return Ok(None) };

@@ -1,5 +1,6 @@
 //! What a model is, how it is loaded, and its forward pass.
 
+mod chat_tokenizer;
 mod context_size;
 mod engine;
 #[cfg(feature = "gpu")]
@@ -7,7 +8,6 @@ mod gpu;
 #[cfg(not(feature = "gpu"))]
 #[path = "gpu/absent.rs"]
 mod gpu;
-mod language;
 mod load;
 mod memory;
 mod options;
@@ -21,10 +21,10 @@ mod transformer;
 mod weights;
 
 pub use crate::compute::CACHE_BLOCK;
+pub use chat_tokenizer::{ChatTokenizer, ChatTokenizerError, PendingChatTokenizer, Recommended};
 pub use context_size::ContextSize;
 pub use engine::{Engine, EngineInfo, Pace, PassError, Row, SequenceId};
 pub use gpu::{gpu_bandwidth, has_loaded_drivers};
-pub use language::{Language, LanguageError, PendingLanguage, Recommended};
 pub use memory::Memory;
 pub use options::{Device, EngineOptions, Quant};
 pub use scoring::{divergence, log_sum_exp};

@@ -29,7 +29,7 @@ pub enum LoadError {
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
     #[error(transparent)]
-    Language(Box<super::LanguageError>),
+    ChatTokenizer(Box<super::ChatTokenizerError>),
     #[error("the system refuses the memory to load this model; try --quant q4 or a smaller model, or {}", .0.remedy())]
     Memory(OutOfMemory),
     /// This machine cannot do what the options ask.

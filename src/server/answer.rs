@@ -18,7 +18,7 @@ use super::choice::Choice;
 use super::engine::Job;
 use super::error::{ApiError, json_response};
 use super::model::{Model, Prompt};
-use super::request::{Form, Kind, Wish};
+use super::request::{CompletionRequest, Form, Kind};
 
 /// A stream that waits for a place, or for a long prompt, sends a comment this often.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -42,14 +42,14 @@ impl Answer {
     /// Gives the engine the first choice of each prompt.
     pub fn start(
         model: Arc<Model>,
-        wish: &Wish,
+        completion: &CompletionRequest,
         prompts: &[Prompt],
         engine: Sender<Job>,
         ticket: OwnedSemaphorePermit,
     ) -> Result<Self, ApiError> {
-        let form = wish.form;
+        let form = completion.form;
         let defaults = &model.defaults;
-        let seed = wish.seed.or(defaults.seed).unwrap_or_else(|| fastrand::u64(..));
+        let seed = completion.seed.or(defaults.seed).unwrap_or_else(|| fastrand::u64(..));
         let ticket = Arc::new(ticket);
         let mut choices = Vec::new();
         let mut held = Vec::new();
@@ -57,17 +57,17 @@ impl Answer {
             let first = choices.len();
             for number in 0..form.choices {
                 let (events, receiver) = mpsc::channel(model.context.tokens + 1);
-                choices.push(Choice::new(first + number, form, &model.language, prompt, receiver));
+                choices.push(Choice::new(first + number, form, &model.chat_tokenizer, prompt, receiver));
                 let job = Job {
                     prompt: prompt.ids.clone(),
-                    opening: prompt.opening.clone(),
-                    sampling: wish.sampling.over(defaults.sampling),
+                    assistant_prefix: prompt.assistant_prefix.clone(),
+                    sampling: completion.sampling.over(defaults.sampling),
                     seed: seed.wrapping_add(number as u64),
-                    max_tokens: wish.max_tokens.unwrap_or(defaults.max_tokens),
-                    stop: wish.stop.as_ref().unwrap_or(&defaults.stop).clone(),
+                    max_tokens: completion.max_tokens.unwrap_or(defaults.max_tokens),
+                    stop: completion.stop.as_ref().unwrap_or(&defaults.stop).clone(),
                     is_raw: form.kind == Kind::Text,
-                    logit_bias: wish.logit_bias.clone(),
-                    wants_rivals: form.logprobs.is_some(),
+                    logit_bias: completion.logit_bias.clone(),
+                    wants_logprobs: form.logprobs.is_some(),
                     events,
                     ticket: ticket.clone(),
                 };
@@ -100,7 +100,7 @@ impl Answer {
         while !self.has_ended() {
             self.advance().await?;
         }
-        let tokenizer = self.model.language.tokenizer();
+        let tokenizer = self.model.chat_tokenizer.tokenizer();
         let choices = self.choices.iter_mut().filter_map(|choice| choice.take_unsent(tokenizer)).collect();
         Ok(json_response(StatusCode::OK, &self.envelope(choices, Some(self.usage()))))
     }
@@ -127,7 +127,7 @@ impl Answer {
     async fn next_chunk(&mut self) -> Result<String, ApiError> {
         loop {
             self.advance().await?;
-            if let Some(choice) = self.choices[self.latest].take_unsent(self.model.language.tokenizer()) {
+            if let Some(choice) = self.choices[self.latest].take_unsent(self.model.chat_tokenizer.tokenizer()) {
                 return Ok(self.chunk(choice));
             }
         }
@@ -147,7 +147,7 @@ impl Answer {
         let count = self.choices.len();
         self.latest = poll_fn(|context| {
             for index in (1..=count).map(|step| (self.latest + step) % count) {
-                if let Poll::Ready(outcome) = self.choices[index].poll_advance(context, &self.model.language) {
+                if let Poll::Ready(outcome) = self.choices[index].poll_advance(context, &self.model.chat_tokenizer) {
                     return Poll::Ready(outcome.map(|()| index));
                 }
             }

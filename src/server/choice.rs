@@ -9,8 +9,8 @@ use super::engine::{Ending, Event};
 use super::error::ApiError;
 use super::model::Prompt;
 use super::request::{Form, Kind};
-use crate::generate::{Finish, Rival, Token};
-use crate::model::Language;
+use crate::generate::{Finish, Token, TokenLogprob};
+use crate::model::ChatTokenizer;
 use crate::text::Tokenizer;
 use crate::text::thinking::{split, without_half_a_tag};
 
@@ -23,7 +23,7 @@ pub struct Choice {
     events: Receiver<Event>,
     pub tokens: usize,
     pub ending: Option<Ending>,
-    /// Starts with what the reply said before its first token: a `<think>` that the prompt ended with, and its opening.
+    /// Starts with what the reply said before its first token: a `<think>` that the prompt ended with, and its assistant prefix.
     text: String,
     /// The bytes of `text` that the client has, or that it is not to get.
     sent: usize,
@@ -33,32 +33,42 @@ pub struct Choice {
 }
 
 impl Choice {
-    pub fn new(index: usize, form: Form, language: &Language, prompt: &Prompt, events: Receiver<Event>) -> Self {
+    pub fn new(
+        index: usize,
+        form: Form,
+        chat_tokenizer: &ChatTokenizer,
+        prompt: &Prompt,
+        events: Receiver<Event>,
+    ) -> Self {
         let text = match form.kind {
-            Kind::Chat => language.resume(&prompt.ids, &prompt.opening).0,
+            Kind::Chat => chat_tokenizer.resume(&prompt.ids, &prompt.assistant_prefix).0,
             Kind::Text => String::new(),
         };
         Self { index, form, events, tokens: 0, ending: None, sent: text.len(), text, unsent: Vec::new(), characters: 0 }
     }
 
     /// Takes in the next token, or the ending. After that it is never ready again.
-    pub fn poll_advance(&mut self, context: &mut Context, language: &Language) -> Poll<Result<(), ApiError>> {
+    pub fn poll_advance(
+        &mut self,
+        context: &mut Context,
+        chat_tokenizer: &ChatTokenizer,
+    ) -> Poll<Result<(), ApiError>> {
         if self.ending.is_some() {
             return Poll::Pending;
         }
         self.events.poll_recv(context).map(|event| {
             match event.ok_or_else(ApiError::stopping)? {
-                Event::Token(token) => self.push(token, language),
+                Event::Token(token) => self.push(token, chat_tokenizer),
                 Event::Ended(ending) => self.ending = Some(ending?),
             }
             Ok(())
         })
     }
 
-    fn push(&mut self, mut token: Token, language: &Language) {
+    fn push(&mut self, mut token: Token, chat_tokenizer: &ChatTokenizer) {
         // A chat model's reply loses the space that SentencePiece puts first, but a text that goes on needs it.
-        if self.tokens == 0 && self.form.kind == Kind::Text && language.chats() {
-            let is_bare = language.tokenizer().bytes(token.id).strip_prefix(b" ") == Some(token.text.as_bytes());
+        if self.tokens == 0 && self.form.kind == Kind::Text && chat_tokenizer.chats() {
+            let is_bare = chat_tokenizer.tokenizer().bytes(token.id).strip_prefix(b" ") == Some(token.text.as_bytes());
             token.text.insert_str(0, if is_bare { " " } else { "" });
         }
         self.tokens += 1;
@@ -98,17 +108,18 @@ impl Choice {
     }
 
     fn logprobs(&self, count: usize, tokenizer: &Tokenizer) -> Value {
-        let logprob = |rival: &Rival| rival.log_probability.max(LEAST_LOGPROB);
-        let own =
-            |token: &Token| token.rivals.top.iter().find(|rival| rival.id == token.id).map_or(LEAST_LOGPROB, logprob);
+        let logprob = |alternative: &TokenLogprob| alternative.logprob.max(LEAST_LOGPROB);
+        let own = |token: &Token| {
+            token.logprobs.top.iter().find(|alternative| alternative.id == token.id).map_or(LEAST_LOGPROB, logprob)
+        };
         let each =
             |describe: &dyn Fn(&Token) -> Value| Value::from_iter(self.unsent.iter().map(|(_, token)| describe(token)));
         if self.form.kind == Kind::Text {
-            let pair = |rival: &Rival| (rival.text.clone(), logprob(rival));
+            let pair = |alternative: &TokenLogprob| (alternative.text.clone(), logprob(alternative));
             return json!({
                 "tokens": each(&|token| json!(token.text)),
                 "token_logprobs": each(&|token| json!(own(token))),
-                "top_logprobs": each(&|token| token.rivals.top.iter().take(count).map(pair).collect()),
+                "top_logprobs": each(&|token| token.logprobs.top.iter().take(count).map(pair).collect()),
                 "text_offset": Value::from_iter(self.unsent.iter().map(|(offset, _)| *offset)),
             });
         }
@@ -116,8 +127,13 @@ impl Choice {
             |id, logprob: f32| json!({"token": tokenizer.label(id), "logprob": logprob, "bytes": tokenizer.bytes(id)});
         let content = each(&|token| {
             let mut drawn = entry(token.id, own(token));
-            drawn["top_logprobs"] =
-                token.rivals.top.iter().take(count).map(|rival| entry(rival.id, logprob(rival))).collect();
+            drawn["top_logprobs"] = token
+                .logprobs
+                .top
+                .iter()
+                .take(count)
+                .map(|alternative| entry(alternative.id, logprob(alternative)))
+                .collect();
             drawn
         });
         json!({"content": content})

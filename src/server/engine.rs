@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::News;
+use super::ServerEvent;
 use super::error::ApiError;
-use super::model::{Model, Workshop};
-use crate::generate::{Crowd, Finish, GenerateError, Generator, Request, Rivals, Sampling, Step, Token};
+use super::model::{Model, ModelLoader};
+use crate::generate::{Finish, GenerateError, Generator, Request, Sampling, Scheduler, Step, Token, TopLogprobs};
 use crate::model::PassError;
-use crate::task::{Cancel, survive};
+use crate::task::{Cancel, catch_panic};
 use crate::text::TokenId;
 
-/// A client loses its place if its connection is full, this many more tokens wait, and it takes none for so long.
+/// A client loses its slot if its connection is full, this many more tokens wait, and it takes none for so long.
 const STALL: (usize, Duration) = (64, Duration::from_secs(5));
 
 pub struct Job {
     pub prompt: Vec<TokenId>,
     /// What the reply already says.
-    pub opening: Vec<TokenId>,
+    pub assistant_prefix: Vec<TokenId>,
     pub sampling: Sampling,
     pub seed: u64,
     pub max_tokens: usize,
@@ -29,7 +29,7 @@ pub struct Job {
     /// See [`Request::is_raw`].
     pub is_raw: bool,
     pub logit_bias: Vec<(TokenId, f32)>,
-    pub wants_rivals: bool,
+    pub wants_logprobs: bool,
     /// Has room for the longest reply and its ending.
     pub events: mpsc::Sender<Event>,
     /// Counts it against the queue's bound. The choices of a request share one.
@@ -51,7 +51,7 @@ impl Job {
     fn request(&self) -> Request<'_> {
         Request {
             prompt: &self.prompt,
-            opening: &self.opening,
+            assistant_prefix: &self.assistant_prefix,
             picked: None,
             seed: self.seed,
             max_tokens: self.max_tokens,
@@ -98,67 +98,67 @@ struct Room {
 pub fn run(
     model: &Model,
     mut generator: Generator,
-    workshop: &mut Workshop,
+    model_loader: &mut ModelLoader,
     queue: &Receiver<Job>,
     cancel: &Cancel,
-    tell: &mut dyn FnMut(News),
+    tell: &mut dyn FnMut(ServerEvent),
 ) -> anyhow::Result<()> {
     let mut room = Room::default();
-    while let Err(crash) = survive("the engine", || {
-        let mut crowd = Crowd::new(&mut generator, &model.language, model.places);
+    while let Err(crash) = catch_panic("the engine", || {
+        let mut scheduler = Scheduler::new(&mut generator, &model.chat_tokenizer, model.slots);
         while cancel.check().is_ok() {
             if room.waiting.is_empty() {
                 let Ok(job) = queue.recv() else { break };
                 room.waiting.push_back(job);
             }
-            let _cores = workshop.drafting.cores.lock();
-            while cancel.check().is_ok() && room.admit(&mut crowd, queue) {
-                room.step(&mut crowd, cancel, tell);
+            let _cores = model_loader.drafting.cores.lock();
+            while cancel.check().is_ok() && room.admit(&mut scheduler, queue) {
+                room.step(&mut scheduler, cancel, tell);
             }
         }
     }) {
         room.seats.drain().for_each(|(_, seat)| seat.job.end(Err(ApiError::internal(&crash))));
-        tell(News::Trouble(&crash.to_string()));
+        tell(ServerEvent::Trouble(&crash.to_string()));
         drop(generator);
-        generator = workshop.make(&model.language, cancel, &mut |_| {})?;
+        generator = model_loader.make(&model.chat_tokenizer, cancel, &mut |_| {})?;
     }
     Ok(())
 }
 
 impl Room {
-    /// Gives the places of those who left to those who wait. Returns whether anyone has a place.
-    fn admit(&mut self, crowd: &mut Crowd, queue: &Receiver<Job>) -> bool {
-        for (place, seat) in self.seats.extract_if(|_, seat| seat.is_abandoned()) {
-            crowd.leave(place);
+    /// Gives the slots of those who left to those who wait. Returns whether anyone has a slot.
+    fn admit(&mut self, scheduler: &mut Scheduler, queue: &Receiver<Job>) -> bool {
+        for (slot, seat) in self.seats.extract_if(|_, seat| seat.is_abandoned()) {
+            scheduler.leave(slot);
             seat.job.end(Err(ApiError::too_slow()));
         }
         self.waiting.extend(queue.try_iter());
         self.waiting.retain(|job| !job.events.is_closed());
-        while let Some(job) = self.waiting.pop_front_if(|_| crowd.has_room()) {
-            match crowd.join(job.request()) {
-                Ok((place, cached)) => {
-                    drop(self.seats.insert(place, Seat { job, cached, sent: 0, kept_up: (0, Instant::now()) }))
+        while let Some(job) = self.waiting.pop_front_if(|_| scheduler.has_room()) {
+            match scheduler.admit(job.request()) {
+                Ok((slot, cached)) => {
+                    drop(self.seats.insert(slot, Seat { job, cached, sent: 0, kept_up: (0, Instant::now()) }))
                 }
                 Err(error) => job.end(Err(ApiError::invalid(error))),
             }
         }
-        !crowd.is_empty()
+        !scheduler.is_empty()
     }
 
-    fn step(&mut self, crowd: &mut Crowd, cancel: &Cancel, tell: &mut dyn FnMut(News)) {
-        let samplings: HashMap<_, _> = self.seats.iter().map(|(&place, seat)| (place, seat.job.sampling)).collect();
-        let ended = crowd.step(cancel, &mut |place| samplings[&place], &mut |place, step| {
+    fn step(&mut self, scheduler: &mut Scheduler, cancel: &Cancel, tell: &mut dyn FnMut(ServerEvent)) {
+        let samplings: HashMap<_, _> = self.seats.iter().map(|(&slot, seat)| (slot, seat.job.sampling)).collect();
+        let ended = scheduler.step(cancel, &mut |slot| samplings[&slot], &mut |slot, step| {
             if let Step::Moved(moved) = step {
-                tell(News::Trouble(&moved.to_string()));
-            } else if let (Step::Token(mut token), Some(seat)) = (step, self.seats.get_mut(&place)) {
-                if !seat.job.wants_rivals {
-                    token.rivals = Rivals::default();
+                tell(ServerEvent::Trouble(&moved.to_string()));
+            } else if let (Step::Token(mut token), Some(seat)) = (step, self.seats.get_mut(&slot)) {
+                if !seat.job.wants_logprobs {
+                    token.logprobs = TopLogprobs::default();
                 }
                 seat.sent += usize::from(seat.job.events.try_send(Event::Token(token)).is_ok());
             }
         });
-        for (place, finish) in ended {
-            let Some(Seat { job, cached, .. }) = self.seats.remove(&place) else { continue };
+        for (slot, finish) in ended {
+            let Some(Seat { job, cached, .. }) = self.seats.remove(&slot) else { continue };
             job.end(match finish {
                 Ok(finish) => Ok(Ending { finish, cached }),
                 Err(GenerateError::Cancelled(_)) => Err(ApiError::stopping()),

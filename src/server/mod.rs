@@ -32,13 +32,13 @@ pub struct Options {
     pub loader: Loader,
     /// Replies that run together. `None` goes by memory.
     pub parallel: Option<usize>,
-    /// Requests that may wait for a place.
+    /// Requests that may wait for a slot.
     pub queue: usize,
     pub guard: Guard,
 }
 
 /// What the one who started the server may want to know. It never quotes a request.
-pub enum News<'a> {
+pub enum ServerEvent<'a> {
     Loading(Progress),
     Ready(&'a Model),
     Trouble(&'a str),
@@ -48,25 +48,25 @@ pub enum News<'a> {
 pub fn run(
     listener: TcpListener,
     options: Options,
-    mut tell: impl FnMut(News) + Send + 'static,
+    mut tell: impl FnMut(ServerEvent) + Send + 'static,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let (cancel, (jobs, queue)) = (Cancel::default(), crossbeam_channel::unbounded());
     let ((publish, model), (report_end, mut ended)) = (watch::channel(None), oneshot::channel());
-    // There is at least one place. The others are added once the model shows how many fit.
+    // There is at least one slot. The others are added once the model shows how many fit.
     let tickets = Arc::new(Semaphore::new(options.queue + 1));
-    let router = routes::router(routes::Desk { model, jobs, tickets: tickets.clone() }, options.guard.clone());
+    let router = routes::router(routes::AppState { model, jobs, tickets: tickets.clone() }, options.guard.clone());
 
-    let capacity = connections::capacity(options.queue + options.parallel.unwrap_or(model::USUAL_PLACES as usize));
+    let capacity = connections::capacity(options.queue + options.parallel.unwrap_or(model::USUAL_SLOTS as usize));
 
     let engine_cancel = cancel.clone();
     let mut work = move || {
-        let (model, generator, mut workshop) = model::load(&options, &engine_cancel, &mut tell)?;
+        let (model, generator, mut model_loader) = model::load(&options, &engine_cancel, &mut tell)?;
         let model = Arc::new(model);
-        tickets.add_permits(model.places - 1);
+        tickets.add_permits(model.slots - 1);
         publish.send_replace(Some(model.clone()));
-        tell(News::Ready(&model));
-        engine::run(&model, generator, &mut workshop, &queue, &engine_cancel, &mut tell)
+        tell(ServerEvent::Ready(&model));
+        engine::run(&model, generator, &mut model_loader, &queue, &engine_cancel, &mut tell)
     };
     task::spawn("engine", move || drop(report_end.send(work())))?;
 

@@ -24,13 +24,13 @@ pub enum Input {
     Chat {
         messages: Vec<Message>,
         /// The text of a last message from the assistant, which the reply continues. It is not among `messages`.
-        opening: String,
+        assistant_prefix: String,
         think: Option<bool>,
     },
     Text(String),
 }
 
-pub struct Wish {
+pub struct CompletionRequest {
     pub model: Option<String>,
     /// There is at least one.
     pub inputs: Vec<Input>,
@@ -54,7 +54,7 @@ pub struct Form {
     pub logprobs: Option<usize>,
 }
 
-impl Wish {
+impl CompletionRequest {
     pub fn parse(kind: Kind, body: &[u8]) -> Result<Self, ApiError> {
         let fields = serde_json::from_slice(body);
         let mut fields =
@@ -157,11 +157,11 @@ impl Fields {
         let messages = values.iter().enumerate().map(|(index, value)| message(&format!("messages[{index}]"), value));
         let mut messages = messages.collect::<Result<Vec<_>, _>>()?;
         let continues = self.continues(last["role"] == "assistant")?;
-        let opening = match messages.pop_if(|_| continues) {
-            Some(message) => opening(last["reasoning_content"].as_str().unwrap_or_default(), message.content),
+        let assistant_prefix = match messages.pop_if(|_| continues) {
+            Some(message) => assistant_prefix(last["reasoning_content"].as_str().unwrap_or_default(), message.content),
             None => String::new(),
         };
-        Ok(Input::Chat { messages, opening, think: self.think()? })
+        Ok(Input::Chat { messages, assistant_prefix, think: self.think()? })
     }
 
     /// Whether the reply continues the last message. As in llama-server, the assistant's needs neither of vLLM's switches.
@@ -281,7 +281,7 @@ impl Fields {
 }
 
 /// The text of a reply so far. As in llama-server, its thinking stays open while it has no content.
-fn opening(thinking: &str, content: String) -> String {
+fn assistant_prefix(thinking: &str, content: String) -> String {
     let [open, close] = THINKING_TAGS;
     match (thinking, &content[..]) {
         ("", _) => content,
@@ -347,10 +347,10 @@ mod tests {
         fn any_value_in_any_field_is_sound_or_refused_with_a_name(name in NAMES, value in values(), chats: bool) {
             let mut body = json!({"messages": [{"role": "user", "content": "?"}], "prompt": "?"});
             body[name] = value;
-            match Wish::parse(if chats { Kind::Chat } else { Kind::Text }, body.to_string().as_bytes()) {
-                Ok(wish) => {
-                    prop_assert!(wish.max_tokens != Some(0) && wish.form.logprobs <= Some(MAX_TOP_LOGPROBS));
-                    prop_assert!((1..=MAX_CHOICES).contains(&(wish.inputs.len() * wish.form.choices)));
+            match CompletionRequest::parse(if chats { Kind::Chat } else { Kind::Text }, body.to_string().as_bytes()) {
+                Ok(completion) => {
+                    prop_assert!(completion.max_tokens != Some(0) && completion.form.logprobs <= Some(MAX_TOP_LOGPROBS));
+                    prop_assert!((1..=MAX_CHOICES).contains(&(completion.inputs.len() * completion.form.choices)));
                 }
                 Err(error) => prop_assert!(error.body()["error"]["param"].is_string()),
             }

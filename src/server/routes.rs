@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, watch};
 use super::answer::Answer;
 use super::engine::Job;
 use super::error::{ApiError, json_response};
-use super::request::{Kind, Wish};
+use super::request::{CompletionRequest, Kind};
 use super::{Guard, Model};
 
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -27,7 +27,7 @@ const HEALTH: &str = "/health";
 
 /// What all requests share.
 #[derive(Clone)]
-pub struct Desk {
+pub struct AppState {
     /// Empty while it loads.
     pub model: watch::Receiver<Option<Arc<Model>>>,
     pub jobs: crossbeam_channel::Sender<Job>,
@@ -35,7 +35,7 @@ pub struct Desk {
     pub tickets: Arc<Semaphore>,
 }
 
-pub fn router(desk: Desk, guard: Guard) -> Router {
+pub fn router(state: AppState, guard: Guard) -> Router {
     let missing = |status| {
         move |body| async move {
             let message = "this server has POST /v1/chat/completions and /v1/completions, GET /v1/models and /health";
@@ -43,15 +43,15 @@ pub fn router(desk: Desk, guard: Guard) -> Router {
         }
     };
     Router::new()
-        .route("/v1/chat/completions", post(|State(desk), body| complete(desk, Kind::Chat, body)))
-        .route("/v1/completions", post(|State(desk), body| complete(desk, Kind::Text, body)))
+        .route("/v1/chat/completions", post(|State(state), body| complete(state, Kind::Chat, body)))
+        .route("/v1/completions", post(|State(state), body| complete(state, Kind::Text, body)))
         .route("/v1/models", get(models))
         .route("/v1/models/{*name}", get(model))
         .route(HEALTH, get(health))
         .fallback(missing(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(missing(StatusCode::METHOD_NOT_ALLOWED))
         .layer(from_fn_with_state(Arc::new(guard), admit))
-        .with_state(desk)
+        .with_state(state)
 }
 
 /// Applies the guard, and tells browsers which of their pages it lets in.
@@ -97,7 +97,7 @@ async fn read(body: Body, limit: usize) -> Result<Vec<u8>, ApiError> {
     tokio::time::timeout(BODY_TIME, gather).await.map_err(late)?
 }
 
-impl Desk {
+impl AppState {
     async fn loaded(&mut self) -> Result<Arc<Model>, ApiError> {
         self.model.wait_for(Option::is_some).await.ok().and_then(|model| model.clone()).ok_or_else(ApiError::stopping)
     }
@@ -110,35 +110,39 @@ impl Desk {
     }
 }
 
-async fn complete(mut desk: Desk, kind: Kind, body: Body) -> Result<Response, ApiError> {
-    let mut wish = Wish::parse(kind, &read(body, MAX_BODY_BYTES).await?)?;
-    let ticket = desk.tickets.clone().try_acquire_owned().map_err(|_| {
+async fn complete(mut state: AppState, kind: Kind, body: Body) -> Result<Response, ApiError> {
+    let mut completion = CompletionRequest::parse(kind, &read(body, MAX_BODY_BYTES).await?)?;
+    let ticket = state.tickets.clone().try_acquire_owned().map_err(|_| {
         let message = "the queue is full; try again shortly, or start the server with a larger --queue";
         ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).coded("rate_limit_exceeded")
     })?;
-    let model = desk.loaded().await?;
+    let model = state.loaded().await?;
     // The ticket goes along, since this work goes on even if the client leaves.
     let reader = model.clone();
-    let tokenized =
-        tokio::task::spawn_blocking(move || reader.prompts(&mut wish).map(|prompts| (wish, prompts, ticket)));
-    let (wish, prompts, ticket) = tokenized.await.map_err(ApiError::internal)??;
-    let answer = Answer::start(model, &wish, &prompts, desk.jobs, ticket)?;
+    let tokenized = tokio::task::spawn_blocking(move || {
+        reader.prompts(&mut completion).map(|prompts| (completion, prompts, ticket))
+    });
+    let (completion, prompts, ticket) = tokenized.await.map_err(ApiError::internal)??;
+    let answer = Answer::start(model, &completion, &prompts, state.jobs, ticket)?;
     answer.respond().await
 }
 
-async fn models(State(mut desk): State<Desk>) -> Result<Response, ApiError> {
-    Ok(json_response(StatusCode::OK, &json!({"object": "list", "data": [desk.describe().await?]})))
+async fn models(State(mut state): State<AppState>) -> Result<Response, ApiError> {
+    Ok(json_response(StatusCode::OK, &json!({"object": "list", "data": [state.describe().await?]})))
 }
 
-async fn model(State(mut desk): State<Desk>, name: Result<Path<String>, PathRejection>) -> Result<Response, ApiError> {
+async fn model(
+    State(mut state): State<AppState>,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<Response, ApiError> {
     let Path(name) = name.map_err(ApiError::invalid)?;
-    let model = desk.loaded().await?;
+    let model = state.loaded().await?;
     tokio::task::spawn_blocking(move || model.names.check(&name)).await.map_err(ApiError::internal)??;
-    Ok(json_response(StatusCode::OK, &desk.describe().await?))
+    Ok(json_response(StatusCode::OK, &state.describe().await?))
 }
 
-async fn health(State(desk): State<Desk>) -> Response {
-    match *desk.model.borrow() {
+async fn health(State(state): State<AppState>) -> Response {
+    match *state.model.borrow() {
         Some(_) => json_response(StatusCode::OK, &json!({"status": "ok"})),
         None => json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({"status": "loading"})),
     }

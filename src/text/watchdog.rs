@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 
-use crate::task::{ThreadRefused, spawn_with_stack, survive};
+use crate::task::{ThreadRefused, catch_panic, spawn_with_stack};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -33,7 +33,7 @@ impl Watchdog {
         let (running, has_ended) = bounded(0);
         let (sender, result) = bounded(1);
         let job = move || {
-            let outcome = survive("watched work", work);
+            let outcome = catch_panic("watched work", work);
             drop(running);
             let _ = sender.send(outcome.ok());
         };

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use llamatty::model::{CACHE_BLOCK, EngineOptions, Quant, Row, Source};
+use llamatty::service::{Job, LoadRequest, Speculation};
 use llamatty::task::Cancel;
-use llamatty::worker::{Draft, Job, LoadRequest};
 use safetensors::Dtype;
 use tempfile::tempdir;
 
@@ -13,7 +13,7 @@ use crate::ahead::{TURN, home};
 use crate::support::models::{Shape, TinyModel};
 use crate::support::program::{engine_options, llamatty, stdout};
 use crate::support::vocabularies::write_tokenizer_json;
-use crate::support::watched::{Watched, cache_files, outlook, write_model};
+use crate::support::watched::{Watched, cache_files, hint, write_model};
 
 const PLENTY: Option<u64> = Some(1 << 30);
 /// A question of 250 bytes, the reply `ok`, and the question `?`: four blocks and a bit.
@@ -24,7 +24,7 @@ fn open(home: &Path, limit: Option<u64>) -> Watched {
 }
 
 fn save(home: &Path, limit: Option<u64>, letter: &str, id: u64) {
-    open(home, limit).prepare(outlook(&[&letter.repeat(250), "ok"], "", Some(id)));
+    open(home, limit).prepare(hint(&[&letter.repeat(250), "ok"], "", Some(id)));
 }
 
 /// The blocks that a new program need not read again.
@@ -57,7 +57,7 @@ fn blocks_carry_every_bit_of_their_positions_and_none_of_any_other() {
     }
 }
 
-/// Tokens hold their rivals' probabilities, so this compares logits too.
+/// Tokens hold their alternatives' probabilities, so this compares logits too.
 #[test]
 fn a_reply_is_the_same_from_a_cold_a_reused_and_a_restored_cache() {
     let home = home();
@@ -70,20 +70,20 @@ fn a_reply_is_the_same_from_a_cold_a_reused_and_a_restored_cache() {
         };
         let mut words =
             |most| (0..random.usize(1..most)).map(|_| random.choice(['a', 'b', ' ', 'é', '\n']).unwrap()).collect();
-        let opening = "0123456789,".repeat(22);
-        let mut lasting = open(PLENTY, 2, Draft::Lookup);
+        let assistant_prefix = "0123456789,".repeat(22);
+        let mut lasting = open(PLENTY, 2, Speculation::Lookup);
         for seed in 0..12 {
             let [answer, question, abandoned]: [String; 3] = [40, 20, 30].map(&mut words);
-            let (past, all) = ([&*opening, &answer], [&*opening, &answer, &question]);
-            let cold = open(None, 1, Draft::Off).reply(&all, seed, 6);
+            let (past, all) = ([&*assistant_prefix, &answer], [&*assistant_prefix, &answer, &question]);
+            let cold = open(None, 1, Speculation::Off).reply(&all, seed, 6);
 
-            lasting.worker.expect(Some(outlook(&past, &abandoned, Some(id))));
-            lasting.prepare(outlook(&past, &question, Some(id)));
+            lasting.service.expect(Some(hint(&past, &abandoned, Some(id))));
+            lasting.prepare(hint(&past, &question, Some(id)));
             assert_eq!(lasting.reply(&all, seed, 6), cold);
-            lasting.worker.expect(Some(outlook(&past, &abandoned, Some(id))));
+            lasting.service.expect(Some(hint(&past, &abandoned, Some(id))));
             assert_eq!(lasting.reply(&all, seed, 6), cold);
 
-            let mut reopened = open(PLENTY, 3, Draft::Off);
+            let mut reopened = open(PLENTY, 3, Speculation::Off);
             assert_eq!(reopened.reply(&all, seed, 6), cold);
             assert!(reopened.rows() < 3 * CACHE_BLOCK);
         }
@@ -94,16 +94,16 @@ fn a_reply_is_the_same_from_a_cold_a_reused_and_a_restored_cache() {
 fn a_turn_adds_only_its_own_blocks_and_a_draft_none() {
     let home = home();
     let (mut chat, text) = (open(home.path(), PLENTY), "a".repeat(250));
-    chat.prepare(outlook(&["short", "ok"], &text, Some(1))).prepare(outlook(&[&text, "ok"], "", None));
+    chat.prepare(hint(&["short", "ok"], &text, Some(1))).prepare(hint(&[&text, "ok"], "", None));
     assert!(cache_files(home.path()).is_empty());
-    chat.prepare(outlook(&[&text, "ok"], &"secret ".repeat(12), Some(1)));
+    chat.prepare(hint(&[&text, "ok"], &"secret ".repeat(12), Some(1)));
     let files = cache_files(home.path());
     assert_eq!(files.len(), 4);
     #[cfg(unix)]
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&files[0].metadata().unwrap()) & 0o077, 0);
 
     files.iter().for_each(|file| fs::write(file, "untouched").unwrap());
-    chat.prepare(outlook(&[&text, "ok", &text[..50], "ok"], "", Some(1)));
+    chat.prepare(hint(&[&text, "ok", &text[..50], "ok"], "", Some(1)));
     assert_eq!(cache_files(home.path()).len(), 5);
     assert!(files.iter().all(|file| fs::read(file).unwrap() == b"untouched"));
 }
@@ -122,7 +122,7 @@ fn a_damaged_file_is_dropped_and_written_again() {
         save(home.path(), PLENTY, "a", 1);
         assert!(fs::read(&files[0]).unwrap() == sound);
     }
-    let read_ahead = open(home.path(), PLENTY).prepare(outlook(&[&"a".repeat(250), "ok"], "?", None)).rows();
+    let read_ahead = open(home.path(), PLENTY).prepare(hint(&[&"a".repeat(250), "ok"], "?", None)).rows();
     assert_eq!(read_ahead, PROMPT - TURN - 4 * CACHE_BLOCK);
 }
 

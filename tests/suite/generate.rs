@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::outside::{self, SMOLLM2, llamatty_online};
 use crate::support::program::stdout;
-use crate::support::vocabularies::{byte_ids, tiny_language};
+use crate::support::vocabularies::{byte_ids, tiny_chat_tokenizer};
 
 /// Wider than the tokenizer, as real models are.
 const VOCABULARY: usize = 280;
@@ -21,7 +21,7 @@ const END_OF_TURN: TokenId = 2;
 const PROMPT: [TokenId; 3] = [1, END_OF_TURN, 1];
 const REQUEST: Request = Request {
     prompt: &PROMPT,
-    opening: &[],
+    assistant_prefix: &[],
     picked: None,
     seed: 1,
     max_tokens: 100,
@@ -140,7 +140,7 @@ fn reply(generator: &mut Generator, request: Request, patience: usize) -> (Vec<T
         }
         Sampling { repeat_penalty: 1.3, presence_penalty: 0.5, frequency_penalty: 0.5, ..Sampling::default() }
     };
-    let finish = generator.reply(&tiny_language(None), request, &cancel, &mut sampling, &mut |step| {
+    let finish = generator.reply(&tiny_chat_tokenizer(None), request, &cancel, &mut sampling, &mut |step| {
         if let Step::Token(token) = step {
             tokens.push(token);
         }
@@ -162,7 +162,7 @@ fn every_end_token_stops_a_reply_unseen_but_not_a_prompt() {
         let script = saying([byte_ids("ok"), vec![end], byte_ids("more")].concat());
         let (tokens, finish) = reply(&mut generator(64, script).0, REQUEST, 99);
         assert_eq!((texts(&tokens), finish.unwrap()), (vec!["o", "k"], Finish::Stop));
-        assert_eq!(tokens[0].rivals.top[0].text, "o");
+        assert_eq!(tokens[0].logprobs.top[0].text, "o");
     }
 }
 
@@ -173,18 +173,18 @@ fn a_character_split_over_tokens_comes_whole_even_across_a_pause() {
     let (head, stopped) = reply(&mut generator, REQUEST, 2);
     assert!(matches!(stopped, Err(GenerateError::Cancelled(_))));
     assert_eq!(texts(&head), ["", ""]);
-    assert_eq!(texts(&reply(&mut generator, Request { opening: &ids(&head), ..REQUEST }, 99).0), ["", "😀"]);
+    assert_eq!(texts(&reply(&mut generator, Request { assistant_prefix: &ids(&head), ..REQUEST }, 99).0), ["", "😀"]);
 }
 
 #[test]
 fn a_picked_token_comes_next_even_inside_a_character_or_as_the_end() {
     let (mut generator, _) = generator(64, saying(byte_ids("😀!")));
     let other = byte_ids("😎");
-    let request = Request { opening: &other[..3], picked: Some(other[3]), ..REQUEST };
+    let request = Request { assistant_prefix: &other[..3], picked: Some(other[3]), ..REQUEST };
     let (tokens, _) = reply(&mut generator, request, 99);
     assert_eq!(texts(&tokens), ["😎", "!"]);
-    let rivals = &tokens[0].rivals.top;
-    assert_eq!((&*rivals[0].text, rivals.last().unwrap().id), ("<0x80>", other[3]));
+    let logprobs = &tokens[0].logprobs.top;
+    assert_eq!((&*logprobs[0].text, logprobs.last().unwrap().id), ("<0x80>", other[3]));
 
     let (tokens, finish) = reply(&mut generator, Request { picked: Some(END_OF_TURN), ..request }, 99);
     assert_eq!((tokens, finish.unwrap()), (vec![], Finish::Stop));
@@ -196,7 +196,7 @@ fn a_picked_token_comes_next_even_inside_a_character_or_as_the_end() {
 fn picking_the_token_that_was_drawn_gives_the_same_reply() {
     let (mut generator, request) = (generator(64, babbling()).0, Request { max_tokens: 8, ..REQUEST });
     let (whole, _) = reply(&mut generator, request, 99);
-    let fork = Request { opening: &ids(&whole[..3]), picked: Some(whole[3].id), max_tokens: 5, ..request };
+    let fork = Request { assistant_prefix: &ids(&whole[..3]), picked: Some(whole[3].id), max_tokens: 5, ..request };
     assert_eq!(reply(&mut generator, fork, 99).0, whole[3..]);
 }
 
@@ -208,7 +208,8 @@ fn a_seed_names_a_reply_whatever_the_cache_holds_and_wherever_it_paused() {
     assert_ne!(ids(&reply(&mut used, Request { seed: 2, ..request }, 99).0), ids(&whole));
     for pause in 1..12 {
         let (head, _) = reply(&mut used, request, pause);
-        let (tail, _) = reply(&mut used, Request { opening: &ids(&head), max_tokens: 12 - pause, ..request }, 99);
+        let (tail, _) =
+            reply(&mut used, Request { assistant_prefix: &ids(&head), max_tokens: 12 - pause, ..request }, 99);
         assert_eq!([head, tail].concat(), whole);
     }
 }
@@ -232,10 +233,10 @@ fn each_step_is_reported_before_the_next_pass_and_sampling_can_change_between_to
     let (temperature, mut seen) = (Cell::new(0.0), Vec::new());
     let request = Request { prompt: &byte_ids("012345"), max_tokens: 2, ..REQUEST };
     let mut sampling = || Sampling { temperature: temperature.get(), ..Sampling::default() };
-    let finish = generator.reply(&tiny_language(None), request, &Cancel::default(), &mut sampling, &mut |step| {
+    let finish = generator.reply(&tiny_chat_tokenizer(None), request, &Cancel::default(), &mut sampling, &mut |step| {
         let step = match step {
             Step::Pass(_) | Step::Reloading(_) | Step::Moved(_) => return,
-            Step::Reading(progress) => format!("{}/{}", progress.done, progress.total),
+            Step::Prefill(progress) => format!("{}/{}", progress.done, progress.total),
             Step::Token(token) => format!("t={} was {}", token.sampling.temperature, temperature.replace(1.5)),
         };
         seen.push(format!("{step} after {}", passes.lock().unwrap().len()));
@@ -260,16 +261,16 @@ fn the_edge_of_the_context_gives_a_reply_or_a_clear_message() {
 
 #[test]
 fn a_reply_is_its_text_up_to_the_first_stop_string() {
-    let language = tiny_language(None);
+    let chat_tokenizer = tiny_chat_tokenizer(None);
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..60 {
         let mut text = |parts| (0..parts).map(|_| random.choice(["h", "e", " t", "é"]).unwrap()).collect::<String>();
         let (said, stop) = (text(14), [text(3), text(2)[..].trim_start().to_owned(), String::new()]);
-        let script = language.tokenizer().encode(&said).unwrap();
+        let script = chat_tokenizer.tokenizer().encode(&said).unwrap();
         // The reply ends with the first token that completes a stop string.
         let expected = (1..=script.len()).find_map(|count| {
             let bytes: Vec<u8> =
-                script[..count].iter().flat_map(|&id| language.tokenizer().bytes(id).to_vec()).collect();
+                script[..count].iter().flat_map(|&id| chat_tokenizer.tokenizer().bytes(id).to_vec()).collect();
             stop[..2].iter().filter_map(|stop| String::from_utf8_lossy(&bytes).find(stop)).min()
         });
         let (tokens, finish) = reply(&mut generator(64, saying(script)).0, Request { stop: &stop, ..REQUEST }, 99);
@@ -304,8 +305,8 @@ fn a_reply_goes_on_unchanged_whichever_pass_loses_the_gpu() {
             _ => {}
         };
         let mut sampling = || Sampling { repeat_penalty: 1.3, ..Sampling::default() };
-        let (mut generator, language) = (doomed(passes, Vec::new()), tiny_language(None));
-        let finish = generator.reply(&language, request, &Cancel::default(), &mut sampling, &mut report);
+        let (mut generator, chat_tokenizer) = (doomed(passes, Vec::new()), tiny_chat_tokenizer(None));
+        let finish = generator.reply(&chat_tokenizer, request, &Cancel::default(), &mut sampling, &mut report);
         assert_eq!((&tokens, finish.unwrap()), (&expected, Finish::Length), "after {passes}");
         assert_eq!(moves, ["the GPU failed (lost), so the model now runs on the CPU"]);
     }

@@ -5,6 +5,7 @@ pub mod support;
 mod ahead;
 mod ask;
 mod caches;
+mod chat_tokenizer;
 mod context;
 #[cfg(unix)]
 mod disk;
@@ -13,13 +14,12 @@ mod families;
 mod files;
 mod generate;
 mod gguf;
-mod gguf_language;
+mod gguf_tokenizer;
 mod gpu;
 mod history;
 mod hub;
 mod hub_faults;
 mod hub_gguf;
-mod language;
 mod measure;
 #[cfg(target_os = "linux")]
 mod memory;
@@ -71,10 +71,10 @@ mod serve_faults;
 mod serve_limits;
 #[cfg(feature = "server")]
 mod serve_requests;
+mod service;
 mod shell;
 mod speculation;
 mod thinking;
 mod tokenize;
-mod untrusted_language;
+mod untrusted_tokenizer;
 mod untrusted_weights;
-mod worker;

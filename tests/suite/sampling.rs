@@ -94,17 +94,17 @@ fn rivals_redraw_the_distribution_under_other_settings() {
     for case in 0..60 {
         let mut logits = random_logits(&mut random, 1000, 6.0);
         logits.iter_mut().take(6).for_each(|logit| *logit += 9.0);
-        let (id, rivals) = Sampler::new(case).draw(&logits, &Sampling { temperature: 4.0, ..OFF }, &[], 0).unwrap();
-        assert!(rivals.top.iter().any(|rival| rival.id == id));
-        assert!(rivals.top.is_sorted_by(|a, b| a.log_probability >= b.log_probability));
-        assert_eq!(rivals.top.len() + rivals.rest.iter().map(|bin| bin.1 as usize).sum::<usize>(), logits.len());
+        let (id, logprobs) = Sampler::new(case).draw(&logits, &Sampling { temperature: 4.0, ..OFF }, &[], 0).unwrap();
+        assert!(logprobs.top.iter().any(|alternative| alternative.id == id));
+        assert!(logprobs.top.is_sorted_by(|a, b| a.logprob >= b.logprob));
+        assert_eq!(logprobs.top.len() + logprobs.rest.iter().map(|bin| bin.1 as usize).sum::<usize>(), logits.len());
 
         let sampling = random_sampling(&mut random);
         let (plain, cut) = (distribution(&logits, &OFF), distribution(&logits, &sampling));
         let tempered = distribution(&logits, &Sampling { temperature: sampling.temperature, ..OFF });
-        for (rival, chance) in rivals.top.iter().zip(rivals.chances(&sampling)).take(10) {
-            let id = rival.id as usize;
-            assert!((f64::from(rival.log_probability) - plain[id].ln()).abs() < 1e-3);
+        for (alternative, chance) in logprobs.top.iter().zip(logprobs.chances(&sampling)).take(10) {
+            let id = alternative.id as usize;
+            assert!((f64::from(alternative.logprob) - plain[id].ln()).abs() < 1e-3);
             assert!((f64::from(chance.probability) - tempered[id]).abs() < 2e-3, "{sampling:?}");
             assert_eq!(chance.survives, cut[id] > 0.0, "case {case}: {sampling:?}");
         }
@@ -154,10 +154,10 @@ fn the_presence_and_frequency_penalties_count_the_whole_reply_and_none_of_the_pr
     // Token 9 has no logit, and pushes all but token 3 out of the repeat penalty's window.
     let reply = [&[1, 2, 2, 2][..], &[9; 64], &[3, 3]].concat();
     let history = [&prompt[..], &reply].concat();
-    let (_, rivals) = Sampler::new(1).draw(&[4.0; 5], &sampling, &history, reply.len()).unwrap();
-    let log_probability = |id| rivals.top.iter().find(|rival| rival.id == id).unwrap().log_probability;
+    let (_, logprobs) = Sampler::new(1).draw(&[4.0; 5], &sampling, &history, reply.len()).unwrap();
+    let logprob = |id| logprobs.top.iter().find(|alternative| alternative.id == id).unwrap().logprob;
     for (id, logit) in [(0, 4.0), (1, 3.25), (2, 2.75), (3, 1.0)] {
-        assert!((log_probability(id) - log_probability(4) - (logit - 4.0)).abs() < 1e-4, "token {id}");
+        assert!((logprob(id) - logprob(4) - (logit - 4.0)).abs() < 1e-4, "token {id}");
     }
 }
 

@@ -46,7 +46,7 @@ fn a_private_chat_and_the_settings_keep_it_off_the_disk() {
         let home = home_with(&["Air."]);
         fs::write(home.path().join("config.toml"), config).unwrap();
         let mut chat = talk(home.path(), args);
-        // The worker is idle between the replies, which is when it would save.
+        // The service is idle between the replies, which is when it would save.
         chat.until("the end", |chat| !chat.text().contains("Esc stop")).send("And so?").sees("And so?").send("\r");
         chat.sees("And so?\n\nAssistant\nAir.").send(CTRL_D).finish();
         assert!(!home.path().join("cache/conversations").exists());

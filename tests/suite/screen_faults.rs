@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use llamatty::chat::store::{Store, Stored};
 use llamatty::config::{Flags, Settings};
 use llamatty::hub::Hub;
+use llamatty::service::{Job, JobContext, JobRunner, Local, Outcome, Pause, PrefillHint};
 use llamatty::tui::{self, Recollection};
-use llamatty::worker::{Job, Line, Local, Outcome, Outlook, Pause, Service};
 use portable_pty::{PtySize, native_pty_system};
 
 use crate::screen::home_with;
@@ -19,23 +19,23 @@ use crate::support::watched::PATIENCE;
 /// The real engine, until a message tells it how to fail. Reading ahead always panics.
 struct Faulty(Local);
 
-impl Service for Faulty {
-    fn run(&mut self, job: Job, line: &Line) -> Outcome {
+impl JobRunner for Faulty {
+    fn run(&mut self, job: Job, job_context: &JobContext) -> Outcome {
         let said = if let Job::Reply(request) = &job { request.messages.last().cloned() } else { None };
         match said.as_ref().map(|message| &*message.content) {
             Some("panic now") => panic!("on cue"),
-            Some("panic late") => panic!("after {:?}", self.0.run(job, line)),
+            Some("panic late") => panic!("after {:?}", self.0.run(job, job_context)),
             Some("hang") => {
                 fs::write("hangs", "").unwrap();
                 loop {
                     std::thread::park();
                 }
             }
-            _ => self.0.run(job, line),
+            _ => self.0.run(job, job_context),
         }
     }
 
-    fn prepare(&mut self, _: &Outlook, _: &Pause) {
+    fn prepare(&mut self, _: &PrefillHint, _: &Pause) {
         panic!("while reading ahead");
     }
 }

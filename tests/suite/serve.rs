@@ -117,7 +117,7 @@ fn logprobs_come_in_the_shape_of_each_path() {
     assert_eq!((entries.len(), &entries[0]["bytes"]), (2, &json!([0x4F, 0xE6, 0xBC, 0xA2])));
     for entry in entries {
         let top = entry["top_logprobs"].as_array().unwrap();
-        let chances: Vec<_> = top.iter().map(|rival| rival["logprob"].as_f64().unwrap().exp()).collect();
+        let chances: Vec<_> = top.iter().map(|alternative| alternative["logprob"].as_f64().unwrap().exp()).collect();
         assert_eq!(with(&top[0], json!({"top_logprobs": top})), *entry);
         assert!(top.len() == 10 && chances.is_sorted_by(|a, b| a >= b) && chances.iter().sum::<f64>() < 1.001);
     }

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use llamatty::generate::{Crowd, Finish, Generator, Pass, Request, Sampling, Step, Token};
-use llamatty::model::{Engine, EngineInfo, EngineOptions, Language, PassError, Quant, Row, SequenceId, Source};
+use llamatty::generate::{Finish, Generator, Pass, Request, Sampling, Scheduler, Step, Token};
+use llamatty::model::{ChatTokenizer, Engine, EngineInfo, EngineOptions, PassError, Quant, Row, SequenceId, Source};
 use llamatty::task::Cancel;
 use llamatty::text::TokenId;
 use safetensors::Dtype;
@@ -14,7 +14,7 @@ use crate::support::hub::{Fault, StandIn};
 use crate::support::models::{Shape, TinyModel};
 use crate::support::program::{engine_options, llamatty, stderr, stdout};
 use crate::support::reciter::{write_chanter, write_reciter};
-use crate::support::vocabularies::{tiny_language, write_llama2c_vocabulary, write_tokenizer_json};
+use crate::support::vocabularies::{tiny_chat_tokenizer, write_llama2c_vocabulary, write_tokenizer_json};
 
 /// An engine that several generators use in turn.
 #[derive(Clone)]
@@ -69,7 +69,7 @@ fn write_model(folder: &Path, seed: u64, context: usize) {
 /// Draws with the first of `samplings`, and from token `change` on with the second. Adds its passes to `total`.
 fn reply(
     generator: &mut Generator,
-    language: &Language,
+    chat_tokenizer: &ChatTokenizer,
     request: Request,
     (samplings, change): ([Sampling; 2], usize),
     total: &mut Pass,
@@ -81,9 +81,9 @@ fn reply(
         Step::Pass(pass) => {
             *total = Pass { drafted: total.drafted + pass.drafted, accepted: total.accepted + pass.accepted }
         }
-        Step::Reading(_) | Step::Reloading(_) | Step::Moved(_) => {}
+        Step::Prefill(_) | Step::Reloading(_) | Step::Moved(_) => {}
     };
-    let finish = generator.reply(language, request, &Cancel::default(), &mut sampling, &mut report).unwrap();
+    let finish = generator.reply(chat_tokenizer, request, &Cancel::default(), &mut sampling, &mut report).unwrap();
     (tokens, finish)
 }
 
@@ -102,7 +102,8 @@ fn tokens_and_rivals_are_the_same_for_any_drafts_and_threads() {
         Lent::load(folders[1].path(), Quant::Stored, 1),
         Lent { spoil: |logits| logits.fill(f32::NAN), ..twin },
     ];
-    let (language, mut random, mut totals) = (tiny_language(None), fastrand::Rng::with_seed(1), [Pass::default(); 5]);
+    let (chat_tokenizer, mut random, mut totals) =
+        (tiny_chat_tokenizer(None), fastrand::Rng::with_seed(1), [Pass::default(); 5]);
     for seed in 0..300 {
         let mut sampling = || Sampling {
             temperature: random.choice([0.0, 0.1, 0.3, 0.7, 1.5]).unwrap(),
@@ -117,7 +118,7 @@ fn tokens_and_rivals_are_the_same_for_any_drafts_and_threads() {
         let prompt: Vec<TokenId> = (0..random.choice([1, 4, 30]).unwrap()).map(|_| random.u32(3..9)).collect();
         let logit_bias: &[_] = if seed % 3 == 0 { &[(4, 2.0), (5, -100.0)] } else { &[] };
         let request = Request { prompt: &prompt, seed, max_tokens: 14, logit_bias, ..Request::default() };
-        let mut plain = |request| reply(&mut mains[0].generator(), &language, request, settings, &mut totals[4]);
+        let mut plain = |request| reply(&mut mains[0].generator(), &chat_tokenizer, request, settings, &mut totals[4]);
         let mut expected = plain(request);
         let stop = [expected.0.iter().skip(8).take(2).map(|token| token.text.as_str()).collect::<String>()];
         let request = if seed % 5 == 0 { Request { stop: &stop, ..request } } else { request };
@@ -131,7 +132,11 @@ fn tokens_and_rivals_are_the_same_for_any_drafts_and_threads() {
         if random.bool() {
             generator.read_ahead(&prompt[..prompt.len() / 2], &Cancel::default()).unwrap();
         }
-        assert_eq!(reply(&mut generator, &language, request, settings, &mut totals[way]), expected, "seed {seed}");
+        assert_eq!(
+            reply(&mut generator, &chat_tokenizer, request, settings, &mut totals[way]),
+            expected,
+            "seed {seed}"
+        );
     }
     let [twin, .., lookup, off] = totals;
     assert!(twin.accepted > 200 && twin.drafted > twin.accepted, "{twin:?}");
@@ -229,7 +234,7 @@ fn the_drafter_is_fetched_only_with_its_model_and_never_holds_up_a_reply() {
 fn replies_that_share_passes_and_prefixes_are_those_that_they_would_be_alone() {
     let folder = tempfile::tempdir().unwrap();
     write_model(folder.path(), 1, 200);
-    let (language, mut random) = (tiny_language(None), fastrand::Rng::with_seed(2));
+    let (chat_tokenizer, mut random) = (tiny_chat_tokenizer(None), fastrand::Rng::with_seed(2));
     let prompts: Vec<Vec<TokenId>> = (0..14)
         .map(|_| {
             (3..3 + random.choice([0, 70, 140]).unwrap())
@@ -249,17 +254,17 @@ fn replies_that_share_passes_and_prefixes_are_those_that_they_would_be_alone() {
         .map(Generator::new)
         .unwrap();
     generator.draft_by_lookup();
-    let (mut crowd, mut waiting) = (Crowd::new(&mut generator, &language, 3), 0..prompts.len());
+    let (mut scheduler, mut waiting) = (Scheduler::new(&mut generator, &chat_tokenizer, 3), 0..prompts.len());
     let (mut placed, mut said, mut reused) = ([0; 3], vec![Vec::new(); prompts.len()], 0);
-    while !(waiting.is_empty() && crowd.is_empty()) {
-        if let Some(index) = (crowd.has_room() && random.bool()).then(|| waiting.next()).flatten() {
-            let (place, cached) = crowd.join(request(index)).unwrap();
+    while !(waiting.is_empty() && scheduler.is_empty()) {
+        if let Some(index) = (scheduler.has_room() && random.bool()).then(|| waiting.next()).flatten() {
+            let (place, cached) = scheduler.admit(request(index)).unwrap();
             (placed[place], reused) = (index, reused + cached);
             if index == 5 {
-                crowd.leave(place);
+                scheduler.leave(place);
             }
         }
-        let ended = crowd.step(&Cancel::default(), &mut |_| Sampling::default(), &mut |place, step| {
+        let ended = scheduler.step(&Cancel::default(), &mut |_| Sampling::default(), &mut |place, step| {
             if let Step::Token(token) = step {
                 said[placed[place]].push(token);
             }
@@ -269,6 +274,9 @@ fn replies_that_share_passes_and_prefixes_are_those_that_they_would_be_alone() {
     assert!(reused > 500 && said[5].is_empty(), "{reused}");
     for index in (0..prompts.len()).filter(|&index| index != 5) {
         let settings = ([Sampling::default(); 2], 0);
-        assert_eq!(said[index], reply(&mut generator, &language, request(index), settings, &mut Pass::default()).0);
+        assert_eq!(
+            said[index],
+            reply(&mut generator, &chat_tokenizer, request(index), settings, &mut Pass::default()).0
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use llamatty::model::{Language, Source};
+use llamatty::model::{ChatTokenizer, Source};
 use llamatty::text::{Message, Role};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -23,8 +23,8 @@ fn home_with(pieces: &[&str], ending: &str) -> TempDir {
     home
 }
 
-fn language(home: &TempDir) -> Language {
-    Language::open(&Source::Folder(home.path().join("model")), None).unwrap()
+fn chat_tokenizer(home: &TempDir) -> ChatTokenizer {
+    ChatTokenizer::open(&Source::Folder(home.path().join("model")), None).unwrap()
 }
 
 #[test]
@@ -52,19 +52,21 @@ fn stop_strings_skip_the_thinking_whoever_opened_it() {
 #[test]
 fn a_reply_given_as_text_goes_on_where_it_was() {
     let (open, close) = ([268], [269]);
-    let opening = |ending, text| {
-        let language = language(&home_with(&["<think>", "</think>"], ending));
-        language.opening(&language.prompt(&[Message::new(Role::User, "?")], None).unwrap(), text).unwrap()
+    let assistant_prefix = |ending, text| {
+        let chat_tokenizer = chat_tokenizer(&home_with(&["<think>", "</think>"], ending));
+        chat_tokenizer
+            .assistant_prefix(&chat_tokenizer.prompt(&[Message::new(Role::User, "?")], None).unwrap(), text)
+            .unwrap()
     };
-    assert_eq!(opening(OPENS, "<think>\nx</think>y"), [&byte_ids("x")[..], &close, &byte_ids("y")].concat());
-    assert_eq!(opening(OPENS, "y"), [&close[..], &byte_ids("\n\ny")].concat());
-    assert_eq!(opening(OPENS, ""), [0; 0]);
-    assert_eq!(opening("<think></think>", "<think>x"), [&open[..], &byte_ids("x")].concat());
+    assert_eq!(assistant_prefix(OPENS, "<think>\nx</think>y"), [&byte_ids("x")[..], &close, &byte_ids("y")].concat());
+    assert_eq!(assistant_prefix(OPENS, "y"), [&close[..], &byte_ids("\n\ny")].concat());
+    assert_eq!(assistant_prefix(OPENS, ""), [0; 0]);
+    assert_eq!(assistant_prefix("<think></think>", "<think>x"), [&open[..], &byte_ids("x")].concat());
 }
 
 #[test]
 fn the_template_shows_whether_there_is_a_switch_and_how_it_stands() {
-    let thinks = |ending| language(&home_with(&["Yes"], ending)).thinks();
+    let thinks = |ending| chat_tokenizer(&home_with(&["Yes"], ending)).thinks();
     assert_eq!(thinks("{% if enable_thinking is false %}<think></think>{% endif %}"), Some(true));
     assert_eq!(thinks("<think>{% if not enable_thinking %}</think>{% endif %}"), Some(false));
     assert_eq!(thinks(OPENS), None);

@@ -1,11 +1,10 @@
 //! The history: every conversation, in one SQLite database that several programs may use at once.
 //!
-//! [`Store::save`] writes what has changed between two [`Snapshot`]s of a conversation. A [`Keeper`] runs a store on a
+//! [`Store::save`] writes what has changed between two [`Snapshot`]s of a conversation. A [`StoreWriter`] runs a store on a
 //! thread of its own, for a front end that must not wait.
 
 mod drafts;
 mod file;
-mod keeper;
 mod messages;
 mod migrations;
 mod read;
@@ -17,6 +16,7 @@ mod tokens;
 mod tracker;
 mod wipe;
 mod write;
+mod writer;
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -26,10 +26,10 @@ use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ErrorCode, Params, ToSql, Transaction, TransactionBehavior};
 
 pub use drafts::Draft;
-pub use keeper::{Answer, Keeper, Request, Unsaved};
 pub use search::Summary;
 pub use snippet::Snippet;
 pub use tracker::{Snapshot, Tracker};
+pub use writer::{Answer, Request, StoreWriter, Unsaved};
 
 use super::{Conversation, Id};
 use crate::generate::Sampling;

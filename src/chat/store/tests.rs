@@ -8,7 +8,7 @@ use crate::chat::attachment::{Attachment, UserMessage};
 use crate::chat::conversation::tests::{add, conversation, token};
 use crate::chat::transcript::{FORMATS, import};
 use crate::chat::{Ending, Reply};
-use crate::generate::{Rival, Rivals, Token};
+use crate::generate::{Token, TokenLogprob, TopLogprobs};
 use crate::text::{Message, Role};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
@@ -106,9 +106,9 @@ proptest! {
                 }
                 6 => prop_assert!(it.save(&text)),
                 _ => {
-                    let top = vec![Rival { id: number, text: text.clone(), log_probability: float }];
-                    let rivals = Rivals { top, rest: vec![(float / 3.0, number)] };
-                    tree.extend(last, Token { rivals, ..token(number, &text, -float.round() / 7.0) });
+                    let top = vec![TokenLogprob { id: number, text: text.clone(), logprob: float }];
+                    let logprobs = TopLogprobs { top, rest: vec![(float / 3.0, number)] };
+                    tree.extend(last, Token { logprobs, ..token(number, &text, -float.round() / 7.0) });
                 }
             }
         }
@@ -390,19 +390,19 @@ fn what_could_not_be_written_is_written_once_it_can_be() {
     let folder = tempfile::tempdir().unwrap();
     let (blocked, path) = (folder.path().join("data"), folder.path().join("data/history.db"));
     fs::write(&blocked, "a file in place of the folder").unwrap();
-    let keeper = Keeper::spawn(path.clone(), path.with_file_name("caches")).unwrap();
-    keeper.send(Request::Track(Tracker::new(Id(1)).into()));
+    let writer = StoreWriter::spawn(path.clone(), path.with_file_name("caches")).unwrap();
+    writer.send(Request::Track(Tracker::new(Id(1)).into()));
     for said in [&["q"][..], &["q", "a"]] {
         let snapshot = Stored::new(conversation(said), NOW).snapshot(Draft::default()).into();
-        keeper.send(Request::Save { number: 1, snapshot, wipe: false });
-        let answer = keeper.answers().recv().unwrap();
+        writer.send(Request::Save { number: 1, snapshot, wipe: false });
+        let answer = writer.answers().recv().unwrap();
         assert!(matches!(
             answer,
             Answer::Saved(1, Err(Unsaved { error: StoreError::Unusable { .. }, has_words: true }))
         ));
     }
     fs::remove_file(blocked).unwrap();
-    assert!(matches!(keeper.answers().recv(), Ok(Answer::Saved(1, Ok(())))));
+    assert!(matches!(writer.answers().recv(), Ok(Answer::Saved(1, Ok(())))));
     assert_eq!(texts(&Store::open(&path).unwrap()), ["q", "a"]);
 }
 

@@ -1,15 +1,15 @@
 //! A run of tokens as bytes, without loss. docs/formats.md gives the layout, which is released.
 
 use crate::chat::ReplyToken;
-use crate::generate::{Rival, Rivals};
+use crate::generate::{TokenLogprob, TopLogprobs};
 
 pub fn encode(tokens: &[ReplyToken]) -> Vec<u8> {
     let mut out = Writer(Vec::new());
-    for ReplyToken { id, text, rivals } in tokens {
-        let Rivals { top, rest } = &**rivals;
+    for ReplyToken { id, text, logprobs } in tokens {
+        let TopLogprobs { top, rest } = &**logprobs;
         out.number(*id).text(text).number(top.len() as u32);
-        for rival in top {
-            out.number(rival.id).text(&rival.text).float(rival.log_probability);
+        for alternative in top {
+            out.number(alternative.id).text(&alternative.text).float(alternative.logprob);
         }
         out.number(rest.len() as u32);
         for &(mean, count) in rest {
@@ -54,9 +54,9 @@ struct Reader<'a>(&'a [u8]);
 impl Reader<'_> {
     fn token(&mut self) -> Option<ReplyToken> {
         let (id, text) = (self.number()?, self.text()?);
-        let top = self.list(|it| Some(Rival { id: it.number()?, text: it.text()?, log_probability: it.float()? }))?;
+        let top = self.list(|it| Some(TokenLogprob { id: it.number()?, text: it.text()?, logprob: it.float()? }))?;
         let rest = self.list(|it| Some((it.float()?, it.number()?)))?;
-        Some(ReplyToken { id, text, rivals: Rivals { top, rest }.into() })
+        Some(ReplyToken { id, text, logprobs: TopLogprobs { top, rest }.into() })
     }
 
     fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
@@ -85,8 +85,9 @@ mod tests {
 
     #[test]
     fn the_layout_is_the_documented_one_and_a_cut_run_is_refused() {
-        let top = vec![Rival { id: 5, text: "a".into(), log_probability: -2.0 }];
-        let token = ReplyToken { id: 300, text: "é".into(), rivals: Rivals { top, rest: vec![(-1.0, 128)] }.into() };
+        let top = vec![TokenLogprob { id: 5, text: "a".into(), logprob: -2.0 }];
+        let token =
+            ReplyToken { id: 300, text: "é".into(), logprobs: TopLogprobs { top, rest: vec![(-1.0, 128)] }.into() };
         let bytes = [0xac, 2, 2, 0xc3, 0xa9, 1, 5, 1, b'a', 0, 0, 0, 0xc0, 1, 0, 0, 0x80, 0xbf, 0x80, 1];
         assert_eq!(encode(std::slice::from_ref(&token)), bytes);
         assert_eq!(decode(&bytes), Some(vec![token]));

@@ -64,10 +64,8 @@ fn check(node: &Node) -> Result<(), String> {
     if reply.picked.iter().any(|&token| token > reply.tokens.len()) {
         return Err("a picked token lies past its last".into());
     }
-    let mut rivals = reply.tokens.iter().map(|token| &token.rivals);
-    if !rivals
-        .all(|it| it.top.iter().map(|it| it.log_probability).chain(it.rest.iter().map(|it| it.0)).all(f32::is_finite))
-    {
+    let mut logprobs = reply.tokens.iter().map(|token| &token.logprobs);
+    if !logprobs.all(|it| it.top.iter().map(|it| it.logprob).chain(it.rest.iter().map(|it| it.0)).all(f32::is_finite)) {
         return Err("a log-probability is out of range".into());
     }
     reply.sampling.iter().try_for_each(|change| change.sampling.validate()).map_err(|error| error.to_string())

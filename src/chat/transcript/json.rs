@@ -34,7 +34,7 @@ pub fn render(conversation: &Conversation) -> String {
         current: conversation.last().map(|node| node.id),
         messages: conversation.tree(),
     };
-    // Not indented: each token's rivals would take a hundred lines.
+    // Not indented: each token's alternatives would take a hundred lines.
     serde_json::to_string(&document).expect("the document has only strings as keys") + "\n"
 }
 

@@ -16,11 +16,12 @@ use crate::config::ReplySettings;
 use crate::files::read_text_from;
 use crate::generate::Finish;
 use crate::hub::Hub;
+use crate::service::{
+    AssistantPrefix, Engines, Event, Job, JobId, LoadRequest, Local, ModelInfo, Outcome, Past, RemoteId, ReplyRequest,
+    Service,
+};
 use crate::task::Cancelled;
 use crate::text::{Message, Role};
-use crate::worker::{
-    Engines, Event, Job, JobId, LoadRequest, Local, ModelInfo, Opening, Outcome, Past, RemoteId, ReplyRequest, Worker,
-};
 
 pub const NO_THINKING_SWITCH: &str = "llamatty: this model has no switch for thinking, so --think changes nothing";
 /// Far more than any context holds.
@@ -77,10 +78,10 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let resumed_model = resumed_model.filter(|model| hub.holds(model));
     let name = settings.named_model().or(resumed_model).unwrap_or(settings.model());
     let local = Local::new(hub).with_caches(record.as_ref().and(settings.caches()));
-    let worker = Worker::spawn(Engines::new(local, settings.endpoints()));
+    let service = Service::spawn(Engines::new(local, settings.endpoints()));
     let mut meter = Meter::new(name);
     let request = settings.load_request(name);
-    let model = load(&worker, request.clone(), &mut meter)?;
+    let model = load(&service, request.clone(), &mut meter)?;
     settings.remember_tokenizer(&request);
     if has_think_flag && model.thinks.is_none() {
         meter.clear();
@@ -103,11 +104,12 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         }
         None => system.map(|system| Message::new(Role::System, system)).into_iter().chain([question]).collect(),
     };
-    let request = ReplyRequest { messages, opening: Opening::Empty, sampling, seed, max_tokens, stop, think };
-    worker.send(REPLY, Job::Reply(request));
+    let request =
+        ReplyRequest { messages, assistant_prefix: AssistantPrefix::Empty, sampling, seed, max_tokens, stop, think };
+    service.send(REPLY, Job::Reply(request));
 
     let mut output = Output::new(args.json, model.remedy_for_dropped_turns());
-    let outcome = output.stream(&worker, &mut meter, record.as_mut());
+    let outcome = output.stream(&service, &mut meter, record.as_mut());
     let stored = record.map(|record| record.end(outcome.as_ref().ok())).transpose()?;
     let conversation = stored.as_ref().map(|stored| stored.id);
     let finish = match outcome? {
@@ -135,11 +137,11 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     }
     if let Some(stored) = stored {
         let past = Past { messages: stored.messages(usize::MAX), think, max_tokens, kept_as: conversation };
-        worker.send(KEEP, Job::Keep(past.into()));
-        worker.reports().recv()?;
+        service.send(KEEP, Job::Keep(past.into()));
+        service.reports().recv()?;
     }
-    worker.send(SETTLE, Job::Settle);
-    worker.reports().recv()?;
+    service.send(SETTLE, Job::Settle);
+    service.reports().recv()?;
     Ok(())
 }
 
@@ -162,11 +164,11 @@ fn whole_prompt(given: Option<String>, read_stdin: bool) -> anyhow::Result<Strin
     }
 }
 
-fn load(worker: &Worker, request: LoadRequest, meter: &mut Meter) -> anyhow::Result<ModelInfo> {
-    worker.send(LOAD, Job::Load(request));
+fn load(service: &Service, request: LoadRequest, meter: &mut Meter) -> anyhow::Result<ModelInfo> {
+    service.send(LOAD, Job::Load(request));
     let mut model = None;
     loop {
-        match worker.reports().recv()?.event {
+        match service.reports().recv()?.event {
             Event::Progress(progress) => meter.show(progress),
             Event::Loaded(info) => model = Some(info),
             Event::Warning(warning) => {

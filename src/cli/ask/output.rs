@@ -8,13 +8,13 @@ use serde_json::json;
 
 use super::record::Record;
 use crate::chat::Id;
-use crate::chat::context::describe_dropped;
 use crate::chat::thinking::ThinkingFilter;
 use crate::cli::fetch::Meter;
 use crate::cli::note;
 use crate::generate::{Finish, Pass};
+use crate::service::context::describe_dropped;
+use crate::service::{Event, Fit, Outcome, Service};
 use crate::text::{TokenId, printable};
-use crate::worker::{Event, Fit, Outcome, Worker};
 
 #[derive(Default)]
 pub struct Output {
@@ -43,7 +43,7 @@ impl Output {
 
     pub fn stream(
         &mut self,
-        worker: &Worker,
+        service: &Service,
         meter: &mut Meter,
         mut record: Option<&mut Record>,
     ) -> anyhow::Result<Outcome> {
@@ -57,7 +57,7 @@ impl Output {
                     }
                     continue;
                 }
-                recv(worker.reports()) -> report => report?.event,
+                recv(service.reports()) -> report => report?.event,
             };
             match event {
                 // A bar would overwrite the reply's last line.

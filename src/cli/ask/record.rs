@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use jiff::Timestamp;
 
-use crate::chat::store::{Answer, Draft, Keeper, Request, Snapshot, Store, StoreError, Stored, Tracker, Unsaved};
+use crate::chat::store::{Answer, Draft, Request, Snapshot, Store, StoreError, StoreWriter, Stored, Tracker, Unsaved};
 use crate::chat::{Conversation, Ending, Id, Reply};
 use crate::cli::note;
 use crate::config::Settings;
 use crate::generate::{Sampling, Token};
+use crate::service::{ModelInfo, Outcome};
 use crate::text::{Message, Role};
-use crate::worker::{ModelInfo, Outcome};
 
 /// Half of the second that a crash may cost.
 const SAVE_DELAY: Duration = Duration::from_millis(500);
@@ -25,7 +25,7 @@ pub struct Record {
     pub sampling: Option<Sampling>,
     /// When the tokens that have come since the last save are to be saved.
     pub due: Option<Instant>,
-    keeper: Keeper,
+    writer: StoreWriter,
     last_save: u64,
     reply: Id,
 }
@@ -53,10 +53,10 @@ impl Record {
                 (Tracker::new(fresh_id()), Stored::new(Conversation::new(fresh_id(), now, String::new()), now))
             }
         };
-        let keeper = Keeper::spawn(path, settings.folders.conversation_caches())?;
-        keeper.send(Request::Track(tracker.into()));
+        let writer = StoreWriter::spawn(path, settings.folders.conversation_caches())?;
+        writer.send(Request::Track(tracker.into()));
         let Stored { conversation, model, sampling, .. } = stored;
-        Ok(Self { conversation, model, sampling, due: None, keeper, last_save: 0, reply: fresh_id() })
+        Ok(Self { conversation, model, sampling, due: None, writer, last_save: 0, reply: fresh_id() })
     }
 
     /// Puts the question on disk, and returns what the model is to see. A lock passes, so it stops nothing.
@@ -99,7 +99,7 @@ impl Record {
         }
         let deadline = Instant::now() + LONGEST_LOCK;
         while matches!(self.save_and_wait(), Err(StoreError::Locked(_))) && Instant::now() < deadline {}
-        self.keeper.finish()?;
+        self.writer.finish()?;
         Ok(self.conversation)
     }
 
@@ -114,12 +114,12 @@ impl Record {
             draft: Draft::default(),
             taken: Timestamp::now(),
         };
-        self.keeper.send(Request::Save { number: self.last_save, snapshot: snapshot.into(), wipe: false });
+        self.writer.send(Request::Save { number: self.last_save, snapshot: snapshot.into(), wipe: false });
     }
 
     fn save_and_wait(&mut self) -> Result<(), StoreError> {
         self.save();
-        let outcome = self.keeper.answers().iter().find_map(|answer| match answer {
+        let outcome = self.writer.answers().iter().find_map(|answer| match answer {
             Answer::Saved(number, outcome) if number == self.last_save => Some(outcome),
             _ => None,
         });

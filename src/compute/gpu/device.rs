@@ -11,7 +11,7 @@ use super::adapter::Abilities;
 use super::kernel::Kernel;
 use super::pipeline::Pipeline;
 use crate::compute::DeviceFault;
-use crate::task::{Cancel, survive};
+use crate::task::{Cancel, catch_panic};
 
 /// Bytes go to the device through one buffer of this size. A pass needs far less, so it is one submission.
 const UPLOAD_BYTES: usize = 8 << 20;
@@ -282,7 +282,7 @@ impl Device {
 
     /// Some of wgpu's calls report a lost device by a panic.
     fn guard<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
-        survive("the GPU's driver", call).map_err(|crash| self.fail(crash.to_string())).ok()
+        catch_panic("the GPU's driver", call).map_err(|crash| self.fail(crash.to_string())).ok()
     }
 
     fn fail(&self, cause: String) {

@@ -1,15 +1,15 @@
 //! From logits to a token: the settings that shape its distribution, and the samplers that draw from it.
 
 mod llama2c;
+mod logprobs;
 mod penalties;
 mod profile;
-mod rivals;
 mod sampler;
 
 pub use llama2c::Llama2cSampler;
+pub use logprobs::{Chance, TokenLogprob, TopLogprobs};
 pub(super) use penalties::{History, Penalizer};
 pub(super) use profile::{best, within};
-pub use rivals::{Chance, Rival, Rivals};
 pub(super) use sampler::Noise;
 pub use sampler::{BrokenLogits, Sampler};
 
@@ -78,7 +78,7 @@ impl Sampling {
     }
 
     /// What a logit is multiplied by. Finite even at temperature 0, so that the best token's 0 stays 0.
-    pub(super) fn sharpness(&self) -> f32 {
+    pub(super) fn inverse_temperature(&self) -> f32 {
         (1.0 / self.temperature.abs()).min(f32::MAX)
     }
 

@@ -52,11 +52,11 @@ impl Profile {
     }
 
     /// A depth beyond which the tokens' weights sum to `mass` at most.
-    pub fn depth_of_tail(&self, mass: f64, sharpness: f32) -> f32 {
+    pub fn depth_of_tail(&self, mass: f64, inverse_temperature: f32) -> f32 {
         let mut tail = 0.0;
         far_edge((0..BINS).rev().find(|&bin| {
             let near_edge = (bin * STEPS_PER_BIN).saturating_sub(1) as f32 / STEPS_PER_NAT;
-            tail += (self.bins[bin] >> COUNT_SHIFT) as f64 * f64::from(weight(near_edge, sharpness));
+            tail += (self.bins[bin] >> COUNT_SHIFT) as f64 * f64::from(weight(near_edge, inverse_temperature));
             tail >= mass
         }))
     }
@@ -70,23 +70,24 @@ impl Profile {
     }
 
     /// Bounds on the sum of every token's [`weight`]. At usual temperatures they are under 1% apart.
-    pub fn total_bounds(&self, sharpness: f32) -> (f64, f64) {
+    pub fn total_bounds(&self, inverse_temperature: f32) -> (f64, f64) {
         const ROUNDING: f64 = 1e-4;
         let step = 1.0 / STEPS_PER_NAT;
         // A bin's mean weight is at least the weight of its mean depth (Jensen), and at most this times it (Hoeffding).
-        let spread = ((sharpness / BINS_PER_NAT as f32).powi(2) / 8.0).exp();
+        let spread = ((inverse_temperature / BINS_PER_NAT as f32).powi(2) / 8.0).exp();
         let (mut low, mut high) = (0.0, 0.0);
         for (depth, count) in self.groups(1) {
             let clamped = depth * BINS_PER_NAT as f32 >= (BINS - 1) as f32;
-            low += f64::from(count) * f64::from(if clamped { 0.0 } else { weight(depth + step, sharpness) });
-            high += f64::from(count) * f64::from((weight((depth - step).max(0.0), sharpness) * spread).min(1.0));
+            low += f64::from(count) * f64::from(if clamped { 0.0 } else { weight(depth + step, inverse_temperature) });
+            high +=
+                f64::from(count) * f64::from((weight((depth - step).max(0.0), inverse_temperature) * spread).min(1.0));
         }
         ((low * (1.0 - ROUNDING)).max(1.0), high * (1.0 + ROUNDING))
     }
 
     /// That sum itself, which takes a pass of its own.
-    pub fn total(&self, logits: &[f32], sharpness: f32) -> f64 {
-        logits.iter().map(|logit| f64::from(weight(self.best - logit, sharpness))).sum()
+    pub fn total(&self, logits: &[f32], inverse_temperature: f32) -> f64 {
+        logits.iter().map(|logit| f64::from(weight(self.best - logit, inverse_temperature))).sum()
     }
 }
 
@@ -112,12 +113,12 @@ pub fn best(logits: &[f32]) -> Option<f32> {
     (best.is_finite() && !any_nan).then_some(best)
 }
 
-/// A token's probability relative to the best one's: `exp(-depth * sharpness)`, or 0 where that is below 1e-34.
+/// A token's probability relative to the best one's: `exp(-depth * inverse_temperature)`, or 0 where that is below 1e-34.
 #[inline]
-pub fn weight(depth: f32, sharpness: f32) -> f32 {
+pub fn weight(depth: f32, inverse_temperature: f32) -> f32 {
     const UNDERFLOW: f32 = 80.0;
     // e^-x is 2^n * e^r, for the integer n that brings r nearest to 0, where six terms of its series suffice.
-    let x = depth * sharpness;
+    let x = depth * inverse_temperature;
     let clamped = if x < UNDERFLOW { x } else { UNDERFLOW };
     let rounded = ROUNDER - clamped * std::f32::consts::LOG2_E;
     let r = (ROUNDER - rounded) * std::f32::consts::LN_2 - clamped;
@@ -156,10 +157,13 @@ mod tests {
         for _ in 0..500 {
             let spread = random.choice([0.01, 0.2, 5.0, 200.0]).unwrap();
             let logits: Vec<f32> = (0..random.usize(1..200)).map(|_| random.f32() * spread).collect();
-            let sharpness = random.choice([1e-6, 0.02, 1.0, 1.4, 20.0, 300.0, f32::MAX]).unwrap();
+            let inverse_temperature = random.choice([1e-6, 0.02, 1.0, 1.4, 20.0, 300.0, f32::MAX]).unwrap();
             let profile = super::Profile::of(&logits).unwrap();
-            let (least, most) = profile.total_bounds(sharpness);
-            assert!((least..=most).contains(&profile.total(&logits, sharpness)), "{spread} at {sharpness}");
+            let (least, most) = profile.total_bounds(inverse_temperature);
+            assert!(
+                (least..=most).contains(&profile.total(&logits, inverse_temperature)),
+                "{spread} at {inverse_temperature}"
+            );
         }
     }
 

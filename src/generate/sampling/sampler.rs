@@ -6,12 +6,12 @@
 use std::cmp::Ordering;
 
 use super::profile::{Profile, weight, within};
-use super::{History, Penalizer, Rival, Rivals, Sampling};
+use super::{History, Penalizer, Sampling, TokenLogprob, TopLogprobs};
 use crate::text::TokenId;
 
-/// How many rivals are named.
-const NAMED_RIVALS: usize = 10;
-/// How many of the profile's bins make one bin of unnamed rivals.
+/// How many alternatives are named.
+const TOP_LOGPROBS: usize = 10;
+/// How many of the profile's bins make one bin of unnamed alternatives.
 const BINS_PER_GROUP: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -41,14 +41,14 @@ impl Sampler {
     }
 
     /// Draws token number `index` of a reply, after the tokens of `history`, whose last `index` are the reply's.
-    /// The rivals have no text yet.
+    /// The alternatives have no text yet.
     pub fn draw(
         &mut self,
         logits: &[f32],
         sampling: &Sampling,
         history: &[TokenId],
         index: usize,
-    ) -> Result<(TokenId, Rivals), BrokenLogits> {
+    ) -> Result<(TokenId, TopLogprobs), BrokenLogits> {
         self.draw_unless(None, logits, sampling, History { ids: history, reply_length: index, logit_bias: &[] })
     }
 
@@ -59,30 +59,30 @@ impl Sampler {
         logits: &[f32],
         sampling: &Sampling,
         history: History,
-    ) -> Result<(TokenId, Rivals), BrokenLogits> {
+    ) -> Result<(TokenId, TopLogprobs), BrokenLogits> {
         let logits = self.penalizer.apply(logits, sampling, history);
         let profile = Profile::of(logits)?;
-        let (top_k, sharpness) = (sampling.most_candidates(), sampling.sharpness());
+        let (top_k, inverse_temperature) = (sampling.most_candidates(), sampling.inverse_temperature());
 
         // Only tokens near the best can matter, and the profile says how near.
         let has_top_k = top_k < logits.len();
         let top_p = f64::from(sampling.top_p);
-        let bounds = (!has_top_k && top_p < 1.0).then(|| profile.total_bounds(sharpness));
+        let bounds = (!has_top_k && top_p < 1.0).then(|| profile.total_bounds(inverse_temperature));
         let reach = match bounds {
-            Some((least, _)) => profile.depth_of_tail(least * (1.0 - top_p), sharpness),
+            Some((least, _)) => profile.depth_of_tail(least * (1.0 - top_p), inverse_temperature),
             None if has_top_k => profile.depth_of_best(top_k),
             // The margin covers rounding; min-p itself comes later.
             None => (0.01 - sampling.min_p.ln()) * sampling.temperature,
         };
-        let named_reach = profile.depth_of_best(NAMED_RIVALS);
+        let named_reach = profile.depth_of_best(TOP_LOGPROBS);
         let candidates = &mut self.candidates;
         candidates.clear();
         within(logits, profile.best, reach.max(named_reach), |id, depth| {
-            candidates.push(Candidate { id: id as TokenId, depth, weight: weight(depth, sharpness) });
+            candidates.push(Candidate { id: id as TokenId, depth, weight: weight(depth, inverse_temperature) });
         });
         let mut named: Vec<_> = candidates.iter().filter(|candidate| candidate.depth <= named_reach).copied().collect();
         named.sort_unstable_by(by_rank);
-        named.truncate(NAMED_RIVALS);
+        named.truncate(TOP_LOGPROBS);
 
         let candidates = best(candidates, top_k);
         let noise = Noise::new(self.seed, history.reply_length);
@@ -94,17 +94,17 @@ impl Sampler {
         // The winner of the widest possible nucleus is the true one, unless it is so near the edge that it may be out.
         let mut drawn = draw(candidates, most);
         if least < most && mass(candidates.iter().filter(|other| by_rank(other, &drawn).is_lt())) >= top_p * least {
-            drawn = draw(candidates, profile.total(logits, sharpness));
+            drawn = draw(candidates, profile.total(logits, inverse_temperature));
         }
 
         if let Some(id) = picked {
             let depth = profile.best - logits[id as usize];
-            drawn = Candidate { id, depth, weight: weight(depth, sharpness) };
+            drawn = Candidate { id, depth, weight: weight(depth, inverse_temperature) };
         }
-        if named.iter().all(|rival| rival.id != drawn.id) {
+        if named.iter().all(|alternative| alternative.id != drawn.id) {
             named.push(drawn);
         }
-        Ok((drawn.id, rivals(&named, profile)))
+        Ok((drawn.id, logprobs(&named, profile)))
     }
 }
 
@@ -185,14 +185,17 @@ fn mix(x: u64) -> u64 {
     x ^ (x >> 31)
 }
 
-fn rivals(named: &[Candidate], mut rest: Profile) -> Rivals {
-    named.iter().for_each(|rival| rest.remove(rival.depth));
-    let groups = named.iter().map(|rival| (rival.depth, 1)).chain(rest.groups(1));
+fn logprobs(named: &[Candidate], mut rest: Profile) -> TopLogprobs {
+    named.iter().for_each(|alternative| rest.remove(alternative.depth));
+    let groups = named.iter().map(|alternative| (alternative.depth, 1)).chain(rest.groups(1));
     let log_total = groups.map(|(depth, count)| weight(depth, 1.0) * count as f32).sum::<f32>().ln();
-    let rival =
-        |rival: &Candidate| Rival { id: rival.id, text: String::new(), log_probability: -rival.depth - log_total };
-    Rivals {
-        top: named.iter().map(rival).collect(),
+    let alternative = |alternative: &Candidate| TokenLogprob {
+        id: alternative.id,
+        text: String::new(),
+        logprob: -alternative.depth - log_total,
+    };
+    TopLogprobs {
+        top: named.iter().map(alternative).collect(),
         rest: rest.groups(BINS_PER_GROUP).map(|(depth, count)| (-depth - log_total, count)).collect(),
     }
 }

@@ -8,11 +8,11 @@ use crate::hub::cache::Store;
 use crate::hub::paths::{descendants, file_name, relative};
 use crate::hub::tag::{self, Tag};
 use crate::hub::{Hub, ModelName, Repository};
-use crate::model::{Language, Spec};
+use crate::model::{ChatTokenizer, Spec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Keeper {
+pub enum Owner {
     /// Its cache, where llamatty's own downloads go.
     HuggingFace,
     LlamaCpp,
@@ -20,7 +20,7 @@ pub enum Keeper {
     Ollama,
 }
 
-impl Keeper {
+impl Owner {
     /// The other program's name.
     pub fn program(self) -> Option<&'static str> {
         match self {
@@ -36,7 +36,7 @@ impl Keeper {
 pub struct Held {
     /// Of the first part.
     pub path: PathBuf,
-    pub keeper: Keeper,
+    pub keeper: Owner,
     /// Opens it when no tag does.
     pub own_name: ModelName,
     /// Where it came from, if that is certain, and its name there.
@@ -48,7 +48,7 @@ pub struct Held {
 
 impl Held {
     /// `None` unless it is a model, and all its parts are there.
-    pub fn new(path: PathBuf, keeper: Keeper, repository: Option<Repository>, file: &str) -> Option<Self> {
+    pub fn new(path: PathBuf, keeper: Owner, repository: Option<Repository>, file: &str) -> Option<Self> {
         let path = std::path::absolute(path).ok()?;
         let is_whole = tag::is_model(file) && parts(&path).iter().all(|part| part.is_file());
         let own_name = ModelName::Path(path.clone());
@@ -64,7 +64,7 @@ impl Held {
     }
 
     /// All under a folder that mirrors a repository.
-    pub fn within(folder: &Path, keeper: Keeper, repository: &Repository) -> Vec<Self> {
+    pub fn within(folder: &Path, keeper: Owner, repository: &Repository) -> Vec<Self> {
         let model =
             |path: &PathBuf| Self::new(path.clone(), keeper, Some(repository.clone()), &relative(path, folder)?);
         descendants(folder).iter().filter_map(model).collect()
@@ -100,8 +100,8 @@ impl Hub {
                 stores.flat_map(|(name, store)| store.snapshots().into_iter().map(move |at| (name.clone(), at)));
             snapshots.flat_map(|(repository, snapshot)| Held::within(&snapshot, keeper, &repository)).collect()
         };
-        let mut all = in_cache(&self.cache, Keeper::HuggingFace);
-        all.extend(self.neighbours.llama_cpp.iter().flat_map(|cache| in_cache(cache, Keeper::LlamaCpp)));
+        let mut all = in_cache(&self.cache, Owner::HuggingFace);
+        all.extend(self.neighbours.llama_cpp.iter().flat_map(|cache| in_cache(cache, Owner::LlamaCpp)));
         all.extend(self.neighbours.flat_llama_cpp_models());
         all.extend(self.neighbours.lm_studio_models());
         all.extend(self.neighbours.ollama.iter().flat_map(|folder| ollama::models(folder)));
@@ -125,6 +125,6 @@ pub fn parts(path: &Path) -> Vec<PathBuf> {
 pub fn check(header: &Header) -> Result<Spec, String> {
     let spec = Spec::from_gguf(header)?;
     header.check_types()?;
-    Language::check_gguf(header)?;
+    ChatTokenizer::check_gguf(header)?;
     Ok(spec)
 }

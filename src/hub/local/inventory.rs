@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::held::{self, Held, Keeper};
+use super::held::{self, Held, Owner};
 use crate::format::gguf::Gguf;
 use crate::hub::cache::Store;
 use crate::hub::paths::children;
@@ -22,7 +22,7 @@ pub struct Listed {
     /// Its folder or file, once it needs no download.
     #[serde(rename = "folder")]
     pub path: Option<PathBuf>,
-    pub keeper: Option<Keeper>,
+    pub keeper: Option<Owner>,
     /// Why it cannot run.
     pub problem: Option<String>,
     /// For this machine's memory.
@@ -51,7 +51,7 @@ impl Hub {
             let folder = store.find(true)?;
             let name = ModelName::on_hub(repository, None);
             let known = catalog::named(&name.id()).is_some() || Source::Folder(folder.clone()).spec().is_ok();
-            known.then(|| Listed::at(&name, folder, Keeper::HuggingFace))
+            known.then(|| Listed::at(&name, folder, Owner::HuggingFace))
         });
         let described = files.iter().filter_map(|held| Some(Listed::of_file(&held.name(&files)?, held, memory)));
         let mut models: Vec<Listed> = Vec::new();
@@ -102,7 +102,7 @@ impl Hub {
 }
 
 impl Listed {
-    fn at(name: &ModelName, path: PathBuf, keeper: Keeper) -> Self {
+    fn at(name: &ModelName, path: PathBuf, keeper: Owner) -> Self {
         let id = name.id();
         let bare = catalog::named(&id).map_or(Self { name: id.clone(), id, ..Self::default() }, Self::from);
         Self { bytes: bytes_on_disk(&path), path: Some(path), keeper: Some(keeper), ..bare }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::generate::{Sampling, SamplingOverrides};
 use crate::hub::{ModelDefaults, ModelName, catalog};
-use crate::model::Language;
+use crate::model::ChatTokenizer;
 use crate::text::{Message, printable};
 
 /// They say how Ollama uses the machine and its context, and not how the model replies.
@@ -59,14 +59,14 @@ impl Modelfile {
     }
 
     /// Its defaults, over the sampling that the catalog or the model's own files recommend.
-    pub fn defaults_for(&self, name: &ModelName, language: &Language) -> ModelDefaults {
-        let sampling = self.defaults.sampling.or(catalog::sampling_for(&name.id(), language));
+    pub fn defaults_for(&self, name: &ModelName, chat_tokenizer: &ChatTokenizer) -> ModelDefaults {
+        let sampling = self.defaults.sampling.or(catalog::sampling_for(&name.id(), chat_tokenizer));
         ModelDefaults { sampling, ..self.defaults.clone() }
     }
 
-    /// Gives `language` the example turns, and the stop strings that spell control tokens, which have no text here.
-    pub fn shape(&self, language: Language) -> Language {
-        language.with_examples(self.examples.clone()).ending_at(&self.defaults.stop)
+    /// Gives `chat_tokenizer` the example turns, and the stop strings that spell control tokens, which have no text here.
+    pub fn shape(&self, chat_tokenizer: ChatTokenizer) -> ChatTokenizer {
+        chat_tokenizer.with_examples(self.examples.clone()).ending_at(&self.defaults.stop)
     }
 
     /// Names the parameters that are not applied, if there are any.

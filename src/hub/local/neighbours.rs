@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::held::{Held, Keeper};
+use super::held::{Held, Owner};
 use crate::files::{expand_home, read_text};
 use crate::hub::paths::{children, file_name, relative};
 use crate::hub::{Repository, catalog};
@@ -48,9 +48,9 @@ impl Neighbours {
             let place = relative(&path, &folder)?;
             match place.splitn(3, '/').collect::<Vec<_>>()[..] {
                 [owner, repo, file] => {
-                    Held::new(path, Keeper::LmStudio, Repository::new(&format!("{owner}/{repo}")), file)
+                    Held::new(path, Owner::LmStudio, Repository::new(&format!("{owner}/{repo}")), file)
                 }
-                _ => Held::new(path, Keeper::LmStudio, None, &place),
+                _ => Held::new(path, Owner::LmStudio, None, &place),
             }
         };
         files_within(&folder, LM_STUDIO_DEPTH).into_iter().filter_map(model).collect()
@@ -82,7 +82,7 @@ impl Neighbours {
             };
             let (repository, file) =
                 known.iter().filter_map(within).min_by_key(|(_, file)| file.len()).unwrap_or((None, name));
-            Held::new(path.clone(), Keeper::LlamaCpp, repository, file)
+            Held::new(path.clone(), Owner::LlamaCpp, repository, file)
         };
         paths.iter().filter_map(model).collect()
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::held::{Held, Keeper};
+use super::held::{Held, Owner};
 use super::modelfile::Modelfile;
 use crate::files::read_text;
 use crate::format::gguf::Header;
@@ -90,7 +90,7 @@ fn model(folder: &Path, manifest: &Path, place: &str) -> Option<Held> {
     let is_the_hubs = ["hf.co", "huggingface.co"].contains(&host) && !additions.adapter && !is_default(tag);
     Some(Held {
         path: blob("model")?,
-        keeper: Keeper::Ollama,
+        keeper: Owner::Ollama,
         own_name: ModelName::ollama(&format!("{host}/{namespace}/{model}:{tag}"))?,
         repository: Repository::new(&format!("{namespace}/{model}")).filter(|_| is_the_hubs),
         file: tag.into(),

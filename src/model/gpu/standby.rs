@@ -4,7 +4,7 @@ use super::trial::ROWS;
 use crate::compute::DeviceFault;
 use crate::model::load::Load;
 use crate::model::{Engine, EngineInfo, LoadError, Pace, PassError, Row, SequenceId};
-use crate::task::{Cancel, Progress, survive};
+use crate::task::{Cancel, Progress, catch_panic};
 use crate::text::TokenId;
 
 /// A pass that has been sent cannot be stopped, so a prompt is cut into passes of about this many seconds.
@@ -43,7 +43,7 @@ impl Engine for Standby {
         let (Some(engine), None) = (&mut self.engine, &self.fault) else {
             return Err(self.fault.clone().unwrap_or(DeviceFault("it was given up".into())).into());
         };
-        let fault = match survive("its back end", || engine.forward(rows, cancel)) {
+        let fault = match catch_panic("its back end", || engine.forward(rows, cancel)) {
             Err(crash) => DeviceFault(crash.to_string()),
             Ok(Err(PassError::Device(fault))) => fault,
             // A cache of f16 can overflow where the CPU's does not. The last norm spreads that over a whole row.

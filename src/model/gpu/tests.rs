@@ -253,7 +253,7 @@ fn a_driver_that_ends_the_process_twice_is_left_alone() {
     for _ in 0..2 {
         // Nothing more is written once this has unwound, as in a process that was killed.
         let die = || machine.start_watched(Script::Stuck, AUTO, &Cancel::default(), &mut |_| panic!("killed"));
-        assert!(crate::task::survive("the process", die).is_err());
+        assert!(crate::task::catch_panic("the process", die).is_err());
     }
     assert_eq!(machine.start(Script::Quick, AUTO).unwrap().info().device, "cpu");
     assert!(machine.start(Script::Quick, INSISTING).unwrap().info().is_on_gpu());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{RecvTimeoutError, unbounded};
 
 use crate::model::PassError;
-use crate::task::{Cancel, Cancelled, Progress, Stage, survive};
+use crate::task::{Cancel, Cancelled, Progress, Stage, catch_panic};
 
 /// How long `auto` waits for one step, of which compiling shaders is the longest.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ pub fn watch<T: Send + 'static>(
 ) -> Result<T, Setback> {
     let (abandoned, (sender, reports)) = (Cancel::default(), unbounded());
     let flag = abandoned.clone();
-    let run = move || survive("the GPU's back end", || work(&flag, &mut |done| _ = sender.send(done)));
+    let run = move || catch_panic("the GPU's back end", || work(&flag, &mut |done| _ = sender.send(done)));
     let thread = std::thread::Builder::new().name("gpu".into()).spawn(run);
     let thread = thread.map_err(|error| Setback::Passing(format!("a thread cannot start ({error})")))?;
     let mut heard = Instant::now();

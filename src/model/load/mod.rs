@@ -15,7 +15,7 @@ use super::source::repacked_bytes;
 use super::tensors::Stored;
 use super::transformer::Transformer;
 use super::weights::InMemory;
-use super::{Engine, EngineInfo, EngineOptions, LoadError, PendingLanguage, Quant, Source, Spec};
+use super::{Engine, EngineInfo, EngineOptions, LoadError, PendingChatTokenizer, Quant, Source, Spec};
 use crate::compute::cpu::{Cache, Cpu, Isa, Precision};
 use crate::compute::packed::Packed;
 use crate::format::{FileError, Stamp};
@@ -112,9 +112,10 @@ impl Source {
 
     /// The chat template plays no part, since some write the date, and the weights must come out the same every day.
     fn calibration_tokens(&self, spec: &Spec, cancel: &Cancel) -> Result<Vec<TokenId>, LoadError> {
-        let language = PendingLanguage::open(self, Some("none".into()), &Cancel::default()).wait(cancel)?;
-        let tokens = language.and_then(|language| Ok(language.tokenizer().encode_with_bos(CALIBRATION_TEXT)?));
-        let mut tokens = tokens.map_err(|error| LoadError::Language(Box::new(error)))?;
+        let chat_tokenizer = PendingChatTokenizer::open(self, Some("none".into()), &Cancel::default()).wait(cancel)?;
+        let tokens = chat_tokenizer
+            .and_then(|chat_tokenizer| Ok(chat_tokenizer.tokenizer().encode_with_bos(CALIBRATION_TEXT)?));
+        let mut tokens = tokens.map_err(|error| LoadError::ChatTokenizer(Box::new(error)))?;
         tokens.truncate(CALIBRATION_TOKENS.min(spec.context));
         tokens.iter_mut().for_each(|token| *token %= spec.vocabulary as TokenId);
         Ok(tokens)

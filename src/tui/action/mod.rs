@@ -75,7 +75,7 @@ pub static GROUPS: &[Group] = &[
             action("retry", "Another answer, as a new branch", State::retry).keys(&[("Ctrl+R", None)]),
             action("branch -|+", "The previous or next version", State::branch)
                 .keys(&[("Alt+P", Some("-")), ("Alt+N", Some("+"))]),
-            action("continue", "Go on with the reply", State::go_on),
+            action("continue", "Go on with the reply", State::continue_reply),
             action("edit [reply]", "Edit a message, as a new branch", State::edit).keys(&[("Alt+E", None)]),
             action("copy [code|N]", "Copy the reply, or a code block", State::copy).keys(&[("Alt+C", None)]),
             action("find [TEXT]", "Find in the conversation", State::find).keys(&[("F9", None), ("Alt+S", None)]),

@@ -216,7 +216,7 @@ impl Dialog for HistoryScreen {
         std::mem::take(&mut self.requests)
     }
 
-    fn hear_store(&mut self, answer: &Answer) -> bool {
+    fn on_store_answer(&mut self, answer: &Answer) -> bool {
         match answer {
             Answer::Found(query, found) => {
                 let followed = self.follow.take().and_then(|id| found.iter().position(|it| it.id == id));

@@ -76,7 +76,7 @@ pub trait Dialog {
     }
 
     /// Returns whether it shows the history.
-    fn hear_store(&mut self, _: &Answer) -> bool {
+    fn on_store_answer(&mut self, _: &Answer) -> bool {
         false
     }
 

@@ -8,14 +8,14 @@ use ratatui::text::{Line, Span};
 use super::list::{HEAD_ROWS, List, Row};
 use super::{Dialog, Response};
 use crate::files::{si, typed_path};
-use crate::hub::{Keeper, Listed, catalog};
+use crate::hub::{Listed, Owner, catalog};
+use crate::service::RemoteId;
 use crate::task::{Progress, Stage};
 use crate::tui::input::Input;
 use crate::tui::state::{Message, State};
 use crate::tui::theme::Theme;
 use crate::tui::widget::regions::Regions;
 use crate::tui::widget::{fuzzy, parts, wrap};
-use crate::worker::RemoteId;
 
 const ROWS_PER_MODEL: usize = 3;
 const BEST: &str = "★ Best for this machine · ";
@@ -89,7 +89,7 @@ impl Marks {
             None if is_remote(model) => ("↗ remote".into(), theme.warning),
             None if model.too_large => ("too large".into(), theme.muted),
             None if model.path.is_some() => {
-                let program = model.keeper.and_then(Keeper::program);
+                let program = model.keeper.and_then(Owner::program);
                 (program.map_or("on this machine".into(), |program| format!("in {program}")), theme.good)
             }
             None => (if self.is_listed { "download" } else { "" }.into(), theme.muted),
@@ -213,7 +213,7 @@ impl Dialog for ModelPicker {
 
     fn hints(&self) -> Vec<(&'static str, &'static str)> {
         let is_here = self.removable().map(|model| model.path.is_some());
-        let is_ours = self.removable().is_some_and(|model| model.keeper == Some(Keeper::HuggingFace));
+        let is_ours = self.removable().is_some_and(|model| model.keeper == Some(Owner::HuggingFace));
         let open = ("Enter", if is_here == Some(false) && self.marks.is_listed { "download and open" } else { "open" });
         let remove = is_ours.then_some(("Delete", "remove"));
         [open, ("↑↓", "choose")].into_iter().chain(remove).chain([("Esc", "close")]).collect()

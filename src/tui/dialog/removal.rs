@@ -11,7 +11,7 @@ use ratatui::text::{Line, Span, Text};
 use super::{Confirm, Dialog, Response};
 use crate::files::si;
 use crate::tui::input::Input;
-use crate::tui::state::{Chore, Message, Plan};
+use crate::tui::state::{BackgroundTask, Message, Plan};
 use crate::tui::theme::Theme;
 use crate::tui::widget::{parts, wrap};
 
@@ -26,7 +26,7 @@ pub struct RemovalReview {
 
 impl RemovalReview {
     pub fn new(plan: Plan) -> Self {
-        let confirm = Confirm::new(String::new(), "delete them", Message::Agreed(Chore::Remove(plan.clone())));
+        let confirm = Confirm::new(String::new(), "delete them", Message::Agreed(BackgroundTask::Remove(plan.clone())));
         Self { plan, confirm, first_row: 0 }
     }
 

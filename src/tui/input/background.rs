@@ -38,7 +38,7 @@ pub struct Listener {
 
 impl Listener {
     /// What the input comes to: itself, nothing yet, a background, or all that was held back in vain.
-    pub fn hear(&mut self, input: Input) -> Vec<Input> {
+    pub fn on_event(&mut self, input: Input) -> Vec<Input> {
         let Some(mut heard) = self.heard.take() else {
             self.heard = (input.key() == "Alt+]").then(String::new);
             return Vec::from_iter(self.heard.is_none().then_some(input));
@@ -60,7 +60,7 @@ impl Listener {
             _ => {
                 let held =
                     [Input::Key("Alt+]".into())].into_iter().chain((!heard.is_empty()).then_some(Input::Text(heard)));
-                return held.chain(self.hear(input)).collect();
+                return held.chain(self.on_event(input)).collect();
             }
         }
         self.heard = Some(heard);
@@ -87,7 +87,7 @@ mod tests {
         let (mut listener, mut typed, mut colors) = (Listener::default(), String::new(), Vec::new());
         let input =
             |c: char| KEYS.iter().find(|key| key.0 == c).map_or(Input::Text(c.into()), |key| Input::Key(key.1.into()));
-        for input in bytes.chars().flat_map(|c| listener.hear(input(c))) {
+        for input in bytes.chars().flat_map(|c| listener.on_event(input(c))) {
             match input {
                 Input::Background(color) => colors.push(color),
                 Input::Text(text) => typed += &text,

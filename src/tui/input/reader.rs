@@ -43,7 +43,7 @@ fn read_batch(listener: &mut Listener) -> io::Result<Vec<Input>> {
             event::Event::Paste(text) => batch.push_whole(Input::paste(&text)),
             event => Input::from_event(event)
                 .into_iter()
-                .flat_map(|input| listener.hear(input))
+                .flat_map(|input| listener.on_event(input))
                 .for_each(|input| batch.push(input)),
         }
         // Windows reports every move of the mouse, and none of them is worth a frame.

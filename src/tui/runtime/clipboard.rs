@@ -5,9 +5,9 @@ use std::process::{Command, Stdio};
 
 use crossbeam_channel::Sender;
 
-use super::chores::Finished;
-use crate::task::{self, survive};
-use crate::tui::state::{Copied, Done};
+use super::tasks::Finished;
+use crate::task::{self, catch_panic};
+use crate::tui::state::{Copied, TaskResult};
 
 pub struct Clipboard {
     requests: Sender<(String, String)>,
@@ -20,14 +20,14 @@ impl Clipboard {
             // On X11 the text can be pasted only while this lives.
             let mut system = None;
             waiting.iter().try_for_each(|(text, what)| {
-                let how = survive("the clipboard", || copy(&text, &mut system)).unwrap_or(Copied::Terminal);
-                answers.send((Done::Copied(what, how), None)).ok()
+                let how = catch_panic("the clipboard", || copy(&text, &mut system)).unwrap_or(Copied::Terminal);
+                answers.send((TaskResult::Copied(what, how), None)).ok()
             })
         })?;
         Ok(Self { requests })
     }
 
-    /// Answered by [`Done::Copied`].
+    /// Answered by [`TaskResult::Copied`].
     pub fn copy(&self, text: String, what: String) {
         let _ = self.requests.send((text, what));
     }

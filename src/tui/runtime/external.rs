@@ -6,20 +6,20 @@ use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 use crate::files::{read_text, shell_split};
-use crate::tui::state::Done;
+use crate::tui::state::TaskResult;
 
 const MAX_BYTES: u64 = 16 << 20;
 const FALLBACK: &str = if cfg!(windows) { "notepad" } else { "vi" };
 const KEYBOARD: &str = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
 
 /// Returns when the editor has ended. It needs the terminal meanwhile.
-pub fn edit(text: &str) -> Done {
+pub fn edit(text: &str) -> TaskResult {
     let named = ["VISUAL", "EDITOR"].into_iter().filter_map(|name| std::env::var(name).ok());
     let editor = named.into_iter().find(|editor| !editor.trim().is_empty()).unwrap_or(FALLBACK.into());
-    try_edit(&editor, text).unwrap_or_else(|problem| Done::NotEdited { problem, saved: None })
+    try_edit(&editor, text).unwrap_or_else(|problem| TaskResult::NotEdited { problem, saved: None })
 }
 
-fn try_edit(editor: &str, text: &str) -> Result<Done, String> {
+fn try_edit(editor: &str, text: &str) -> Result<TaskResult, String> {
     // A whole folder, so that the editor's swap and backup files are private too, and go with it.
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
@@ -38,10 +38,13 @@ fn try_edit(editor: &str, text: &str) -> Result<Done, String> {
     })?;
     edited.truncate(edited.strip_suffix('\n').unwrap_or(&edited).len());
     if status.success() {
-        return Ok(Done::Edited(edited));
+        return Ok(TaskResult::Edited(edited));
     }
     let problem = format!("{editor} failed ({status}), so nothing was changed.");
-    Ok(Done::NotEdited { problem, saved: Some(edited).filter(|edited| edited != text && !edited.trim().is_empty()) })
+    Ok(TaskResult::NotEdited {
+        problem,
+        saved: Some(edited).filter(|edited| edited != text && !edited.trim().is_empty()),
+    })
 }
 
 fn run(editor: &str, path: &Path) -> io::Result<ExitStatus> {

@@ -1,4 +1,4 @@
-//! The chores on the user's own files: offering their names, attaching them, and saving a system prompt.
+//! The background tasks on the user's own files: offering their names, attaching them, and saving a system prompt.
 
 use std::fs;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
@@ -8,7 +8,7 @@ use crate::config::{Folders, prompts};
 use crate::files::{display_name, dropped_paths, expand_home, read_text, si, typed_path, write_atomically};
 use crate::hub::Hub;
 use crate::tui::action::Choice;
-use crate::tui::state::{Chore, Done, Listing};
+use crate::tui::state::{BackgroundTask, Listing, TaskResult};
 use crate::tui::theme::scheme;
 
 /// More than anyone scrolls through, and few enough to match on each key.
@@ -81,16 +81,16 @@ fn read(path: &Path) -> Result<Attachment, String> {
     Ok(Attachment::new(&display_name(path), &text))
 }
 
-pub fn save_prompt(presets: &Path, name: String, text: String, replace: bool) -> Done {
+pub fn save_prompt(presets: &Path, name: String, text: String, replace: bool) -> TaskResult {
     match prompts::path_of(presets, &name) {
         Ok(path) if path.exists() && !replace => {
             let question = format!("You have a preset named {name} already. Replace it?");
-            Done::Unconfirmed(question, Chore::SavePrompt { name, text, replace: true })
+            TaskResult::Unconfirmed(question, BackgroundTask::SavePrompt { name, text, replace: true })
         }
         Ok(path) => match write_atomically(&path, format!("{text}\n").as_bytes()) {
-            Ok(()) => Done::Saved(Ok(path)),
-            Err(cause) => Done::Failed(format!("Cannot write {}: {cause}", path.display())),
+            Ok(()) => TaskResult::Saved(Ok(path)),
+            Err(cause) => TaskResult::Failed(format!("Cannot write {}: {cause}", path.display())),
         },
-        Err(problem) => Done::Failed(problem),
+        Err(problem) => TaskResult::Failed(problem),
     }
 }

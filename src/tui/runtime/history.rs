@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 
-use crate::chat::store::{Keeper, Request, Stored};
+use crate::chat::store::{Request, StoreWriter, Stored};
 use crate::config::Settings;
 use crate::tui::state::{Effect, Keeping, State};
 
@@ -18,12 +18,12 @@ pub struct Recollection {
     pub flags: String,
 }
 
-/// The file is opened on the keeper's thread, so that the first frame does not wait for it.
+/// The file is opened on the writer's thread, so that the first frame does not wait for it.
 pub fn begin(
     state: &mut State,
     settings: &Settings,
     Recollection { private, resumed, system, .. }: Recollection,
-) -> io::Result<Keeper> {
+) -> io::Result<StoreWriter> {
     let path = settings.folders.history();
     if let Some(stored) = resumed {
         state.reopen(stored);
@@ -36,22 +36,22 @@ pub fn begin(
     }
     let is_on = state.history.keeping == Keeping::On;
     state.history.new_file = (is_on && !path.exists()).then(|| path.clone());
-    let keeper = Keeper::spawn(path, settings.folders.conversation_caches())?;
+    let writer = StoreWriter::spawn(path, settings.folders.conversation_caches())?;
     if is_on {
         // A store that is of no use is better known of before the first message.
-        keeper.send(Request::Probe);
+        writer.send(Request::Probe);
     }
-    Ok(keeper)
+    Ok(writer)
 }
 
 /// Writes what is left, and says how to come back. The terminal must have been given back.
-pub fn end(mut state: State, keeper: Keeper, flags: &str) -> anyhow::Result<()> {
+pub fn end(mut state: State, writer: StoreWriter, flags: &str) -> anyhow::Result<()> {
     for effect in state.close() {
         if let Effect::Store(request) = effect {
-            keeper.send(request);
+            writer.send(request);
         }
     }
-    let is_stored = match keeper.finish() {
+    let is_stored = match writer.finish() {
         // The user has been told, and has put the words elsewhere.
         Err(_) if state.is_exported() => false,
         outcome => outcome.context("not all was saved")?,

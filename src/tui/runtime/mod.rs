@@ -1,11 +1,11 @@
 //! The loop: wait for anything, handle all that waits, draw once.
 
-mod chores;
 mod clipboard;
 mod external;
 mod files;
 mod history;
 mod signals;
+mod tasks;
 mod terminal;
 mod themes;
 
@@ -13,25 +13,25 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use chores::{Chores, Finished};
 use crossbeam_channel::{after, at, never, select};
 use jiff::Timestamp;
 use signals::Signal;
+use tasks::{BackgroundTasks, Finished};
 use terminal::Terminal;
 
 pub use history::Recollection;
 pub use terminal::give_back as restore_terminal;
 
 use super::input::reader;
-use super::state::{Chore, Done, Effect, Keeping, Message, State};
+use super::state::{BackgroundTask, Effect, Keeping, Message, State, TaskResult};
 use super::view;
 use super::widget::markdown;
 use crate::chat::attachment::Attachment;
-use crate::chat::store::Keeper;
+use crate::chat::store::StoreWriter;
 use crate::config::Settings;
 use crate::hub::{Hub, ModelDefaults};
+use crate::service::{Engines, Event, Job, JobRunner, Local, RemoteId, Service};
 use crate::task::Stage;
-use crate::worker::{Engines, Event, Job, Local, RemoteId, Service, Worker};
 
 /// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
 const FRAME: Duration = Duration::from_millis(40);
@@ -41,13 +41,13 @@ const UNUSABLE: &str = "cannot use the terminal";
 
 /// Holds the chat until the user quits. `piped` is attached to the first message.
 pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection) -> anyhow::Result<()> {
-    let service = Engines::new(Local::new(hub.clone()).with_caches(settings.caches()), settings.endpoints());
-    run_with(service, settings, hub, piped, recollection)
+    let runner = Engines::new(Local::new(hub.clone()).with_caches(settings.caches()), settings.endpoints());
+    run_with(runner, settings, hub, piped, recollection)
 }
 
-/// As [`run`], with the replies from `service`.
+/// As [`run`], with the replies from `runner`.
 pub fn run_with(
-    service: impl Service,
+    runner: impl JobRunner,
     settings: Settings,
     hub: Hub,
     piped: &str,
@@ -65,21 +65,21 @@ pub fn run_with(
     let missing = recollection.resumed.as_ref().and_then(|stored| stored.model.clone()).filter(|it| !hub.holds(it));
     let missing = missing.filter(|it| model.as_ref() != Some(it));
     let (began_private, flags) = (recollection.private, recollection.flags.clone());
-    let keeper = history::begin(&mut state, &settings, recollection).context(UNSTARTED)?;
+    let writer = history::begin(&mut state, &settings, recollection).context(UNSTARTED)?;
     if !piped.trim().is_empty() {
         state.attachments.add(Attachment::new("stdin", piped));
     }
     let signals = signals::listen().context(UNSTARTED)?;
-    let worker = Worker::spawn(service);
-    let chores = Chores::spawn(hub.clone()).context(UNSTARTED)?;
+    let service = Service::spawn(runner);
+    let tasks = BackgroundTasks::spawn(hub.clone()).context(UNSTARTED)?;
     let terminal = Terminal::open().context(UNUSABLE)?;
     let mut runtime = Runtime {
         state,
         settings,
         hub,
-        chores,
-        worker,
-        keeper,
+        tasks,
+        service,
+        writer,
         terminal,
         began_private,
         is_editing: false,
@@ -88,9 +88,9 @@ pub fn run_with(
     runtime.dispatch(Message::Run("model", model)).context(UNUSABLE)?;
     missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model))).context(UNUSABLE)?;
     let ended_by = runtime.turn_until_quit(&signals);
-    let Runtime { state, worker, keeper, terminal, .. } = runtime;
-    drop((worker, terminal));
-    let saved = history::end(state, keeper, &flags);
+    let Runtime { state, service, writer, terminal, .. } = runtime;
+    drop((service, terminal));
+    let saved = history::end(state, writer, &flags);
     // The parent should see that a signal ended us, unless it has a loss to hear of.
     if let Some(signal) = saved.and(ended_by.context(UNUSABLE))? {
         signal_hook::low_level::emulate_default_handler(signal).context(UNUSABLE)?;
@@ -102,9 +102,9 @@ struct Runtime {
     state: State,
     settings: Settings,
     hub: Hub,
-    chores: Chores,
-    worker: Worker,
-    keeper: Keeper,
+    tasks: BackgroundTasks,
+    service: Service,
+    writer: StoreWriter,
     terminal: Terminal,
     began_private: bool,
     /// The user's editor has the terminal.
@@ -116,8 +116,8 @@ impl Runtime {
     /// Returns the signal that ended the loop, if one did.
     fn turn_until_quit(&mut self, signals: &crossbeam_channel::Receiver<Signal>) -> io::Result<Option<i32>> {
         self.dress()?;
-        let (inputs, reports, muted) = (reader::spawn()?, self.worker.reports().clone(), never());
-        let answers = self.keeper.answers().clone();
+        let (inputs, reports, muted) = (reader::spawn()?, self.service.reports().clone(), never());
+        let answers = self.writer.answers().clone();
         let mut gather_until = None;
         while !self.has_quit {
             let theme = self.state.theme();
@@ -145,7 +145,7 @@ impl Runtime {
                 },
                 recv(if gather_until.is_some() { &muted } else { &reports }) -> report => first_report = report.ok(),
                 recv(gather_until.map_or_else(never, at)) -> _ => gather_until = None,
-                recv(self.chores.finished) -> finished => self.hear_chore(finished.map_err(io::Error::other)?)?,
+                recv(self.tasks.finished) -> finished => self.on_task_result(finished.map_err(io::Error::other)?)?,
                 recv(markdown::colors_arriving()) -> _ => {}
                 recv(answers) -> answer => self.dispatch(Message::Store(answer.map_err(io::Error::other)?))?,
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
@@ -155,20 +155,20 @@ impl Runtime {
                 if comes_in_streams(&report.event) {
                     gather_until.get_or_insert_with(|| Instant::now() + FRAME);
                 }
-                self.dispatch(Message::Worker(report))?;
+                self.dispatch(Message::Service(report))?;
             }
         }
         Ok(None)
     }
 
-    fn hear_chore(&mut self, (done, settings): Finished) -> io::Result<()> {
+    fn on_task_result(&mut self, (done, settings): Finished) -> io::Result<()> {
         settings.into_iter().for_each(|settings| self.settings = settings);
         let mut taken_back = Ok(());
-        if matches!(done, Done::Edited(_) | Done::NotEdited { .. }) {
+        if matches!(done, TaskResult::Edited(_) | TaskResult::NotEdited { .. }) {
             (self.is_editing, taken_back) = (false, self.terminal.lend(|| {}));
         }
         // The terminal may have closed under the editor, and what that saved must still be kept.
-        self.dispatch(Message::Chore(done)).and(taken_back)
+        self.dispatch(Message::BackgroundTask(done)).and(taken_back)
     }
 
     fn dispatch(&mut self, message: Message) -> io::Result<()> {
@@ -182,12 +182,12 @@ impl Runtime {
 
     fn perform(&mut self, effect: Effect) -> io::Result<Option<Message>> {
         match effect {
-            Effect::Work(job, work) => self.worker.send(job, work),
-            Effect::Load(job, model) => self.worker.send(job, Job::Load(self.settings.load_request(&model))),
-            Effect::Stop(job) => self.worker.stop(job),
-            Effect::SetSampling(job, sampling) => self.worker.set_sampling(job, sampling),
-            Effect::Expect(outlook) => self.worker.expect(outlook),
-            Effect::Chore(chore) => self.chores.send(chore, &self.settings, self.state.model.as_ref())?,
+            Effect::Work(job, work) => self.service.send(job, work),
+            Effect::Load(job, model) => self.service.send(job, Job::Load(self.settings.load_request(&model))),
+            Effect::Stop(job) => self.service.stop(job),
+            Effect::SetSampling(job, sampling) => self.service.set_sampling(job, sampling),
+            Effect::Expect(hint) => self.service.expect(hint),
+            Effect::BackgroundTask(task) => self.tasks.send(task, &self.settings, self.state.model.as_ref())?,
             Effect::Adopt(model) => {
                 if !self.began_private && self.state.history.keeping != Keeping::Private {
                     self.settings.remember_chat_model(&model.id);
@@ -198,23 +198,23 @@ impl Runtime {
             }
             Effect::Save { path, replace } => {
                 let conversation = Box::new(self.state.conversation.clone());
-                return self.perform(Effect::Chore(Chore::Save { conversation, path, replace }));
+                return self.perform(Effect::BackgroundTask(BackgroundTask::Save { conversation, path, replace }));
             }
             Effect::Edit(_) if self.is_editing => {}
             Effect::Edit(text) => {
                 self.is_editing = true;
                 terminal::give_back();
-                self.chores.edit(text)?;
+                self.tasks.edit(text)?;
             }
             Effect::Redraw => self.terminal.invalidate().and_then(|()| self.ask_for_background())?,
-            Effect::Store(request) => self.keeper.send(request),
+            Effect::Store(request) => self.writer.send(request),
             Effect::Reopen(model) if RemoteId::parse(&model).is_none() && self.hub.holds(&model) => {
                 return Ok(Some(Message::Run("model", Some(model))));
             }
             Effect::Reopen(model) => return Ok(Some(Message::ModelMissing(model))),
             Effect::Copy { text, what } => {
                 self.terminal.offer_copy(&text);
-                self.chores.clipboard.copy(text, what);
+                self.tasks.clipboard.copy(text, what);
             }
             Effect::Suspend => self.terminal.lend(signals::suspend)?,
             Effect::Quit => self.has_quit = true,
@@ -227,7 +227,7 @@ impl Runtime {
 fn comes_in_streams(event: &Event) -> bool {
     match event {
         Event::Token { .. } | Event::Pass(_) => true,
-        Event::Progress(progress) => progress.stage != Stage::Reading,
+        Event::Progress(progress) => progress.stage != Stage::Prefill,
         _ => false,
     }
 }

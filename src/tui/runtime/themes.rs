@@ -3,10 +3,10 @@
 use std::io;
 
 use super::Runtime;
-use super::chores::Finished;
+use super::tasks::Finished;
 use crate::config::{Background, Settings};
 use crate::tui::input::background;
-use crate::tui::state::{Done, Message, Themes};
+use crate::tui::state::{Message, TaskResult, Themes};
 use crate::tui::theme::{Depth, Rgb, Scheme, scheme};
 
 fn variable(name: &str) -> String {
@@ -25,7 +25,7 @@ impl Runtime {
         self.ask_for_background()?;
         let Some(name) = self.settings.theme() else { return Ok(()) };
         let scheme = Scheme::load(name, &self.settings.folders.themes());
-        self.dispatch(Message::Chore(Done::Themes(scheme.map_or_else(Themes::Failed, Themes::Opened))))
+        self.dispatch(Message::BackgroundTask(TaskResult::Themes(scheme.map_or_else(Themes::Failed, Themes::Opened))))
     }
 
     pub(super) fn ask_for_background(&self) -> io::Result<()> {
@@ -48,5 +48,5 @@ pub fn choose(name: Option<&str>, settings: &Settings) -> Finished {
         },
         Some(Err(problem)) => (Themes::Failed(problem), None),
     };
-    (Done::Themes(themes), changed)
+    (TaskResult::Themes(themes), changed)
 }

@@ -2,7 +2,6 @@
 //!
 //! This file holds the state and routes to the features, each of which has its own state and actions.
 
-mod chore;
 mod conversation;
 mod draft;
 mod history;
@@ -11,12 +10,12 @@ mod protocol;
 mod reply;
 mod screen;
 mod settings;
+mod tasks;
 
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
 
-pub use chore::{Chore, Done, Listing};
 pub use draft::{Chip, Completion, Offer};
 pub use history::{Departure, Keeping};
 pub use model::{Loading, Plan};
@@ -24,6 +23,7 @@ pub use protocol::{Effect, Message};
 pub use reply::{Gauges, Pick, Turn};
 pub use screen::{Copied, Focus, Notice, SELECTION_KEYS, Tone};
 pub use settings::{Configured, KNOBS, Knob, Themes};
+pub use tasks::{BackgroundTask, Listing, TaskResult};
 
 use super::action::{self, Action, Handled, Reach, keymap};
 use super::dialog::{Dialog, Response};
@@ -36,7 +36,7 @@ use crate::chat::{Conversation, Id};
 use crate::config::{Preset, ReplySettings};
 use crate::generate::{Sampling, SamplingOverrides};
 use crate::hub::Listed;
-use crate::worker::{Event, JobId, ModelInfo, Report};
+use crate::service::{Event, JobId, ModelInfo, Report};
 
 pub struct State {
     pub conversation: Conversation,
@@ -176,9 +176,9 @@ impl State {
 
     fn commands_answered_by(&self, message: &Message) -> &'static [&'static str] {
         match message {
-            Message::Worker(report) if self.loading.as_ref().is_some_and(|it| it.job == report.job) => &["model"],
-            Message::Chore(Done::Read(..) | Done::NotEdited { .. }) => &[],
-            Message::Chore(_) => &["save", "save-preset", "prompt", "save-prompt", "remove", "theme"],
+            Message::Service(report) if self.loading.as_ref().is_some_and(|it| it.job == report.job) => &["model"],
+            Message::BackgroundTask(TaskResult::Read(..) | TaskResult::NotEdited { .. }) => &[],
+            Message::BackgroundTask(_) => &["save", "save-preset", "prompt", "save-prompt", "remove", "theme"],
             Message::Store(_) => &["resume"],
             _ => &[],
         }
@@ -189,20 +189,20 @@ impl State {
             Message::Input(Input::Background(color)) => self.appearance.background = Some(color),
             Message::Input(Input::Mouse(gesture, at)) => return self.point(gesture, at),
             Message::Input(input) => return self.route(&input),
-            Message::Worker(report) => return self.hear(report),
+            Message::Service(report) => return self.on_event(report),
             Message::Tick => {}
             Message::Run(command, argument) => return self.run(action::named(command)?, argument.as_deref()),
             Message::Begin(command) => self.begin_command(command),
             Message::PromptChosen(text) => return self.use_prompt(&text),
             Message::Replace(path) => self.write_transcript(path, true),
-            Message::Agreed(chore) => self.begin_chore(chore),
+            Message::Agreed(task) => self.start_task(task),
             Message::Consented(job) => self.consented(job),
             Message::Depart(departure) => self.depart(departure),
-            Message::Chore(done) => return self.hear_chore(done),
+            Message::BackgroundTask(done) => return self.on_task_result(done),
             Message::Picked(pick) => return self.fork(pick),
             Message::Edited(id, text) => return self.edited(id, text),
             Message::Adopted(model, settings) => self.adopt(model, settings),
-            Message::Store(answer) => return self.hear_store(answer),
+            Message::Store(answer) => return self.on_store_answer(answer),
             Message::ModelMissing(model) => self.miss_model(&model),
         }
         Ok(())
@@ -259,18 +259,20 @@ impl State {
         (action.run)(self, argument)
     }
 
-    /// A report about a job that we have stopped waiting for changes nothing, unless it changed the worker's model.
-    fn hear(&mut self, Report { job, event }: Report) -> Handled {
+    /// A report about a job that we have stopped waiting for changes nothing, unless it changed the service's model.
+    fn on_event(&mut self, Report { job, event }: Report) -> Handled {
         match event {
             Event::Loaded(model) => self.effects.push(Effect::Adopt(model)),
             Event::Updated(model) => self.update_model(model),
             Event::Warning(warning) => self.warn(&warning),
-            Event::Moved(moved) => self.hear_move(moved),
+            Event::Moved(moved) => self.on_cpu_fallback(moved),
             Event::Reloaded(device) => self.set_device(device),
             Event::Counted(tokens) => self.attachments.counted(job, tokens),
             Event::Fitted(fit) if self.measuring == Some(job) => self.set_fit(fit),
-            event if self.turn.as_ref().is_some_and(|turn| turn.job == job) => return self.hear_turn(event),
-            event if self.loading.as_ref().is_some_and(|loading| loading.job == job) => return self.hear_load(event),
+            event if self.turn.as_ref().is_some_and(|turn| turn.job == job) => return self.on_turn_event(event),
+            event if self.loading.as_ref().is_some_and(|loading| loading.job == job) => {
+                return self.on_load_event(event);
+            }
             _ => {}
         }
         Ok(())

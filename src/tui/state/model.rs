@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Chore, Effect, Gauges, State, Tone};
+use super::{BackgroundTask, Effect, Gauges, State, Tone};
 use crate::config::ReplySettings;
 use crate::files::si;
 use crate::generate::Move;
 use crate::hub::Listed;
+use crate::service::{Event, JobId, ModelInfo, Outcome};
 use crate::task::Progress;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::{ModelPicker, RemovalReview};
-use crate::worker::{Event, JobId, ModelInfo, Outcome};
 
 /// The speed of a download is taken over this long, so that it follows the network without jumping about.
 const RATE_WINDOW: SignedDuration = SignedDuration::from_secs(5);
@@ -61,7 +61,7 @@ impl State {
     pub fn choose_model(&mut self, name: Option<&str>) -> Handled {
         let Some(model) = name else {
             self.dialogs.push(Box::new(ModelPicker::new()));
-            self.begin_chore(Chore::ListModels);
+            self.start_task(BackgroundTask::ListModels);
             return Ok(());
         };
         self.interrupt();
@@ -75,7 +75,7 @@ impl State {
     pub(super) fn models_listed(&mut self, models: Vec<Listed>) {
         // A reply or a load would spoil the measure, and be slowed by it.
         if self.turn.is_none() && self.loading.is_none() && !models.iter().any(|model| model.best) {
-            self.begin_chore(Chore::MeasureMachine);
+            self.start_task(BackgroundTask::MeasureMachine);
         }
         self.models = Some(models);
     }
@@ -93,7 +93,7 @@ impl State {
         }
     }
 
-    pub(super) fn hear_load(&mut self, event: Event) -> Handled {
+    pub(super) fn on_load_event(&mut self, event: Event) -> Handled {
         match (event, &mut self.loading) {
             (Event::Progress(progress), Some(loading)) => loading.advance(progress, self.now),
             (Event::Ended(Outcome::Done), _) => self.loading = None,
@@ -108,7 +108,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn hear_move(&mut self, Move { fault, device }: Move) {
+    pub(super) fn on_cpu_fallback(&mut self, Move { fault, device }: Move) {
         let text = format!("The GPU failed ({fault}), so the model now runs on the CPU. /reload tries the GPU again.");
         self.notify(Tone::Error, text);
         self.set_device(device);
@@ -162,7 +162,7 @@ impl State {
         if let Some(loading) = &self.loading {
             return Err(format!("Wait until {} has loaded, or stop it.", loading.model));
         }
-        self.begin_chore(Chore::PlanRemoval(model.into()));
+        self.start_task(BackgroundTask::PlanRemoval(model.into()));
         Ok(())
     }
 

@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
-use super::{Chore, Departure, Done, Pick};
+use super::{BackgroundTask, Departure, Pick, TaskResult};
 use crate::chat::Id;
 use crate::chat::store::{Answer, Request};
 use crate::config::ReplySettings;
 use crate::generate::Sampling;
+use crate::service::{Job, JobId, ModelInfo, PrefillHint, Report};
 use crate::tui::input::Input;
-use crate::worker::{Job, JobId, ModelInfo, Outlook, Report};
 
 /// What happened.
 #[derive(Debug)]
 pub enum Message {
     Input(Input),
-    Worker(Report),
+    Service(Report),
     /// The time that [`State::deadline`](super::State::deadline) named has come.
     Tick,
     /// A command by name, as if typed.
@@ -25,13 +25,13 @@ pub enum Message {
     PromptChosen(String),
     /// The user agreed to replace this file with the transcript.
     Replace(PathBuf),
-    /// The user agreed to this chore.
-    Agreed(Chore),
+    /// The user agreed to this background task.
+    Agreed(BackgroundTask),
     /// The user agreed that this reply may take the conversation to the endpoint.
     Consented(JobId),
     /// The user agreed to leave a conversation that is not saved.
     Depart(Departure),
-    Chore(Done),
+    BackgroundTask(TaskResult),
     Picked(Pick),
     /// New words for this message.
     Edited(Id, String),
@@ -49,13 +49,13 @@ pub enum Effect {
     Load(JobId, String),
     Stop(JobId),
     SetSampling(JobId, Sampling),
-    /// What the worker may do until its next job.
-    Expect(Option<Outlook>),
-    /// Answered by [`Message::Chore`].
-    Chore(Chore),
+    /// What the service may do until its next job.
+    Expect(Option<PrefillHint>),
+    /// Answered by [`Message::BackgroundTask`].
+    BackgroundTask(BackgroundTask),
     /// Remember this model for the next start, and look up its settings. Answered by [`Message::Adopted`].
     Adopt(ModelInfo),
-    /// Write the conversation as it is now. Answered by [`Done::Saved`].
+    /// Write the conversation as it is now. Answered by [`TaskResult::Saved`].
     Save {
         path: PathBuf,
         replace: bool,
@@ -63,9 +63,9 @@ pub enum Effect {
     Store(Request),
     /// Load the model of a reopened conversation, or answer [`Message::ModelMissing`].
     Reopen(String),
-    /// Let the user change this text in their own editor. Answered by [`Done::Edited`] or [`Done::NotEdited`].
+    /// Let the user change this text in their own editor. Answered by [`TaskResult::Edited`] or [`TaskResult::NotEdited`].
     Edit(String),
-    /// `what` names it for the user. Answered by [`Done::Copied`].
+    /// `what` names it for the user. Answered by [`TaskResult::Copied`].
     Copy {
         text: String,
         what: String,

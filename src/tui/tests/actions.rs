@@ -122,13 +122,13 @@ fn leaving_the_system_editor_changes_nothing_and_loses_nothing() {
 #[test]
 fn a_file_is_replaced_only_after_a_yes() {
     let save = |replace| Effect::Save { path: "a.md".into(), replace };
-    let exists = || Message::Chore(Done::Saved(Err(SaveError::Exists("a.md".into()))));
+    let exists = || Message::BackgroundTask(TaskResult::Saved(Err(SaveError::Exists("a.md".into()))));
     let mut chat = Chat::new();
     chat.say("q").reply("a").say("/save a.md").sees("Saving…").update(exists()).misses("Saving…");
     chat.press("Enter").sees("Replace it?").write("n");
     assert_eq!(chat.misses("Replace it?").effects.last(), Some(&save(false)));
     assert_eq!(chat.update(exists()).write("y").effects.last(), Some(&save(true)));
-    chat.update(Message::Chore(Done::Saved(Ok("a.md".into())))).sees("Saved a.md").press("Ctrl+S");
+    chat.update(Message::BackgroundTask(TaskResult::Saved(Ok("a.md".into())))).sees("Saved a.md").press("Ctrl+S");
     assert_eq!(chat.effects.last(), Some(&Effect::Save { path: "".into(), replace: false }));
 }
 

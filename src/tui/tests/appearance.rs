@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::tui::state::{Chore, Done, Themes};
+use crate::tui::state::{BackgroundTask, TaskResult, Themes};
 use crate::tui::theme::{Rgb, Scheme, scheme};
 
 const REPLY: &str = "<think>They want it short.</think>## Sorting\n\nUse `sort`, see [the docs](https://doc.rs):\n\
@@ -14,9 +14,9 @@ fn built_in(name: &str) -> Result<Scheme, String> {
 }
 
 fn open_picker(chat: &mut Chat) -> &mut Chat {
-    assert_eq!(chat.say("/theme").effects.pop(), Some(Effect::Chore(Chore::Theme(None))));
+    assert_eq!(chat.say("/theme").effects.pop(), Some(Effect::BackgroundTask(BackgroundTask::Theme(None))));
     let all = scheme::names(Path::new("nowhere")).into_iter().map(|name| (name.clone(), built_in(&name)));
-    chat.update(Message::Chore(Done::Themes(Themes::Listed(all.collect()))))
+    chat.update(Message::BackgroundTask(TaskResult::Themes(Themes::Listed(all.collect()))))
 }
 
 #[test]
@@ -54,9 +54,12 @@ fn a_theme_is_tried_on_and_kept_only_by_enter() {
     assert_eq!(chat.press("Esc").state.theme(), before);
     assert_eq!(
         open_picker(&mut chat).write("emb").press("Enter").effects.pop(),
-        Some(Effect::Chore(Chore::Theme(Some("ember".into()))))
+        Some(Effect::BackgroundTask(BackgroundTask::Theme(Some("ember".into()))))
     );
-    chat.update(Message::Chore(Done::Themes(Themes::Chosen(built_in("ember").unwrap(), Err("read-only".into())))));
+    chat.update(Message::BackgroundTask(TaskResult::Themes(Themes::Chosen(
+        built_in("ember").unwrap(),
+        Err("read-only".into()),
+    ))));
     assert_eq!(chat.sees("until you quit: read-only").state.theme(), tried);
 }
 

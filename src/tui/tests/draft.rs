@@ -12,24 +12,24 @@ use crate::tui::state::Listing;
 const NOTES: &str = "Attached file: notes.txt\n```\nbuy milk\n```";
 
 impl Chat {
-    fn chore(&self) -> Chore {
-        let chore = |effect: &Effect| if let Effect::Chore(chore) = effect { Some(chore.clone()) } else { None };
-        self.effects.iter().rev().find_map(chore).unwrap()
+    fn task(&self) -> BackgroundTask {
+        let task = |effect: &Effect| if let Effect::BackgroundTask(task) = effect { Some(task.clone()) } else { None };
+        self.effects.iter().rev().find_map(task).unwrap()
     }
 
-    fn deliver(&mut self, done: Done) -> &mut Self {
-        self.update(Message::Chore(done))
+    fn deliver(&mut self, done: TaskResult) -> &mut Self {
+        self.update(Message::BackgroundTask(done))
     }
 
     fn lists(&mut self, listing: Listing, names: &[&str]) -> &mut Self {
-        assert_eq!(self.chore(), Chore::Offer(listing.clone()));
-        self.deliver(Done::Offered(listing, names.iter().map(|name| Choice::new(name, "")).collect()))
+        assert_eq!(self.task(), BackgroundTask::Offer(listing.clone()));
+        self.deliver(TaskResult::Offered(listing, names.iter().map(|name| Choice::new(name, "")).collect()))
     }
 
     fn finds(&mut self, file: Result<(&str, &str), &str>) -> &mut Self {
-        let Chore::Read(job, _) = self.chore() else { panic!("no file is being read") };
+        let BackgroundTask::Read(job, _) = self.task() else { panic!("no file is being read") };
         let files = file.map(|(name, text)| vec![Attachment::new(name, text)]);
-        self.deliver(Done::Read(job, files.map_err(String::from)))
+        self.deliver(TaskResult::Read(job, files.map_err(String::from)))
     }
 
     pub(super) fn attach(&mut self, name: &str, text: &str) -> &mut Self {
@@ -42,14 +42,17 @@ impl Chat {
         else {
             panic!("nothing is being counted")
         };
-        self.update(Message::Worker(Report { job, event: Event::Counted(tokens) }))
+        self.update(Message::Service(Report { job, event: Event::Counted(tokens) }))
     }
 
     fn has_prompts(&mut self) -> &mut Self {
-        let Chore::Prompts(name) = self.chore() else { panic!("no presets are wanted") };
+        let BackgroundTask::Prompts(name) = self.task() else { panic!("no presets are wanted") };
         let prompt =
             |(name, text): (&str, &str)| Prompt { name: name.into(), text: Ok(text.into()), is_own: name == "pirate" };
-        self.deliver(Done::Prompts(name, [("pirate", "Say arr."), ("tutor", "Explain slowly.")].map(prompt).into()))
+        self.deliver(TaskResult::Prompts(
+            name,
+            [("pirate", "Say arr."), ("tutor", "Explain slowly.")].map(prompt).into(),
+        ))
     }
 }
 
@@ -125,7 +128,7 @@ fn paths_complete_folder_by_folder() {
     // The second Tab is ahead of the disk.
     chat.write("my").press("Tab Tab").lists(Listing::Folder("my notes/".into()), &["議事録.md"]);
     assert_eq!(chat.draft(), "/attach my notes/議事録.md");
-    assert!(matches!(chat.press("Enter").chore(), Chore::Read(_, path) if path == "my notes/議事録.md"));
+    assert!(matches!(chat.press("Enter").task(), BackgroundTask::Read(_, path) if path == "my notes/議事録.md"));
 }
 
 #[test]
@@ -187,9 +190,9 @@ fn a_bad_binding_is_named_with_its_line_and_the_remedy() {
 fn the_external_editor_takes_the_text_in_hand() {
     let mut chat = Chat::new();
     assert_eq!(chat.write("one").press("Ctrl+G").effects.pop(), Some(Effect::Edit("one".into())));
-    assert_eq!(chat.deliver(Done::Edited("two".into())).draft(), "two");
+    assert_eq!(chat.deliver(TaskResult::Edited("two".into())).draft(), "two");
     assert_eq!(chat.press("F2").write("A").press("Ctrl+G").effects.pop(), Some(Effect::Edit("A".into())));
-    chat.deliver(Done::Edited("B".into())).press("Enter");
+    chat.deliver(TaskResult::Edited("B".into())).press("Enter");
     assert_eq!((&*chat.state.conversation.system, chat.draft()), ("B", "two"));
     assert_eq!(chat.press("Ctrl+_").draft(), "one");
     assert_eq!(chat.press("Ctrl+U").say("/editor system").effects.pop(), Some(Effect::Edit("B".into())));
@@ -198,7 +201,7 @@ fn the_external_editor_takes_the_text_in_hand() {
 #[test]
 fn an_editor_that_fails_costs_neither_text() {
     let mut chat = Chat::new();
-    let failure = Done::NotEdited { problem: "vi failed.".into(), saved: Some("saved".into()) };
+    let failure = TaskResult::NotEdited { problem: "vi failed.".into(), saved: Some("saved".into()) };
     assert_eq!(chat.write("mine").press("Ctrl+G").deliver(failure).sees("vi failed.").draft(), "mine");
     assert_eq!(chat.press("Up").draft(), "saved");
 }
@@ -256,16 +259,16 @@ fn a_preset_fills_the_editor_or_applies_by_name() {
 
 #[test]
 fn the_present_prompt_is_saved_as_a_preset_and_replaces_one_only_after_a_yes() {
-    let save = |text: &str, replace| Chore::SavePrompt { name: "mine".into(), text: text.into(), replace };
+    let save = |text: &str, replace| BackgroundTask::SavePrompt { name: "mine".into(), text: text.into(), replace };
     let mut chat = Chat::new();
     chat.say("/save-prompt mine").sees("nothing to save").press("Ctrl+U").say("/system A").say("/save-prompt mine");
-    assert_eq!(chat.chore(), save("A", false));
+    assert_eq!(chat.task(), save("A", false));
     assert_eq!(
-        chat.press("F2").write("B").press("Tab").has_prompts().write("mine").press("Ctrl+S").chore(),
+        chat.press("F2").write("B").press("Tab").has_prompts().write("mine").press("Ctrl+S").task(),
         save("AB", false)
     );
     assert_eq!(
-        chat.deliver(Done::Unconfirmed("Replace?".into(), save("AB", true))).write("y").chore(),
+        chat.deliver(TaskResult::Unconfirmed("Replace?".into(), save("AB", true))).write("y").task(),
         save("AB", true)
     );
 }

@@ -3,7 +3,7 @@
 use ratatui::style::Color;
 
 use super::*;
-use crate::worker::Fit;
+use crate::service::Fit;
 
 fn numbered(lines: std::ops::Range<usize>) -> String {
     lines.map(|number| format!("line {number}.\n")).collect()

@@ -3,18 +3,21 @@
 use super::*;
 use crate::chat::Ending;
 use crate::chat::attachment::Attachment;
-use crate::chat::store::{Answer, Keeper, Request, Store, Stored};
+use crate::chat::store::{Answer, Request, Store, StoreWriter, Stored};
 use crate::tui::state::Keeping;
 
 pub(super) struct Disk {
     folder: tempfile::TempDir,
-    keeper: Keeper,
+    writer: StoreWriter,
 }
 
 impl Disk {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { keeper: Keeper::spawn(folder.path().join("history.db"), folder.path().join("caches")).unwrap(), folder }
+        Self {
+            writer: StoreWriter::spawn(folder.path().join("history.db"), folder.path().join("caches")).unwrap(),
+            folder,
+        }
     }
 
     fn store(&self) -> Store {
@@ -41,11 +44,11 @@ impl Chat {
     pub(super) fn sync(&mut self, disk: &Disk) -> &mut Self {
         while let Some(at) = self.effects.iter().position(|effect| matches!(effect, Effect::Store(_))) {
             let Effect::Store(request) = self.effects.remove(at) else { unreachable!() };
-            disk.keeper.send(request);
+            disk.writer.send(request);
             // It has no id, so its failure marks the end of the answers.
-            disk.keeper.send(Request::Load(String::new()));
+            disk.writer.send(Request::Load(String::new()));
             for answer in disk
-                .keeper
+                .writer
                 .answers()
                 .iter()
                 .take_while(|it| !matches!(it, Answer::Failed(e) if e.to_string().contains("\"\"")))
@@ -234,10 +237,10 @@ fn a_damaged_store_is_told_of_and_the_chat_goes_on() {
     std::fs::write(disk.folder.path().join("history.db"), "not a database").unwrap();
     for effect in std::mem::take(&mut chat.say("q").effects) {
         if let Effect::Store(request) = effect {
-            disk.keeper.send(request);
+            disk.writer.send(request);
         }
     }
-    chat.update(Message::Store(disk.keeper.answers().recv().unwrap())).reply("a").sees("Not saving:");
+    chat.update(Message::Store(disk.writer.answers().recv().unwrap())).reply("a").sees("Not saving:");
     assert_eq!(chat.say("more").prompt(), ["q", "a", "more"]);
 }
 

@@ -24,21 +24,21 @@ use ratatui::backend::TestBackend;
 use ratatui::buffer::{Buffer, CellWidth};
 
 use super::input::Input;
-use super::state::{Chore, Done, Effect, Message, State};
+use super::state::{BackgroundTask, Effect, Message, State, TaskResult};
 use super::theme::Theme;
 use crate::config::ReplySettings;
-use crate::generate::{Finish, Rivals, Sampling, SamplingOverrides, Token};
+use crate::generate::{Finish, Sampling, SamplingOverrides, Token, TopLogprobs};
 use crate::hub::{Listed, catalog};
-use crate::worker::{Event, Job, JobId, ModelInfo, Outcome, Outlook, ReplyRequest, Report};
+use crate::service::{Event, Job, JobId, ModelInfo, Outcome, PrefillHint, ReplyRequest, Report};
 
-/// A chat whose runtime and worker the test plays.
+/// A chat whose runtime and service the test plays.
 struct Chat {
     state: State,
     now: Timestamp,
     /// All since the start, except those that were answered on the spot.
     effects: Vec<Effect>,
     /// Kept apart, since they follow nearly every key.
-    outlooks: Vec<Option<Outlook>>,
+    hints: Vec<Option<PrefillHint>>,
     size: (u16, u16),
     theme: Theme,
     elapsed: Duration,
@@ -67,7 +67,7 @@ impl Chat {
     fn without_model() -> Self {
         let now = Timestamp::UNIX_EPOCH;
         let (state, theme) = (State::new(settings(), now, 1), Theme::rich());
-        Self { state, now, effects: Vec::new(), outlooks: Vec::new(), size: (80, 24), theme, elapsed: Duration::ZERO }
+        Self { state, now, effects: Vec::new(), hints: Vec::new(), size: (80, 24), theme, elapsed: Duration::ZERO }
     }
 
     fn new() -> Self {
@@ -83,16 +83,16 @@ impl Chat {
                     let sampling = model.recommended.sampling.over(Sampling::default());
                     self.update(Message::Adopted(model, ReplySettings { sampling, ..settings() }));
                 }
-                Effect::Chore(Chore::ListModels) => {
+                Effect::BackgroundTask(BackgroundTask::ListModels) => {
                     let listed =
                         catalog::entries().iter().take(3).map(|entry| Listed { bytes: entry.bytes, ..entry.into() });
-                    self.update(Message::Chore(Done::Listed(listed.collect())));
+                    self.update(Message::BackgroundTask(TaskResult::Listed(listed.collect())));
                 }
-                Effect::Chore(Chore::ReadDrop(job, _)) => {
-                    self.update(Message::Chore(Done::Read(job, Ok(Vec::new()))));
+                Effect::BackgroundTask(BackgroundTask::ReadDrop(job, _)) => {
+                    self.update(Message::BackgroundTask(TaskResult::Read(job, Ok(Vec::new()))));
                 }
-                Effect::Chore(Chore::MeasureMachine) => {}
-                Effect::Expect(outlook) => self.outlooks.push(outlook),
+                Effect::BackgroundTask(BackgroundTask::MeasureMachine) => {}
+                Effect::Expect(hint) => self.hints.push(hint),
                 effect => self.effects.push(effect),
             }
         }
@@ -126,7 +126,7 @@ impl Chat {
     }
 
     fn report(&mut self, event: Event) -> &mut Self {
-        self.update(Message::Worker(Report { job: self.job(), event }))
+        self.update(Message::Service(Report { job: self.job(), event }))
     }
 
     fn end(&mut self, outcome: Outcome) -> &mut Self {
@@ -143,7 +143,7 @@ impl Chat {
         for &text in tokens {
             self.elapsed += Duration::from_millis(20);
             let (id, sampling) = (text.len() as u32, self.state.sampling());
-            let token = Token { id, text: text.into(), sampling, rivals: Rivals::default() };
+            let token = Token { id, text: text.into(), sampling, logprobs: TopLogprobs::default() };
             self.report(Event::Token { token, elapsed: self.elapsed });
         }
         self

@@ -3,7 +3,7 @@
 use super::*;
 use crate::compute::DeviceFault;
 use crate::generate::Move;
-use crate::hub::Keeper;
+use crate::hub::Owner;
 use crate::task::{Progress, Stage};
 use crate::tui::state::Plan;
 
@@ -21,7 +21,7 @@ fn the_dialogs_of_models() {
         let mut chat = Chat::new();
         chat.size = size;
         let picker = chat.press("F3").write("m2-1").screen();
-        picker + &chat.press("Esc").update(Message::Chore(Done::Planned(plan("owner/small")))).screen()
+        picker + &chat.press("Esc").update(Message::BackgroundTask(TaskResult::Planned(plan("owner/small")))).screen()
     });
     insta::assert_snapshot!(screens.join("\n"));
 }
@@ -40,10 +40,10 @@ fn typing_filters_the_models_or_names_another() {
 fn with_ollamas() -> Message {
     let id = "ollama:phi4:latest".to_owned();
     let held =
-        Listed { name: id.clone(), id, path: Some("blob".into()), keeper: Some(Keeper::Ollama), ..Listed::default() };
+        Listed { name: id.clone(), id, path: Some("blob".into()), keeper: Some(Owner::Ollama), ..Listed::default() };
     let mut models: Vec<_> = catalog::entries().iter().map(Listed::from).chain([held]).collect();
     models[catalog::entries().len() - 1].best = true;
-    Message::Chore(Done::Listed(models))
+    Message::BackgroundTask(TaskResult::Listed(models))
 }
 
 #[test]
@@ -68,9 +68,10 @@ fn the_selection_stays_with_its_model_when_the_list_comes_in() {
 
 #[test]
 fn the_machine_is_measured_only_when_it_is_idle_and_unknown() {
-    let measures =
-        |chat: &mut Chat, listed| chat.state.update(listed, chat.now).contains(&Effect::Chore(Chore::MeasureMachine));
-    let (mut chat, unmarked) = (Chat::new(), || Message::Chore(Done::Listed(Vec::new())));
+    let measures = |chat: &mut Chat, listed| {
+        chat.state.update(listed, chat.now).contains(&Effect::BackgroundTask(BackgroundTask::MeasureMachine))
+    };
+    let (mut chat, unmarked) = (Chat::new(), || Message::BackgroundTask(TaskResult::Listed(Vec::new())));
     assert!(measures(&mut chat, unmarked()) && !measures(&mut chat, with_ollamas()));
     assert!(!measures(chat.say("one"), unmarked()));
 }
@@ -95,21 +96,21 @@ fn the_picker_starts_on_the_model_in_use_and_a_switch_keeps_the_conversation() {
 fn a_removal_is_shown_before_it_is_done() {
     let mut chat = Chat::new();
     chat.press("F3").write("135").press("Delete");
-    assert_eq!(chat.effects.pop(), Some(Effect::Chore(Chore::PlanRemoval("smollm2-135m".into()))));
+    assert_eq!(chat.effects.pop(), Some(Effect::BackgroundTask(BackgroundTask::PlanRemoval("smollm2-135m".into()))));
     let before = chat.effects.len();
-    let planned = || Message::Chore(Done::Planned(plan("owner/small")));
+    let planned = || Message::BackgroundTask(TaskResult::Planned(plan("owner/small")));
     chat.update(planned()).sees("weights").sees("words").sees("3.0 MB in all").press("Enter").write("n");
     assert_eq!(chat.effects.len(), before);
     chat.update(planned()).write("y");
-    assert_eq!(chat.effects.pop(), Some(Effect::Chore(Chore::Remove(plan("owner/small")))));
+    assert_eq!(chat.effects.pop(), Some(Effect::BackgroundTask(BackgroundTask::Remove(plan("owner/small")))));
 }
 
 #[test]
 fn the_model_in_use_and_other_programs_files_stay() {
     let mut chat = Chat::new();
-    assert!(chat.update(Message::Chore(Done::Planned(plan("owner/tiny")))).notice().contains("in use"));
+    assert!(chat.update(Message::BackgroundTask(TaskResult::Planned(plan("owner/tiny")))).notice().contains("in use"));
     let theirs = Plan { files: Vec::new(), ..plan("owner/theirs") };
-    assert!(chat.update(Message::Chore(Done::Planned(theirs))).notice().contains("deletes no others"));
+    assert!(chat.update(Message::BackgroundTask(TaskResult::Planned(theirs))).notice().contains("deletes no others"));
     assert!(chat.say("/model big").say("/remove big").notice().contains("Wait"));
 }
 

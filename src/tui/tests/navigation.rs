@@ -3,8 +3,8 @@
 use ratatui::style::Modifier;
 
 use super::*;
+use crate::service::AssistantPrefix;
 use crate::tui::state::{Copied, Focus};
-use crate::worker::Opening;
 
 pub(super) const CODE: &str = "Try:\n\n```sh\nls -l\n```\n\nor\n\n```sh\ncd /\npwd\n```\n\nDone.";
 
@@ -104,7 +104,10 @@ fn a_typed_command_is_about_the_selection() {
     let mut chat = two_turns();
     assert_eq!(chat.press("Shift+Tab Home").write("/").say("copy").copied(), "first");
     assert_eq!(chat.say("/copy").copied(), CODE);
-    assert_eq!(chat.press("Shift+Tab Home Down").say("/continue").request().opening, Opening::Text("one".into()));
+    assert_eq!(
+        chat.press("Shift+Tab Home Down").say("/continue").request().assistant_prefix,
+        AssistantPrefix::Text("one".into())
+    );
     assert_eq!(chat.reply(" more").said(), ["first", "one more"]);
     assert_eq!(chat.press("Alt+P").said(), ["first", "one", "second", CODE]);
 }
@@ -117,10 +120,11 @@ fn code_is_copied_alone_and_a_reply_without_its_thinking_or_escapes() {
     assert_eq!(chat.press("Shift+Tab Down Ctrl+Y").copied(), "ls -l");
     chat.press("Esc").say("/copy 3").sees("from 1 to 2").press("Ctrl+U");
     assert_eq!(chat.say("q").reply("<think>hm</think>\n\nYes\x1b[201~\n").press("Alt+C").copied(), "Yes␛[201~");
-    chat.update(Message::Chore(Done::Copied("the reply".into(), Copied::Terminal)))
+    chat.update(Message::BackgroundTask(TaskResult::Copied("the reply".into(), Copied::Terminal)))
         .sees("Sent the reply")
         .misses("Copied");
-    chat.update(Message::Chore(Done::Copied("the reply".into(), Copied::Clipboard))).sees("Copied the reply.");
+    chat.update(Message::BackgroundTask(TaskResult::Copied("the reply".into(), Copied::Clipboard)))
+        .sees("Copied the reply.");
 }
 
 #[test]
@@ -138,7 +142,7 @@ fn an_edited_reply_can_be_continued() {
     let mut chat = Chat::new();
     chat.say("q").reply("No").say("/edit reply").press("Ctrl+U").say("Yes,");
     assert_eq!((chat.said(), chat.requests().len()), (vec!["q", "Yes,"], 1));
-    assert_eq!(chat.press("Shift+Tab Ctrl+F").request().opening, Opening::Text("Yes,".into()));
+    assert_eq!(chat.press("Shift+Tab Ctrl+F").request().assistant_prefix, AssistantPrefix::Text("Yes,".into()));
     assert_eq!(chat.reply(" sure").say("r").prompt(), ["q", "Yes, sure", "r"]);
     assert!(chat.state.conversation.tree().iter().any(|node| node.content == "No"));
 }

@@ -1,16 +1,16 @@
 //! The side panel and the status line.
 
 use super::*;
-use crate::generate::Rival;
+use crate::generate::TokenLogprob;
 
 impl Chat {
-    /// One token, drawn from these rivals with their probabilities. A rival's id is its rank.
-    pub(super) fn draw_from(&mut self, text: &str, rank: u32, rivals: &[(&str, f32)]) -> &mut Self {
+    /// One token, drawn from these alternatives with their probabilities. An alternative's id is its rank.
+    pub(super) fn draw_from(&mut self, text: &str, rank: u32, logprobs: &[(&str, f32)]) -> &mut Self {
         self.elapsed += Duration::from_millis(20);
-        let rival =
-            |(&(text, chance), id): (&(&str, f32), u32)| Rival { id, text: text.into(), log_probability: chance.ln() };
-        let rivals = Rivals { top: rivals.iter().zip(0..).map(rival).collect(), rest: Vec::new() };
-        let token = Token { id: rank, text: text.into(), sampling: self.state.sampling(), rivals };
+        let alternative =
+            |(&(text, chance), id): (&(&str, f32), u32)| TokenLogprob { id, text: text.into(), logprob: chance.ln() };
+        let logprobs = TopLogprobs { top: logprobs.iter().zip(0..).map(alternative).collect(), rest: Vec::new() };
+        let token = Token { id: rank, text: text.into(), sampling: self.state.sampling(), logprobs };
         self.report(Event::Token { token, elapsed: self.elapsed })
     }
 

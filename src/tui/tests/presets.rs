@@ -1,12 +1,12 @@
 //! Presets, and saving settings as defaults.
 
 use super::*;
-use crate::config::{Change, Layer, Place, Preset};
+use crate::config::{Change, Destination, Layer, Preset};
 use crate::tui::state::Configured;
 
 fn asked(chat: &mut Chat) -> Change {
     match chat.effects.pop() {
-        Some(Effect::Chore(Chore::Configure(change))) => change,
+        Some(Effect::BackgroundTask(BackgroundTask::Configure(change))) => change,
         other => panic!("{other:?}"),
     }
 }
@@ -14,7 +14,7 @@ fn asked(chat: &mut Chat) -> Change {
 fn saved(chat: &mut Chat, temperature: f32) -> &mut Chat {
     let settings = Some(ReplySettings { sampling: Sampling { temperature, ..Sampling::default() }, ..settings() });
     let configured = Configured { change: asked(chat), file: "config.toml".into(), presets: Vec::new(), settings };
-    chat.update(Message::Chore(Done::Configured(Box::new(configured))))
+    chat.update(Message::BackgroundTask(TaskResult::Configured(Box::new(configured))))
 }
 
 #[test]
@@ -54,9 +54,12 @@ fn a_preset_of_the_user_brings_all_that_it_holds() {
 fn the_sampling_is_saved_under_a_name_and_replaces_one_only_after_asking() {
     let mut chat = Chat::new();
     let change = asked(chat.press("F6").say("/preset").write("mine").press("Ctrl+S"));
-    assert_eq!(change.place, Place::Preset("mine".into()));
+    assert_eq!(change.place, Destination::Preset("mine".into()));
     assert_eq!(change.sampling.over(Sampling { top_k: 9, ..Sampling::default() }), chat.state.sampling());
-    assert_eq!(asked(chat.say("/save-preset wild").sees("Replace").write("y")).place, Place::Preset("wild".into()));
+    assert_eq!(
+        asked(chat.say("/save-preset wild").sees("Replace").write("y")).place,
+        Destination::Preset("wild".into())
+    );
 }
 
 #[test]
@@ -66,9 +69,9 @@ fn only_what_was_changed_becomes_a_default() {
     chat.press("Ctrl+U F6").say("/system Be brief.").say("/save-defaults").sees("0.75").sees("Be brief.");
     let change = asked(chat.press("Enter"));
     let sampling = SamplingOverrides { temperature: Some(0.75), ..Default::default() };
-    assert_eq!((change.place, change.sampling), (Place::Model("owner/tiny".into()), sampling));
+    assert_eq!((change.place, change.sampling), (Destination::Model("owner/tiny".into()), sampling));
     assert_eq!(change.system.as_deref(), Some("Be brief."));
-    assert_eq!(asked(chat.say("/save-defaults").press("Down Enter")).place, Place::Top);
+    assert_eq!(asked(chat.say("/save-defaults").press("Down Enter")).place, Destination::Top);
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! Whatever the user and the worker do, in whatever order.
+//! Whatever the user and the service do, in whatever order.
 
 use proptest::prelude::*;
 
 use super::*;
+use crate::service::Fit;
 use crate::tui::action;
-use crate::worker::Fit;
 
 #[derive(Debug, Clone)]
 enum Step {

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::chat::Ending;
+use crate::service::{AssistantPrefix, Fit};
 use crate::task::{Progress, Stage};
-use crate::worker::{Fit, Opening};
 
 fn ending(chat: &Chat) -> Option<Ending> {
     chat.state.conversation.last().unwrap().reply.as_ref().unwrap().finish
@@ -13,7 +13,7 @@ fn ending(chat: &Chat) -> Option<Ending> {
 fn a_reply_streams_in_with_its_speed_and_context() {
     let mut chat = Chat::new();
     chat.say("Why?").report(Event::Fitted(Fit { prompt_tokens: 30, dropped: 0 }));
-    chat.report(Event::Progress(Progress { stage: Stage::Reading, done: 8, total: 30 })).sees("reading 8 of 30");
+    chat.report(Event::Progress(Progress { stage: Stage::Prefill, done: 8, total: 30 })).sees("reading 8 of 30");
     chat.stream(&["Be", "cause", "."]).sees("Assistant\n  Because.▌").sees("50.0 tok/s").sees("33/8192");
     chat.end(Outcome::Replied(Finish::Stop)).misses("▌").say("And?");
     assert_eq!(chat.prompt(), ["Why?", "Because.", "And?"]);
@@ -91,12 +91,12 @@ fn retry_is_a_branch_with_a_seed_of_its_own() {
 fn continue_hands_the_same_model_its_tokens_and_another_the_text() {
     let mut chat = Chat::new();
     chat.say("q").stream(&["a", "bc"]).end(Outcome::Replied(Finish::Length)).sees("/continue goes on").say("/continue");
-    assert_eq!((chat.prompt(), &chat.request().opening), (vec!["q"], &Opening::Tokens(vec![1, 2])));
+    assert_eq!((chat.prompt(), &chat.request().assistant_prefix), (vec!["q"], &AssistantPrefix::Tokens(vec![1, 2])));
     assert_eq!(chat.requests()[0].seed, chat.requests()[1].seed);
     assert_eq!(ending(chat.end(Outcome::Refused("full".into()))), Some(Ending::Length));
 
     chat.say("/continue").reply("d").say("/model other").loaded(model("other", true)).say("/continue");
-    assert_eq!(chat.request().opening, Opening::Text("abcd".into()));
+    assert_eq!(chat.request().assistant_prefix, AssistantPrefix::Text("abcd".into()));
     assert_eq!(chat.reply("e").said(), ["q", "abcde"]);
     assert_eq!(chat.press("Alt+P").said(), ["q", "abcd"]);
 }
@@ -185,7 +185,7 @@ fn up_takes_back_the_latest_queued_message() {
 
 #[test]
 fn a_command_that_fails_later_returns_to_an_empty_draft() {
-    let failure = || Message::Chore(Done::Failed("the disk is full".into()));
+    let failure = || Message::BackgroundTask(TaskResult::Failed("the disk is full".into()));
     let mut chat = Chat::new();
     assert_eq!(chat.say("/model absent").end(Outcome::Failed("no".into())).draft(), "/model absent");
     chat.press("Ctrl+U").say("q").reply("a");

@@ -1,4 +1,4 @@
-//! A long run of everything at once: keys, pastes, commands, clicks, resizes, and a worker that fails and lags.
+//! A long run of everything at once: keys, pastes, commands, clicks, resizes, and a service that fails and lags.
 
 use std::collections::HashSet;
 
@@ -9,14 +9,14 @@ use sysinfo::{ProcessesToUpdate, System};
 use super::*;
 use crate::chat::attachment::{Attachment, UserMessage};
 use crate::chat::store::Answer;
-use crate::generate::Rival;
+use crate::generate::TokenLogprob;
+use crate::service::Fit;
 use crate::task::{Progress, Stage};
 use crate::text::Role;
 use crate::tui::action;
 use crate::tui::input::Gesture;
 use crate::tui::state::Keeping;
 use crate::tui::widget::editor::EDITS;
-use crate::worker::Fit;
 
 const PIECES: &str = "word | |a|\n|\n\n|漢字|e\u{301}|\u{301}|👩\u{200d}👩|\u{200d}|🇳|\u{a0}|\u{202e}|\t|\r|\x1b[2J|\u{9b}|ｶﾞ|İ|\
                       **|`|```rust\n|```\n|> |- |1. |# |[a](|<think>|</think>|/|\\|";
@@ -26,7 +26,7 @@ struct Soak {
     chat: Chat,
     random: Rng,
     keys: Vec<&'static str>,
-    /// Loads and replies that the worker has not ended, oldest first, and whether each is a load.
+    /// Loads and replies that the service has not ended, oldest first, and whether each is a load.
     jobs: Vec<(JobId, bool)>,
     /// What the other threads will answer, when they get to it.
     answers: Vec<Message>,
@@ -84,15 +84,15 @@ impl Soak {
         }
     }
 
-    /// The worker goes on with its oldest job, which the screen may long have stopped.
+    /// The service goes on with its oldest job, which the screen may long have stopped.
     fn reports(&mut self) -> Vec<Message> {
         let Some(&(job, is_load)) = self.jobs.first() else { return Vec::new() };
-        let progress = Progress { stage: Stage::Reading, done: self.random.u64(..9), total: self.random.u64(..9) };
+        let progress = Progress { stage: Stage::Prefill, done: self.random.u64(..9), total: self.random.u64(..9) };
         let endings = [Outcome::Stopped, Outcome::Failed(self.text(9)), Outcome::Refused("too long".into())];
         let events = match self.random.u8(..20) {
             0 => vec![Event::Ended(self.pick(&endings))],
             1 => {
-                vec![Event::Progress(Progress { stage: self.pick(&[Stage::Reading, Stage::Downloading]), ..progress })]
+                vec![Event::Progress(Progress { stage: self.pick(&[Stage::Prefill, Stage::Downloading]), ..progress })]
             }
             _ if is_load => {
                 let loaded = model(self.pick(&["a", "b"]), self.random.u8(..5) > 0);
@@ -101,21 +101,21 @@ impl Soak {
             2 => vec![Event::Fitted(Fit { prompt_tokens: self.random.usize(..9000), dropped: self.random.usize(..5) })],
             3..6 => vec![Event::Ended(Outcome::Replied(self.pick(&[Finish::Stop, Finish::Length])))],
             _ => {
-                let rival = |id| Rival { id, text: self.text(1), log_probability: -1.0 - id as f32 };
-                let rivals = Rivals { top: (0..3).map(rival).collect(), ..Rivals::default() };
+                let alternative = |id| TokenLogprob { id, text: self.text(1), logprob: -1.0 - id as f32 };
+                let logprobs = TopLogprobs { top: (0..3).map(alternative).collect(), ..TopLogprobs::default() };
                 let (id, sampling) = (self.random.u32(..4), self.chat.state.sampling());
-                let token = Token { id, text: self.text(3), sampling, rivals };
+                let token = Token { id, text: self.text(3), sampling, logprobs };
                 vec![Event::Token { token, elapsed: Duration::from_millis(self.random.u64(..50)) }]
             }
         };
         if matches!(events.last(), Some(Event::Ended(_))) {
             self.jobs.remove(0);
         }
-        events.into_iter().map(|event| Message::Worker(Report { job, event })).collect()
+        events.into_iter().map(|event| Message::Service(Report { job, event })).collect()
     }
 
     fn take_effects(&mut self) {
-        self.chat.outlooks.clear();
+        self.chat.hints.clear();
         for effect in std::mem::take(&mut self.chat.effects) {
             let answer = match effect {
                 Effect::Load(job, _) | Effect::Work(job, Job::Reply(_)) => {
@@ -125,10 +125,12 @@ impl Soak {
                 Effect::Store(crate::chat::store::Request::Save { number, .. }) => {
                     Message::Store(Answer::Saved(number, Ok(())))
                 }
-                Effect::Chore(Chore::Read(job, name)) => {
-                    Message::Chore(Done::Read(job, Ok(vec![Attachment::new(&name, &self.text(9))])))
+                Effect::BackgroundTask(BackgroundTask::Read(job, name)) => {
+                    Message::BackgroundTask(TaskResult::Read(job, Ok(vec![Attachment::new(&name, &self.text(9))])))
                 }
-                Effect::Save { .. } | Effect::Chore(_) => Message::Chore(Done::Failed(self.text(9))),
+                Effect::Save { .. } | Effect::BackgroundTask(_) => {
+                    Message::BackgroundTask(TaskResult::Failed(self.text(9)))
+                }
                 _ => continue,
             };
             self.answers.push(answer);

@@ -4,7 +4,7 @@ use ratatui::style::Modifier;
 
 use super::*;
 use crate::chat::{Ending, Reply};
-use crate::worker::Opening;
+use crate::service::AssistantPrefix;
 
 /// Says "The sky is blue.", in doubt about " sky" and " blue", and is still writing.
 fn writing() -> Chat {
@@ -79,7 +79,10 @@ fn a_rival_begins_a_branch_that_keeps_what_came_before() {
     let mut chat = written();
     let original = reply(&chat).clone();
     chat.say("/inspect").press("Tab Tab Enter Down Up Enter");
-    assert_eq!(chat.request().opening, Opening::Fork { text: String::new(), kept: vec![0, 1, 0], picked: 0 });
+    assert_eq!(
+        chat.request().assistant_prefix,
+        AssistantPrefix::Fork { text: String::new(), kept: vec![0, 1, 0], picked: 0 }
+    );
     assert_eq!((chat.prompt(), chat.request().seed), (vec!["Why?"], original.seed));
     assert_eq!(
         (&reply(&chat).tokens[..], &reply(&chat).sampling[..]),
@@ -132,12 +135,15 @@ fn another_model_goes_on_from_the_text_where_there_is_one() {
         assert!(chat.notice().contains("only owner/tiny can") && chat.requests().len() == 1);
     }
     chat.press("Ctrl+T Right").write("1");
-    assert_eq!(chat.request().opening, Opening::Text("The sea".into()));
+    assert_eq!(chat.request().assistant_prefix, AssistantPrefix::Text("The sea".into()));
     assert!(chat.notice().contains("goes on from the text"));
 
     chat.draw_from(" is", 0, &[(" is", 0.9)]).draw_from(" wet", 0, &[(" wet", 0.6), (" deep", 0.4)]);
     chat.press("Ctrl+T End").sees("The sea is wet").write("2");
-    assert_eq!(chat.request().opening, Opening::Fork { text: "The sea".into(), kept: vec![0], picked: 1 });
+    assert_eq!(
+        chat.request().assistant_prefix,
+        AssistantPrefix::Fork { text: "The sea".into(), kept: vec![0], picked: 1 }
+    );
     assert_eq!(chat.said()[1], "The sea is");
 }
 
@@ -148,7 +154,10 @@ fn each_part_of_a_character_is_a_stop_of_its_own() {
     chat.draw_from("", 0, &[("<0xF0>", 1.0)]).press("Ctrl+T").sees("<0xC3>").sees("no text of its own");
     assert_eq!(["Home", "Right", "Right"].map(|key| cursor(chat.press(key))), ["é", "é", "◌"]);
     chat.press("Left").write("2");
-    assert_eq!(chat.request().opening, Opening::Fork { text: String::new(), kept: vec![0], picked: 1 });
+    assert_eq!(
+        chat.request().assistant_prefix,
+        AssistantPrefix::Fork { text: String::new(), kept: vec![0], picked: 1 }
+    );
 }
 
 #[test]
@@ -184,10 +193,10 @@ fn it_draws_at_any_size() {
 #[test]
 fn picking_a_token_that_a_version_has_already_makes_no_twin() {
     let mut chat = Chat::new();
-    let rivals = [("Yes", 0.6), ("No", 0.4)];
-    chat.say("q").draw_from("Yes", 0, &rivals).end(Outcome::Replied(Finish::Stop));
+    let logprobs = [("Yes", 0.6), ("No", 0.4)];
+    chat.say("q").draw_from("Yes", 0, &logprobs).end(Outcome::Replied(Finish::Stop));
     assert_eq!(chat.press("Ctrl+T").write("1").sees("the token that was drawn").requests().len(), 1);
-    chat.press("Esc Ctrl+T").write("2").draw_from("No", 1, &rivals).end(Outcome::Replied(Finish::Stop));
+    chat.press("Esc Ctrl+T").write("2").draw_from("No", 1, &logprobs).end(Outcome::Replied(Finish::Stop));
     assert_eq!(chat.press("Esc Ctrl+T").write("1").said(), ["q", "Yes"]);
     assert_eq!(chat.requests().len(), 2);
     assert_eq!(chat.press("Esc F6 Ctrl+T").write("1").requests().len(), 3);

@@ -60,7 +60,7 @@ fn loading(loading: &Loading, width: usize, theme: &Theme) -> [Line<'static>; 2]
     let what = match stage {
         Stage::Downloading => format!("Downloading {name}"),
         Stage::Uploading => format!("Loading {name} onto the GPU"),
-        Stage::Loading | Stage::Reading => format!("Loading {name}"),
+        Stage::Loading | Stage::Prefill => format!("Loading {name}"),
     };
     let what = wrap::clip(&what, width.saturating_sub(wrap::width(&facts) + 2));
     [

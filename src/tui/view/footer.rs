@@ -61,11 +61,11 @@ fn focus_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
         return Some(vec![hint("Enter", enter), hint("↑↓", "step"), hint("Tab", "select"), hint("Esc", "close")]);
     }
     let node = state.selected().filter(|_| state.focus == Focus::Conversation)?;
-    let [copy, edit, go_on] = SELECTION_KEYS.map(|(key, command)| hint(key, command));
+    let [copy, edit, continue_reply] = SELECTION_KEYS.map(|(key, command)| hint(key, command));
     let has_branches = state.conversation.branches(node).1.len() > 1;
     let mut hints = vec![if has_branches { hint("←→", "branch") } else { hint("↑↓", "select") }];
     hints.extend([copy, edit, (shortcut("retry"), "retry")]);
-    hints.extend((node.role == Role::Assistant).then_some((go_on.0, "go on")));
+    hints.extend((node.role == Role::Assistant).then_some((continue_reply.0, "go on")));
     hints.extend(node.reply.as_ref().map(|_| (shortcut("inspect"), "inspect")));
     hints.extend([hint("Esc", escape), hint("Shift+↑↓", "by messages")]);
     Some(hints)

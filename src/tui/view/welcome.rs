@@ -4,11 +4,11 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::text::{Line, Text};
 
+use crate::service::ModelInfo;
 use crate::tui::action::shortcut;
 use crate::tui::state::State;
 use crate::tui::theme::Theme;
 use crate::tui::widget::wrap;
-use crate::worker::ModelInfo;
 
 const WORDMARK: [&str; 4] = [
     "█ █                ▄   ▄      ",

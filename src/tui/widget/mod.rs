@@ -2,9 +2,9 @@
 
 pub mod editor;
 pub mod fuzzy;
+pub mod logprobs;
 pub mod markdown;
 pub mod parts;
 pub mod regions;
-pub mod rivals;
 pub mod transcript;
 pub mod wrap;

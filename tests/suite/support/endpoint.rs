@@ -39,7 +39,7 @@ pub fn events(chunks: impl IntoIterator<Item = Value>) -> String {
     chunks.into_iter().fold(head.into(), |text, chunk| format!("{text}data: {chunk}\n\n"))
 }
 
-/// A token with a chance of a half, whose rival has a quarter.
+/// A token with a chance of a half, whose alternative has a quarter.
 pub fn token(field: &str, text: &str) -> Value {
     let entry = |text: &str, chance: f64| json!({"token": text, "logprob": chance.ln(), "bytes": text.as_bytes()});
     let mut said = entry(text, 0.5);

@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use llamatty::chat::Id;
 use llamatty::chat::transcript::{FORMATS, import};
-use llamatty::chat::{Caches, Id};
 use llamatty::compute::exact::Exact;
 use llamatty::compute::packed::{Layout, Packed};
 use llamatty::format::gguf::Header;
+use llamatty::generate::DiskCache;
 use llamatty::generate::Generator;
-use llamatty::model::{CACHE_BLOCK, Engine, EngineOptions, Language, Quant, Row, Source, Spec};
+use llamatty::model::{CACHE_BLOCK, ChatTokenizer, Engine, EngineOptions, Quant, Row, Source, Spec};
 use llamatty::task::Cancel;
 use llamatty::text::{Message, Role, Tokenizer};
 use serde_json::{Value, json};
@@ -61,12 +62,12 @@ fn run(mut engine: Box<dyn Engine>) {
     assert_eq!(engine.forward(&Row::run(0, 0, tokens, 1), &Cancel::default()).unwrap().len(), vocabulary);
 }
 
-fn speak(language: &Language) {
+fn speak(chat_tokenizer: &ChatTokenizer) {
     let messages = [Message::new(Role::System, "a"), Message::new(Role::User, TEXT)];
-    let Ok(prompt) = language.prompt(&messages, language.thinks()) else { return };
-    let mut decoder = language.decoder(&prompt);
-    for &id in prompt.iter().chain(&language.opening(&prompt, TEXT).unwrap_or_default()) {
-        assert!((id as usize) < language.tokenizer().size());
+    let Ok(prompt) = chat_tokenizer.prompt(&messages, chat_tokenizer.thinks()) else { return };
+    let mut decoder = chat_tokenizer.decoder(&prompt);
+    for &id in prompt.iter().chain(&chat_tokenizer.assistant_prefix(&prompt, TEXT).unwrap_or_default()) {
+        assert!((id as usize) < chat_tokenizer.tokenizer().size());
         decoder.push(id);
     }
 }
@@ -102,7 +103,7 @@ fn vocabulary(folder: PathBuf) -> Target {
         let Ok(tokenizer) = Tokenizer::from_llama2c(&path) else { return false };
         // Text that is made of its own pieces has the most to merge.
         tokenizer.encode(&(0..tokenizer.size() as u32).map(|id| tokenizer.label(id)).collect::<String>()).unwrap();
-        speak(&Language::of_llama2c(tokenizer, "llama2").unwrap());
+        speak(&ChatTokenizer::of_llama2c(tokenizer, "llama2").unwrap());
         true
     };
     Target { seeds, check: Box::new(check) }
@@ -124,7 +125,8 @@ fn gguf(folder: PathBuf) -> Target {
         let _ = Header::parse(start).map(|it| (it.check_types(), it.file_type(), Spec::from_gguf(&it)));
         // This byte makes small, positive numbers in every type.
         fs::write(&path, [start, &[0x3c; 128 << 10]].concat()).unwrap();
-        let speaks = Language::open(&Source::Gguf(path.clone()), None).map(|language| speak(&language)).is_ok();
+        let speaks =
+            ChatTokenizer::open(&Source::Gguf(path.clone()), None).map(|chat_tokenizer| speak(&chat_tokenizer)).is_ok();
         load(&path, Quant::Stored, None).map(run).is_some() || speaks
     };
     Target { seeds: files, check: Box::new(check) }
@@ -180,10 +182,10 @@ fn conversation(folder: PathBuf) -> Target {
         let (mut generator, folder) =
             (Generator::new(load(&model, quant, None).unwrap()), folder.join(format!("{quant:?}")));
         let _ = fs::remove_dir_all(&folder);
-        let mut caches = Caches::new(folder.clone(), u64::MAX);
-        generator.reader().read(&ids, 0, &cancel).unwrap();
-        caches.save(Id(1), generator.reader(), &ids, &cancel);
-        seeds.push(generator.reader().save(0).unwrap());
+        let mut caches = DiskCache::new(folder.clone(), u64::MAX);
+        generator.prefix_cache().read(&ids, 0, &cancel).unwrap();
+        caches.save(Id(1), generator.prefix_cache(), &ids, &cancel);
+        seeds.push(generator.prefix_cache().save(0).unwrap());
         let mut paths = fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
         let first = paths.find(|path| fs::read(path).unwrap().starts_with(seeds.last().unwrap())).unwrap();
         (generator, caches, first)
@@ -194,7 +196,7 @@ fn conversation(folder: PathBuf) -> Target {
             let key = path.file_name().unwrap().to_str().unwrap().split_once('-').unwrap().1;
             let checksum = crc32fast::hash(&[key.as_bytes(), bytes].concat());
             fs::write(&path, [bytes, &checksum.to_le_bytes()].concat()).unwrap();
-            let (reader, ids) = (generator.reader(), &ids[..=CACHE_BLOCK]);
+            let (reader, ids) = (generator.prefix_cache(), &ids[..=CACHE_BLOCK]);
             reader.read(&[0], 0, &cancel).unwrap();
             caches.restore(reader, ids, &cancel);
             if reader.shared(ids) > 0 {
@@ -213,11 +215,11 @@ fn transcript() -> Target {
         let created = "2026-01-02T03:04:05Z";
         json!({"id": id(number), "parent": parent.map(id), "created": created, "role": role, "content": content, "reply": reply})
     };
-    let rivals = json!({"top": [{"id": 5, "text": "é", "log_probability": -0.5}], "rest": [[-3.0, 7]]});
+    let logprobs = json!({"top": [{"id": 5, "text": "é", "log_probability": -0.5}], "rest": [[-3.0, 7]]});
     let reply = json!({
         "model": "a/b", "weights": "q8", "system": "", "seed": 7, "finish": "length", "picked": [0],
         "sampling": [{"token": 0, "temperature": 1.0, "top_p": 0.9, "top_k": 4, "min_p": 0.1, "repeat_penalty": 1.1}],
-        "tokens": [{"id": 5, "text": "é", "rivals": rivals}],
+        "tokens": [{"id": 5, "text": "é", "rivals": logprobs}],
     });
     let messages = [
         node(1, None, "user", "# a\n```rust\nb\n```\n<b>[c](d)", Value::Null),
@@ -245,7 +247,7 @@ fn transcript() -> Target {
         }
         for reply in conversation.tree().iter().filter_map(|node| node.reply.as_ref()) {
             for (token, change) in reply.tokens.iter().zip(&reply.sampling) {
-                token.rivals.chances(&change.sampling);
+                token.logprobs.chances(&change.sampling);
             }
         }
         true

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use llamatty::model::{Language, Source};
+use llamatty::model::{ChatTokenizer, Source};
 use llamatty::text::TokenId;
 use serde_json::{Map, Value, json};
 
@@ -68,10 +68,10 @@ pub fn write_llama2c_vocabulary(path: &Path, size: usize) {
 }
 
 /// The model's side of [`write_tokenizer_json`].
-pub fn tiny_language(template: Option<&str>) -> Language {
+pub fn tiny_chat_tokenizer(template: Option<&str>) -> ChatTokenizer {
     let dir = tempfile::tempdir().unwrap();
     write_tokenizer_json(dir.path());
-    Language::open(&Source::Folder(dir.path().into()), template).unwrap()
+    ChatTokenizer::open(&Source::Folder(dir.path().into()), template).unwrap()
 }
 
 /// The ids of `text` in that vocabulary, one for each byte.

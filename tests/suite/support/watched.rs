@@ -1,4 +1,4 @@
-//! A worker with a real, tiny model whose passes are counted.
+//! A service with a real, tiny model whose passes are counted.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,15 +6,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use llamatty::chat::{Caches, Id};
+use llamatty::chat::Id;
+use llamatty::generate::DiskCache;
 use llamatty::generate::{Sampling, Token};
 use llamatty::hub::Hub;
 use llamatty::model::{Engine, EngineInfo, PassError, Quant, Row, SequenceId};
+use llamatty::service::{
+    AssistantPrefix, Event, Job, JobContext, JobRunner, LoadRequest, Local, Outcome, Past, Pause, PrefillHint,
+    ReplyRequest, Service,
+};
 use llamatty::task::Cancel;
 use llamatty::text::{Message, Role};
-use llamatty::worker::{
-    Event, Job, Line, LoadRequest, Local, Opening, Outcome, Outlook, Past, Pause, ReplyRequest, Service, Worker,
-};
 use safetensors::Dtype;
 
 use super::models::{Shape, TinyModel};
@@ -69,26 +71,26 @@ impl Engine for Counted {
     }
 }
 
-/// Tells of each outlook that it has finished with.
-struct Telling(Local, Sender<Outlook>);
+/// Tells of each hint that it has finished with.
+struct Telling(Local, Sender<PrefillHint>);
 
-impl Service for Telling {
-    fn run(&mut self, job: Job, line: &Line) -> Outcome {
-        self.0.run(job, line)
+impl JobRunner for Telling {
+    fn run(&mut self, job: Job, job_context: &JobContext) -> Outcome {
+        self.0.run(job, job_context)
     }
 
-    fn prepare(&mut self, outlook: &Outlook, pause: &Pause) {
-        self.0.prepare(outlook, pause);
+    fn prepare(&mut self, hint: &PrefillHint, pause: &Pause) {
+        self.0.prepare(hint, pause);
         if !pause.is_over() {
-            let _ = self.1.send(outlook.clone());
+            let _ = self.1.send(hint.clone());
         }
     }
 }
 
 pub struct Watched {
-    pub worker: Worker,
+    pub service: Service,
     pub log: Arc<Mutex<Log>>,
-    prepared: Receiver<Outlook>,
+    prepared: Receiver<PrefillHint>,
     jobs: u64,
 }
 
@@ -114,9 +116,9 @@ pub fn turns(texts: &[&str]) -> Vec<Message> {
     roles.zip(texts).map(|(role, &text)| Message::new(role, text)).collect()
 }
 
-pub fn outlook(past: &[&str], draft: &str, kept_as: Option<u64>) -> Outlook {
+pub fn hint(past: &[&str], draft: &str, kept_as: Option<u64>) -> PrefillHint {
     let past = Past { messages: turns(past), think: None, max_tokens: 1, kept_as: kept_as.map(Id) };
-    Outlook { past: past.into(), draft: Some(draft.into()) }
+    PrefillHint { past: past.into(), draft: Some(draft.into()) }
 }
 
 impl Watched {
@@ -135,8 +137,8 @@ impl Watched {
                 Ok(Box::new(Counted(source.load(options, cancel, progress)?, shared.clone())))
             }),
         );
-        let local = local.with_caches(limit.map(|limit| Caches::new(home.join("cache/conversations"), limit)));
-        let mut watched = Self { worker: Worker::spawn(Telling(local, tell)), log, prepared, jobs: 0 };
+        let local = local.with_caches(limit.map(|limit| DiskCache::new(home.join("cache/conversations"), limit)));
+        let mut watched = Self { service: Service::spawn(Telling(local, tell)), log, prepared, jobs: 0 };
         let mut request = LoadRequest { model: home.join("tiny").display().to_string(), ..LoadRequest::default() };
         request.engine.cache_dir = Some(home.join("cache/packed"));
         (request.engine.quant, request.engine.threads) = (Quant::Stored, Some(1));
@@ -148,10 +150,10 @@ impl Watched {
     /// The tokens that a job reports. It must succeed.
     pub fn run(&mut self, job: Job) -> Vec<Token> {
         self.jobs += 1;
-        self.worker.send(self.jobs, job);
+        self.service.send(self.jobs, job);
         let mut tokens = Vec::new();
         loop {
-            match self.worker.reports().recv_timeout(PATIENCE).unwrap().event {
+            match self.service.reports().recv_timeout(PATIENCE).unwrap().event {
                 Event::Token { token, .. } => tokens.push(token),
                 Event::Ended(Outcome::Done | Outcome::Replied(_)) => return tokens,
                 Event::Ended(outcome) => panic!("{outcome:?}"),
@@ -161,14 +163,22 @@ impl Watched {
     }
 
     pub fn reply(&mut self, texts: &[&str], seed: u64, max_tokens: usize) -> Vec<Token> {
-        let (messages, opening, sampling) = (turns(texts), Opening::Empty, Sampling::default());
-        self.run(Job::Reply(ReplyRequest { messages, opening, sampling, seed, max_tokens, stop: vec![], think: None }))
+        let (messages, assistant_prefix, sampling) = (turns(texts), AssistantPrefix::Empty, Sampling::default());
+        self.run(Job::Reply(ReplyRequest {
+            messages,
+            assistant_prefix,
+            sampling,
+            seed,
+            max_tokens,
+            stop: vec![],
+            think: None,
+        }))
     }
 
-    /// Waits until the worker has nothing left to do for it.
-    pub fn prepare(&mut self, outlook: Outlook) -> &mut Self {
-        self.worker.expect(Some(outlook.clone()));
-        while self.prepared.recv_timeout(PATIENCE).unwrap() != outlook {}
+    /// Waits until the service has nothing left to do for it.
+    pub fn prepare(&mut self, hint: PrefillHint) -> &mut Self {
+        self.service.expect(Some(hint.clone()));
+        while self.prepared.recv_timeout(PATIENCE).unwrap() != hint {}
         self
     }
 

@@ -1,4 +1,4 @@
-//! The token view: a reply coloured by how sure the model was, and the rivals of the token under the cursor.
+//! The token view: a reply coloured by how sure the model was, and the alternatives of the token under the cursor.
 
 mod page;
 
@@ -13,16 +13,16 @@ use ratatui::widgets::{Clear, Padding};
 use super::{Dialog, Response};
 use crate::chat::{Id, ReplyToken};
 use crate::generate::Sampling;
+use crate::service::RemoteId;
 use crate::tui::input::Input;
 use crate::tui::state::{Message, Pick, State};
 use crate::tui::theme::Theme;
+use crate::tui::widget::logprobs::{self, Chart};
 use crate::tui::widget::regions::Regions;
-use crate::tui::widget::rivals::{self, Chart};
 use crate::tui::widget::{parts, wrap};
-use crate::worker::RemoteId;
 
 const SIDE: u16 = 30;
-/// Below this, the rivals go under the text.
+/// Below this, the alternatives go under the text.
 const SIDE_BY_SIDE: u16 = 60;
 
 pub struct TokenView {
@@ -32,7 +32,7 @@ pub struct TokenView {
     cursor: usize,
     /// The one token that is copied out of the conversation.
     detail: Option<Detail>,
-    /// The rival that the arrows stand on, while they choose one.
+    /// The alternative that the arrows stand on, while they choose one.
     choice: Option<usize>,
     /// The model that wrote the reply, if another is loaded.
     stranger: Option<String>,
@@ -74,14 +74,14 @@ impl TokenView {
 
     fn pick(&self, rank: usize) -> Response {
         let pick = self.detail.as_ref().and_then(|Detail { index, token, .. }| {
-            let rival = token.rivals.top.get(rank)?;
-            Some(Pick { message: self.message, index: *index, id: rival.id, label: rival.text.clone() })
+            let alternative = token.logprobs.top.get(rank)?;
+            Some(Pick { message: self.message, index: *index, id: alternative.id, label: alternative.text.clone() })
         });
         pick.map_or(Response::Taken, |pick| Response::Close(Some(Message::Picked(pick))))
     }
 
     fn choose(&mut self, rank: usize, key: &str) -> Response {
-        let count = self.detail.as_ref().map_or(1, |detail| detail.token.rivals.top.len());
+        let count = self.detail.as_ref().map_or(1, |detail| detail.token.logprobs.top.len());
         self.choice = match key {
             "Up" => Some((rank + count - 1) % count),
             "Down" => Some((rank + 1) % count),
@@ -109,7 +109,8 @@ impl TokenView {
             "Enter" => {
                 // It starts on the likeliest token that was not said.
                 let token = self.detail.as_ref().map(|detail| &detail.token);
-                self.choice = token.and_then(|token| token.rivals.top.iter().position(|rival| rival.id != token.id));
+                self.choice = token
+                    .and_then(|token| token.logprobs.top.iter().position(|alternative| alternative.id != token.id));
                 return Response::Taken;
             }
             "Ctrl+T" | "q" => return Response::Close(None),
@@ -136,7 +137,7 @@ impl TokenView {
             false => format!("The model's own odds. It was drawn at temperature {}.", sampling.temperature),
         };
         let notes = [
-            token.rivals.top.is_empty().then(|| "Its rivals were not recorded.".into()),
+            token.logprobs.top.is_empty().then(|| "Its rivals were not recorded.".into()),
             (!self.can_branch).then(|| "Going on from a rival is unavailable on an endpoint.".into()),
             self.stranger
                 .as_ref()
@@ -178,7 +179,7 @@ impl Dialog for TokenView {
             }
             _ => input.key(),
         };
-        match ((0..10).find(|&rank| rivals::digit(rank).is_some_and(|digit| key.starts_with(digit))), self.choice) {
+        match ((0..10).find(|&rank| logprobs::digit(rank).is_some_and(|digit| key.starts_with(digit))), self.choice) {
             (Some(rank), _) => self.pick(rank),
             (None, Some(rank)) => self.choose(rank, key),
             (None, None) => self.step(key),
@@ -239,7 +240,7 @@ fn legend(theme: &Theme) -> Line<'static> {
     let plain = |text| Span::styled(text, Style::reset());
     let mut line = Line::from(plain(" how sure: "));
     for (least, style) in LEVELS.into_iter().zip(theme.certainty) {
-        let text = if least > 0.0 { rivals::percent(least) + "+" } else { "less".into() };
+        let text = if least > 0.0 { logprobs::percent(least) + "+" } else { "less".into() };
         line.extend([Span::styled(text, Style::reset().patch(style)), plain(" ")]);
     }
     line

@@ -158,7 +158,7 @@ mod tests {
         ) {
             let mut page = Page::new("");
             for text in &texts {
-                page.push(&ReplyToken { id: 0, text: text.clone(), rivals: Default::default() });
+                page.push(&ReplyToken { id: 0, text: text.clone(), logprobs: Default::default() });
                 page.lay_out(5);
             }
             prop_assert_eq!(&page.rows, &wrap::rows(&page.text, 5));

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::drops::Drop;
 use crate::chat::attachment::{Attachment, UserMessage};
+use crate::service::{Job, JobId};
 use crate::tui::action::{Choice, Handled};
-use crate::tui::state::{Chore, Effect, State, Tone};
-use crate::worker::{Job, JobId};
+use crate::tui::state::{BackgroundTask, Effect, State, Tone};
 
 const MAX_FILES: usize = 32;
 
@@ -78,7 +78,7 @@ impl State {
         };
         let job = self.next_job();
         self.attachments.reading.push((job, path.into()));
-        self.begin_chore(Chore::Read(job, path.into()));
+        self.start_task(BackgroundTask::Read(job, path.into()));
         Ok(())
     }
 

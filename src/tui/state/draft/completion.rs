@@ -4,7 +4,7 @@ use std::path::is_separator;
 
 use crate::tui::action::{self, Action, Choice, Choices, Handled, keymap};
 use crate::tui::input::Input;
-use crate::tui::state::{Chore, Listing, State};
+use crate::tui::state::{BackgroundTask, Listing, State};
 use crate::tui::widget::fuzzy;
 
 /// A draft longer than any path is not being completed.
@@ -105,7 +105,7 @@ impl State {
             return choices.clone().unwrap_or_default();
         }
         self.completion.listing = Some((wanted.clone(), None));
-        self.begin_chore(Chore::Offer(wanted));
+        self.start_task(BackgroundTask::Offer(wanted));
         Vec::new()
     }
 

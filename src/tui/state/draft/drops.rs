@@ -5,7 +5,7 @@
 use crate::chat::attachment::Attachment;
 use crate::files::dropped_paths;
 use crate::tui::action::{self, Handled};
-use crate::tui::state::{Chore, State, Tone};
+use crate::tui::state::{BackgroundTask, State, Tone};
 use crate::tui::widget::editor::UNDO;
 
 /// Far more than the paths of as many files as a message takes.
@@ -32,7 +32,7 @@ impl State {
         if dropped_paths(pasted).first().map_or(pasted.starts_with('/'), |path| path.is_absolute()) {
             let job = self.next_job();
             self.attachments.pastes.push((job, pasted.into()));
-            self.begin_chore(Chore::ReadDrop(job, pasted.into()));
+            self.start_task(BackgroundTask::ReadDrop(job, pasted.into()));
         }
     }
 

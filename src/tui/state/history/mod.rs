@@ -11,10 +11,10 @@ pub use departure::Departure;
 use super::{Effect, State, Tone};
 use crate::chat::store::{Answer, Draft, Request, Snapshot, Stored, Tracker};
 use crate::chat::{Conversation, Ending, Id};
+use crate::service::{Job, JobId, RemoteId, ReplyRequest};
 use crate::text::Role;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::HistoryScreen;
-use crate::worker::{Job, JobId, RemoteId, ReplyRequest};
 
 /// Half of the second that a crash may cost. The rest is for the disk.
 const SAVE_DELAY: SignedDuration = SignedDuration::from_millis(500);
@@ -222,8 +222,8 @@ impl State {
         self.untrack();
     }
 
-    pub(super) fn hear_store(&mut self, answer: Answer) -> Handled {
-        let is_heard = self.dialogs.last_mut().is_some_and(|dialog| dialog.hear_store(&answer));
+    pub(super) fn on_store_answer(&mut self, answer: Answer) -> Handled {
+        let is_heard = self.dialogs.last_mut().is_some_and(|dialog| dialog.on_store_answer(&answer));
         match answer {
             Answer::Saved(number, outcome) => {
                 self.history.has_unsaved_words = outcome.as_ref().is_err_and(|unsaved| unsaved.has_words);

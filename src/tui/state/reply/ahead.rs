@@ -1,4 +1,4 @@
-//! Telling the worker what is likely to be sent next, so that it can read while the user types.
+//! Telling the service what is likely to be sent next, so that it can read while the user types.
 
 use std::sync::Arc;
 
@@ -6,20 +6,20 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use crate::chat::store::Request;
 use crate::chat::{Ending, Id, attachment};
+use crate::service::{Past, PrefillHint};
 use crate::tui::action;
 use crate::tui::state::draft::as_sent;
 use crate::tui::state::{Effect, Keeping, State};
-use crate::worker::{Outlook, Past};
 
 /// No context holds a text with more bytes than this for each of its tokens, so it is not worth copying at each key.
 const BYTES_PER_TOKEN: usize = 16;
 
 #[derive(Default)]
 pub struct Ahead {
-    /// `read_ahead = false`. The worker still hears of the conversation, to save its cache.
+    /// `read_ahead = false`. The service still hears of the conversation, to save its cache.
     pub is_off: bool,
-    /// What the worker has been told, and the last message of its past, which stands for all before it.
-    told: Option<(Outlook, Option<Id>)>,
+    /// What the service has been told, and the last message of its past, which stands for all before it.
+    told: Option<(PrefillHint, Option<Id>)>,
     /// The latest reply that the model has worked on.
     written: Option<Id>,
 }
@@ -27,7 +27,7 @@ pub struct Ahead {
 impl State {
     /// Follows every message.
     pub fn look_ahead(&mut self) {
-        // A reply or a load ends what the worker was told.
+        // A reply or a load ends what the service was told.
         let Some(model) = self.model.as_ref().filter(|_| self.turn.is_none() && self.loading.is_none()) else {
             (self.ahead.told, self.ahead.written) = (None, self.turn.as_ref().map(|turn| turn.message));
             return;
@@ -44,23 +44,23 @@ impl State {
 
         let max_tokens = self.reply_settings().max_tokens;
         let system = self.conversation.messages(0);
-        let told = self.ahead.told.as_ref().filter(|(Outlook { past, .. }, told_last)| {
+        let told = self.ahead.told.as_ref().filter(|(PrefillHint { past, .. }, told_last)| {
             (*told_last, past.kept_as, past.think, past.messages.len()) == (last, kept_as, think, system.len() + depth)
                 && past.max_tokens == max_tokens
                 && past.messages.starts_with(&system)
         });
         let past = match told {
-            Some((outlook, _)) if outlook.draft == draft => return,
-            Some((outlook, _)) => outlook.past.clone(),
+            Some((hint, _)) if hint.draft == draft => return,
+            Some((hint, _)) => hint.past.clone(),
             None => Arc::new(Past { messages: self.conversation.messages(depth), think, max_tokens, kept_as }),
         };
         // Saving a conversation that has been left must stop at once, since it may be deleted next.
         if self.ahead.told.as_ref().is_some_and(|(told, _)| told.past.kept_as.is_some_and(|id| Some(id) != kept_as)) {
             self.effects.push(Effect::Expect(None));
         }
-        let outlook = Outlook { past, draft };
-        self.effects.push(Effect::Expect(Some(outlook.clone())));
-        self.ahead.told = Some((outlook, last));
+        let hint = PrefillHint { past, draft };
+        self.effects.push(Effect::Expect(Some(hint.clone())));
+        self.ahead.told = Some((hint, last));
     }
 
     /// How many messages the next one will follow, and what is settled of it, unless that is over `most` bytes.
@@ -83,7 +83,7 @@ impl State {
         (depth, attachment::join(words[..settled].trim_end(), files))
     }
 
-    /// Has the open conversation's cache deleted from the disk, once the worker has been stopped from adding to it.
+    /// Has the open conversation's cache deleted from the disk, once the service has been stopped from adding to it.
     pub fn remove_cache(&mut self) {
         self.ahead.told = None;
         self.effects.extend([Effect::Expect(None), Effect::Store(Request::RemoveCache(self.conversation.id))]);

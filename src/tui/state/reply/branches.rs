@@ -1,12 +1,12 @@
-//! Other versions of a message: going on from a rival token, editing, and stepping between the branches.
+//! Other versions of a message: going on from an alternative token, editing, and stepping between the branches.
 
 use super::Origin;
 use crate::chat::{Id, Node};
+use crate::service::AssistantPrefix;
 use crate::text::{Message, Role, TokenId};
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::{MessageEditor, TokenView};
 use crate::tui::state::{State, Tone};
-use crate::worker::Opening;
 
 /// A token to put in the place of token number `index` of a reply.
 #[derive(Debug, Clone, PartialEq)]
@@ -51,11 +51,12 @@ impl State {
             self.notify(Tone::Plain, text);
         } else if reply.model == model.id {
             let kept = reply.tokens[..index].iter().map(|token| token.id).collect();
-            let opening = Opening::Fork { text: reply.text_before(0, content).into(), kept, picked: id };
+            let assistant_prefix =
+                AssistantPrefix::Fork { text: reply.text_before(0, content).into(), kept, picked: id };
             let mut reply = reply.forked_at(index);
             (reply.weights, reply.system) = (model.weights, self.conversation.system.clone());
             self.interrupt();
-            self.add_reply(depth, before, reply, opening, Origin::Branched);
+            self.add_reply(depth, before, reply, assistant_prefix, Origin::Branched);
         } else if is_plain_text(&label) {
             // Another model's ids mean nothing to this one.
             self.interrupt();
@@ -152,7 +153,7 @@ impl State {
     }
 }
 
-/// Whether a rival's label is what it stands for, and neither a control token's spelling nor stray bytes.
+/// Whether an alternative's label is what it stands for, and neither a control token's spelling nor stray bytes.
 fn is_plain_text(label: &str) -> bool {
     !(label.contains("<0x") || label.len() > 2 && label.starts_with('<') && label.ends_with('>'))
 }

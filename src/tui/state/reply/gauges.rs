@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::generate::Pass;
-use crate::worker::Fit;
+use crate::service::Fit;
 
 /// A bar of the sparkline ends after this long or this many tokens, so that it moves at any speed.
 const BAR_TIME: Duration = Duration::from_millis(200);

@@ -12,14 +12,14 @@ pub use remote::Consent;
 
 use super::{Effect, State, Tone};
 use crate::chat::attachment::UserMessage;
-use crate::chat::context::describe_dropped;
 use crate::chat::{Ending, Id, Node, Reply};
 use crate::config::ReplySettings;
 use crate::generate::Finish;
+use crate::service::context::describe_dropped;
+use crate::service::{AssistantPrefix, Event, Fit, Job, JobId, Outcome, ReplyRequest};
 use crate::task::Progress;
 use crate::text::{Message, Role};
 use crate::tui::action::{Handled, shortcut, shortcuts};
-use crate::worker::{Event, Fit, Job, JobId, Opening, Outcome, ReplyRequest};
 
 pub struct Turn {
     pub job: JobId,
@@ -84,7 +84,7 @@ impl State {
         self.return_to_end()
     }
 
-    pub fn go_on(&mut self, _: Option<&str>) -> Handled {
+    pub fn continue_reply(&mut self, _: Option<&str>) -> Handled {
         self.check_is_local("Continuing a reply")?;
         if self.turn.is_some() {
             return Err("The reply is still being written.".into());
@@ -98,9 +98,9 @@ impl State {
         match &last.reply {
             Some(reply) if ends_branch && reply.model == model.id && spells_it(reply) => {
                 let (id, seed, origin) = (last.id, reply.seed, Origin::Reopened(reply.finish));
-                let opening = Opening::Tokens(reply.tokens.iter().map(|token| token.id).collect());
+                let assistant_prefix = AssistantPrefix::Tokens(reply.tokens.iter().map(|token| token.id).collect());
                 self.conversation.set_finish(id, None);
-                self.request(id, opening, seed, origin, None);
+                self.request(id, assistant_prefix, seed, origin, None);
             }
             // Another model's ids mean nothing to this one, and a reply that was answered must stay as it was.
             _ => self.begin_reply(depth, last.content.clone(), Origin::Copied),
@@ -108,28 +108,46 @@ impl State {
         self.return_to_end()
     }
 
-    /// Adds a reply after the first `depth` messages, and asks the model to write it from `opening` on.
-    pub(super) fn begin_reply(&mut self, depth: usize, opening: String, origin: Origin) {
+    /// Adds a reply after the first `depth` messages, and asks the model to write it from `assistant_prefix` on.
+    pub(super) fn begin_reply(&mut self, depth: usize, assistant_prefix: String, origin: Origin) {
         // Fresh seeds are short enough to read off the screen and type again.
         let seed = self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into());
         let Some(model) = &self.model else { return };
         let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, seed);
-        let given = if opening.is_empty() { Opening::Empty } else { Opening::Text(opening.clone()) };
-        self.add_reply(depth, opening, reply, given, origin);
+        let given = if assistant_prefix.is_empty() {
+            AssistantPrefix::Empty
+        } else {
+            AssistantPrefix::Text(assistant_prefix.clone())
+        };
+        self.add_reply(depth, assistant_prefix, reply, given, origin);
     }
 
-    /// As [`Self::begin_reply`], for a reply that already says `content`, which `opening` stands for.
-    pub(super) fn add_reply(&mut self, depth: usize, content: String, reply: Reply, opening: Opening, origin: Origin) {
+    /// As [`Self::begin_reply`], for a reply that already says `content`, which `assistant_prefix` stands for.
+    pub(super) fn add_reply(
+        &mut self,
+        depth: usize,
+        content: String,
+        reply: Reply,
+        assistant_prefix: AssistantPrefix,
+        origin: Origin,
+    ) {
         let (id, seed, viewed) = (self.next_id(), reply.seed, self.last_in_view());
         self.conversation.add(depth, id, self.now, Message::new(Role::Assistant, content), Some(reply));
-        self.request(id, opening, seed, origin, viewed);
+        self.request(id, assistant_prefix, seed, origin, viewed);
     }
 
-    fn request(&mut self, message: Id, opening: Opening, seed: u64, origin: Origin, viewed: Option<Id>) {
+    fn request(
+        &mut self,
+        message: Id,
+        assistant_prefix: AssistantPrefix,
+        seed: u64,
+        origin: Origin,
+        viewed: Option<Id>,
+    ) {
         let ReplySettings { max_tokens, stop, .. } = self.reply_settings();
         let request = ReplyRequest {
             messages: self.conversation.messages(self.conversation.path().len() - 1),
-            opening,
+            assistant_prefix,
             sampling: self.sampling(),
             seed,
             max_tokens,
@@ -143,14 +161,14 @@ impl State {
         self.reopened_sampling = None;
     }
 
-    pub(super) fn hear_turn(&mut self, event: Event) -> Handled {
+    pub(super) fn on_turn_event(&mut self, event: Event) -> Handled {
         let Some(turn) = &mut self.turn else { return Ok(()) };
         let gauges = &mut self.gauges;
         match event {
             Event::Progress(progress) => turn.progress = Some(progress),
             Event::Fitted(fit) => {
-                let opening = self.conversation.last().map_or(0, Node::tokens);
-                self.set_fit(Fit { prompt_tokens: fit.prompt_tokens + opening, ..fit });
+                let assistant_prefix = self.conversation.last().map_or(0, Node::tokens);
+                self.set_fit(Fit { prompt_tokens: fit.prompt_tokens + assistant_prefix, ..fit });
             }
             Event::Token { token, elapsed } => {
                 gauges.count(turn.tokens, elapsed);
@@ -183,7 +201,7 @@ impl State {
         Ok(())
     }
 
-    /// Ends the reply here and now. Whatever the worker still sends for it is ignored.
+    /// Ends the reply here and now. Whatever the service still sends for it is ignored.
     pub(super) fn interrupt(&mut self) {
         if let Some(turn) = &self.turn {
             self.effects.push(Effect::Stop(turn.job));

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use super::Origin;
 use crate::chat::{Id, Node};
+use crate::service::{Job, JobId, ModelInfo, RemoteId, RemoteInfo, ReplyRequest};
 use crate::text::Role;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::Confirm;
 use crate::tui::state::{Effect, KNOBS, Knob, Message, State, Tone};
-use crate::worker::{Job, JobId, ModelInfo, RemoteId, RemoteInfo, ReplyRequest};
 
 #[derive(Default)]
 pub struct Consent {

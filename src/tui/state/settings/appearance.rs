@@ -2,7 +2,7 @@
 
 use crate::tui::action::Handled;
 use crate::tui::dialog::ThemePicker;
-use crate::tui::state::{Chore, State, Tone};
+use crate::tui::state::{BackgroundTask, State, Tone};
 use crate::tui::theme::{Depth, Rgb, Scheme, Theme};
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct Appearance {
     pub background: Option<Rgb>,
 }
 
-/// The answer to a [`Chore::Theme`], or the theme that the settings name.
+/// The answer to a [`BackgroundTask::Theme`], or the theme that the settings name.
 #[derive(Debug)]
 pub enum Themes {
     /// Every theme by its name, or what is wrong with it.
@@ -32,11 +32,11 @@ impl State {
     }
 
     pub fn choose_theme(&mut self, name: Option<&str>) -> Handled {
-        self.begin_chore(Chore::Theme(name.map(String::from)));
+        self.start_task(BackgroundTask::Theme(name.map(String::from)));
         Ok(())
     }
 
-    pub fn hear_themes(&mut self, themes: Themes) -> Handled {
+    pub fn on_themes(&mut self, themes: Themes) -> Handled {
         match themes {
             Themes::Listed(all) => self.dialogs.push(Box::new(ThemePicker::new(all, &self.appearance.scheme.name))),
             Themes::Opened(scheme) => self.appearance.scheme = scheme,

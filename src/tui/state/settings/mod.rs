@@ -9,8 +9,8 @@ use std::path::PathBuf;
 pub use appearance::{Appearance, Themes};
 pub use sampling::{KNOBS, Knob};
 
-use super::{Chore, State, Tone};
-use crate::config::{Change, Place, Preset, ReplySettings};
+use super::{BackgroundTask, State, Tone};
+use crate::config::{Change, Destination, Preset, ReplySettings};
 use crate::generate::SamplingOverrides;
 use crate::spelling::nearest;
 use crate::tui::action::Handled;
@@ -56,26 +56,27 @@ impl State {
     pub fn save_preset(&mut self, name: Option<&str>) -> Handled {
         let name = name.ok_or("Add a name for the present sampling, as in /save-preset mine.")?;
         let sampling = self.sampling().into();
-        let chore = Chore::Configure(Change { place: Place::Preset(name.into()), sampling, system: None });
+        let task =
+            BackgroundTask::Configure(Change { place: Destination::Preset(name.into()), sampling, system: None });
         if self.presets.iter().any(|preset| preset.name == name) {
             let question = format!("There is a preset named {name} already. Replace its sampling?");
-            self.ask_before(question, chore);
+            self.ask_before(question, task);
         } else {
-            self.begin_chore(chore);
+            self.start_task(task);
         }
         Ok(())
     }
 
     pub fn save_defaults(&mut self, scope: Option<&str>) -> Handled {
         let place = match scope {
-            None | Some("all") => Place::Top,
-            Some("model") => Place::Model(self.ready_model()?.id.clone()),
+            None | Some("all") => Destination::Top,
+            Some("model") => Destination::Model(self.ready_model()?.id.clone()),
             Some(other) => return Err(format!("/save-defaults {other}: expected model or all")),
         };
         let change =
             self.unsaved(place).ok_or("Nothing has been changed on the screen, so there is nothing to save.")?;
         match scope {
-            Some(_) => self.begin_chore(Chore::Configure(change)),
+            Some(_) => self.start_task(BackgroundTask::Configure(change)),
             None => {
                 let model = self.ready_model().ok().map(|model| model.name.clone());
                 self.dialogs.push(Box::new(DefaultsChoice::new(change, model)));
@@ -85,7 +86,7 @@ impl State {
     }
 
     /// What the user has set on the screen, by a knob, a preset or the system prompt's editor.
-    pub fn unsaved(&self, place: Place) -> Option<Change> {
+    pub fn unsaved(&self, place: Destination) -> Option<Change> {
         let preset = self.preset.as_ref().map(|preset| preset.layer.sampling).unwrap_or_default();
         let sampling = self.changed_sampling.or(preset);
         let system = &self.conversation.system;
@@ -97,12 +98,12 @@ impl State {
         let (file, before) = (file.display(), self.sampling());
         self.presets = presets;
         let whom = match &change.place {
-            Place::Preset(name) => {
+            Destination::Preset(name) => {
                 self.notify(Tone::Success, format!("Saved the preset {name} in {file}"));
                 return Ok(());
             }
-            Place::Top => "all models",
-            Place::Model(_) => "this model",
+            Destination::Top => "all models",
+            Destination::Model(_) => "this model",
         };
         let mut words = format!("Saved the defaults for {whom} in {file}");
         if let Some(settings) = settings {

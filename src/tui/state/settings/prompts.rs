@@ -4,11 +4,11 @@ use crate::config::prompts::Prompt;
 use crate::spelling::nearest;
 use crate::tui::action::Handled;
 use crate::tui::dialog::{PromptPicker, SystemEditor};
-use crate::tui::state::{Chore, State, Tone};
+use crate::tui::state::{BackgroundTask, State, Tone};
 
 impl State {
     pub fn choose_prompt(&mut self, name: Option<&str>) -> Handled {
-        self.begin_chore(Chore::Prompts(name.map(String::from)));
+        self.start_task(BackgroundTask::Prompts(name.map(String::from)));
         Ok(())
     }
 
@@ -42,7 +42,7 @@ impl State {
         if text.trim().is_empty() {
             return Err("The system prompt is empty, so there is nothing to save.".into());
         }
-        self.begin_chore(Chore::SavePrompt { name, text, replace: false });
+        self.start_task(BackgroundTask::SavePrompt { name, text, replace: false });
         Ok(())
     }
 

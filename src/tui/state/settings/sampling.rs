@@ -4,10 +4,10 @@
 
 use crate::config::{ReplySettings, parse};
 use crate::generate::{Sampling, SamplingOverrides};
+use crate::service::Setting;
 use crate::tui::action::{self, Handled, Parser};
 use crate::tui::input::Input;
 use crate::tui::state::{Effect, State, Tone};
-use crate::worker::Setting;
 
 const STEP: f32 = 0.05;
 /// What top-k steps through. Steps of one would take too long to get anywhere.

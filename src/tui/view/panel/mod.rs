@@ -13,8 +13,8 @@ pub use status::status_line;
 use crate::chat::ReplyToken;
 use crate::tui::state::{Focus, KNOBS, Knob, State};
 use crate::tui::theme::Theme;
+use crate::tui::widget::logprobs::Chart;
 use crate::tui::widget::regions::{Regions, Target};
-use crate::tui::widget::rivals::Chart;
 use crate::tui::widget::{parts, wrap};
 
 pub const WIDTH: u16 = 35;
@@ -28,7 +28,7 @@ const UNKNOWN: &str = "–";
 const UNAVAILABLE: &str = "unavailable";
 /// The rows that a card's border takes.
 const BORDER: usize = 2;
-/// The rows of the chart of rivals: the fewest worth drawing, enough to see the cut, and all.
+/// The rows of the chart of alternatives: the fewest worth drawing, enough to see the cut, and all.
 const CHART: (usize, usize, usize) = (3, 7, 13);
 const TALLEST_SPARKLINE: usize = 2;
 /// A position is open if its likeliest token has less than this probability.
@@ -78,8 +78,8 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme, regions
         let track = Rect { x: row.x + LABEL as u16, width: (INSIDE - LABEL - VALUE) as u16, ..row };
         regions.add(row, Target::Slider { knob, track });
     }
-    let rivals = next_token(state, usize::from(areas[1].height).saturating_sub(BORDER), theme);
-    let cards = [("Sampling", knobs), ("Next token", rivals), ("Speed", speed), ("Model", model)];
+    let logprobs = next_token(state, usize::from(areas[1].height).saturating_sub(BORDER), theme);
+    let cards = [("Sampling", knobs), ("Next token", logprobs), ("Speed", speed), ("Model", model)];
     for ((title, lines), card) in cards.into_iter().zip(areas) {
         if !lines.is_empty() && (card != areas[1] || chart > 0) {
             let border = if card == areas[0] && is_focused(state) { theme.accent } else { theme.faint };
@@ -139,10 +139,10 @@ fn next_token(state: &State, height: usize, theme: &Theme) -> Vec<Line<'static>>
     let node = depth.map_or_else(|| state.chosen(), |depth| state.conversation.at(depth));
     let tokens = node.and_then(|node| node.reply.as_ref()).map_or(&[][..], |reply| &reply.tokens);
     // A reply tends to end on a certainty, which no knob would change.
-    let is_open = |token: &ReplyToken| token.rivals.top.first().is_some_and(|best| best.log_probability.exp() < OPEN);
+    let is_open = |token: &ReplyToken| token.logprobs.top.first().is_some_and(|best| best.logprob.exp() < OPEN);
     let index = index.or_else(|| state.turn.is_none().then(|| tokens.iter().rposition(is_open))?);
     let index = index.unwrap_or(tokens.len().saturating_sub(1));
-    let Some(token) = tokens.get(index).filter(|token| !token.rivals.top.is_empty()) else {
+    let Some(token) = tokens.get(index).filter(|token| !token.logprobs.top.is_empty()) else {
         let words = match state.remote() {
             Some(_) if !tokens.is_empty() => "Unavailable: the endpoint gave no logprobs.",
             _ => "What the model might say shows here as it writes.",

@@ -5,6 +5,7 @@ use ratatui::text::{Line, Span};
 
 use super::Search;
 use crate::chat::{Conversation, Ending, Id, Node, Reply};
+use crate::service::ModelInfo;
 use crate::task::{Progress, Stage};
 use crate::text::Role;
 use crate::tui::action::shortcut;
@@ -12,7 +13,6 @@ use crate::tui::theme::Theme;
 use crate::tui::widget::markdown::Look;
 use crate::tui::widget::regions::{Regions, Target};
 use crate::tui::widget::{parts, wrap};
-use crate::worker::ModelInfo;
 
 const SYSTEM_ROWS: usize = 3;
 
@@ -134,7 +134,7 @@ impl Source<'_> {
         let ending = node.reply.as_ref().and_then(|reply| reply.finish);
         let remark = match (self.writing(node), ending.and_then(Ending::remark)) {
             (Some(Writing { progress: Some(Progress { stage, done, total }), .. }), _) => Some(match stage {
-                Stage::Reading => format!("reading {done} of {total} tokens…"),
+                Stage::Prefill => format!("reading {done} of {total} tokens…"),
                 _ => "loading the model…".into(),
             }),
             (Some(_), _) => node.content.trim().is_empty().then(String::new),

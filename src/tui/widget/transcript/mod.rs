@@ -25,7 +25,7 @@ const OVERLAP: usize = 2;
 #[derive(Default)]
 pub struct Transcript {
     /// The top row. `None` follows the end.
-    anchor: Option<Place>,
+    anchor: Option<RowPosition>,
     /// Asked for since the last frame. Only a frame knows how many rows a page and a message have.
     pages_to_scroll: isize,
     rows_to_scroll: isize,
@@ -37,14 +37,14 @@ pub struct Transcript {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct RowPosition {
     block: usize,
     row: usize,
 }
 
 /// What the latest frame showed.
 struct Sight {
-    top: Place,
+    top: RowPosition,
     last_block: usize,
     /// The selection's rows above and below the screen. `None` if all of its message is off it.
     unread: Option<[usize; 2]>,
@@ -73,14 +73,14 @@ impl Transcript {
     }
 
     pub fn show_start(&mut self) {
-        self.jump(Some(Place::default()));
+        self.jump(Some(RowPosition::default()));
     }
 
     pub fn follow_end(&mut self) {
         self.jump(None);
     }
 
-    fn jump(&mut self, anchor: Option<Place>) {
+    fn jump(&mut self, anchor: Option<RowPosition>) {
         (self.anchor, self.pages_to_scroll, self.rows_to_scroll, self.to_show) = (anchor, 0, 0, None);
     }
 
@@ -131,19 +131,19 @@ impl Transcript {
     }
 
     /// Applies the size of the screen and the scrolling since the last frame, and returns the top row.
-    fn settle(&mut self, area: Rect, source: &Source) -> Place {
+    fn settle(&mut self, area: Rect, source: &Source) -> RowPosition {
         let (width, height) = (usize::from(area.width), usize::from(area.height));
         let last = source.conversation.path().len();
         if width != self.width {
             let before = self.anchor.map_or(0, |anchor| self.block(anchor.block, source).height());
             (self.width, self.laid) = (width, HashMap::new());
             // Stay as far through the message as before.
-            self.anchor = self.anchor.map(|Place { block, row }| Place {
+            self.anchor = self.anchor.map(|RowPosition { block, row }| RowPosition {
                 block,
                 row: row * self.block(block, source).height() / before.max(1),
             });
         }
-        let end = Place { block: last, row: self.block(last, source).height() };
+        let end = RowPosition { block: last, row: self.block(last, source).height() };
         let last_page = self.up(end, height, source);
         let page = height.saturating_sub(OVERLAP).max(1).cast_signed();
         let rows = std::mem::take(&mut self.pages_to_scroll) * page + std::mem::take(&mut self.rows_to_scroll);
@@ -156,13 +156,13 @@ impl Transcript {
         top.min(last_page)
     }
 
-    fn nearest_showing(&mut self, wanted: Wanted, top: Place, height: usize, source: &Source) -> Place {
+    fn nearest_showing(&mut self, wanted: Wanted, top: RowPosition, height: usize, source: &Source) -> RowPosition {
         let (block, rows, prefers_end) = match wanted {
             Wanted::Stop { at, going_up } => (at.depth + 1, self.block(at.depth + 1, source).stop(at.code), going_up),
             Wanted::Match { depth, nth } => (depth + 1, self.block(depth + 1, source).around_match(nth), false),
         };
-        let at_top = self.down(Place { block, row: rows.start }, 0, source);
-        let at_bottom = self.up(Place { block, row: rows.end }, height, source);
+        let at_top = self.down(RowPosition { block, row: rows.start }, 0, source);
+        let at_bottom = self.up(RowPosition { block, row: rows.end }, height, source);
         match at_bottom <= at_top {
             true => top.clamp(at_bottom, at_top),
             false if prefers_end => at_bottom,
@@ -170,21 +170,21 @@ impl Transcript {
         }
     }
 
-    fn up(&mut self, mut place: Place, mut rows: usize, source: &Source) -> Place {
+    fn up(&mut self, mut place: RowPosition, mut rows: usize, source: &Source) -> RowPosition {
         while rows > place.row && place.block > 0 {
             rows -= place.row;
-            place = Place { block: place.block - 1, row: self.block(place.block - 1, source).height() };
+            place = RowPosition { block: place.block - 1, row: self.block(place.block - 1, source).height() };
         }
         // One spelling for each row, so that places compare: an empty first block is no place to be.
-        self.down(Place { row: place.row.saturating_sub(rows), ..place }, 0, source)
+        self.down(RowPosition { row: place.row.saturating_sub(rows), ..place }, 0, source)
     }
 
-    fn down(&mut self, mut place: Place, rows: usize, source: &Source) -> Place {
+    fn down(&mut self, mut place: RowPosition, rows: usize, source: &Source) -> RowPosition {
         place.row += rows;
         while place.block < source.conversation.path().len()
             && let Some(row) = place.row.checked_sub(self.block(place.block, source).height())
         {
-            place = Place { block: place.block + 1, row };
+            place = RowPosition { block: place.block + 1, row };
         }
         place
     }

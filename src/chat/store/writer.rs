@@ -1,0 +1,350 @@
+//! A store on a thread of its own, through which the chat and `ask` save.
+//!
+//! The file is open only while there is work. Between times it has no log, so it holds no earlier version of a draft,
+//! and it can be copied, replaced or deleted like any other file.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+
+use super::file::Check;
+use super::{Snapshot, Store, StoreError, Stored, Summary, Tracker};
+use crate::chat::Id;
+use crate::generate::DiskCache;
+use crate::task::{self, catch_panic};
+
+/// Longer than the time between two saves of a reply, so that the file stays open while one is written.
+const CLOSE_DELAY: Duration = Duration::from_millis(750);
+/// One wipe serves all the deletions that come this close together.
+const WIPE_DELAY: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Request {
+    /// Finds out whether the store can be written. It is answered as save number 0, and tried again as one is.
+    Probe,
+    /// Later saves are of this tracker's conversation. What is unsaved of an earlier one is still tried again.
+    Track(Box<Tracker>),
+    /// The answer has this number or a later one. With `wipe`, no text that the snapshot lacks stays in any file.
+    Save {
+        number: u64,
+        snapshot: Box<Snapshot>,
+        wipe: bool,
+    },
+    /// A query, and the most conversations to list.
+    Search(String, usize),
+    Glance(Id),
+    /// By its id, or the start of that.
+    Load(String),
+    Rename(Id, Option<String>),
+    Remove(Id),
+    /// Deletes a conversation's files in the folder of [`DiskCache`], as removing it does too.
+    RemoveCache(Id),
+    /// Brings back the conversation that was removed last.
+    Restore,
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    /// A failed save is tried again every few seconds, and answered once more when that succeeds.
+    Saved(u64, Result<(), Unsaved>),
+    Found(String, Vec<Summary>),
+    Glanced(Box<Stored>),
+    Loaded(Box<Stored>),
+    Removed(Id),
+    Restored(Id),
+    Failed(StoreError),
+}
+
+/// Why a save failed.
+#[derive(Debug)]
+pub struct Unsaved {
+    pub error: StoreError,
+    /// Whether words of the latest conversation are only in memory. Otherwise only a setting or the view is.
+    pub has_words: bool,
+}
+
+/// Requests are carried out in order. Only [`StoreWriter::finish`] waits.
+pub struct StoreWriter {
+    requests: Sender<Request>,
+    answers: Receiver<Answer>,
+    thread: JoinHandle<Result<bool, StoreError>>,
+}
+
+impl StoreWriter {
+    pub fn spawn(path: PathBuf, caches: PathBuf) -> std::io::Result<Self> {
+        let (requests, inbox) = unbounded();
+        let (outbox, answers) = unbounded();
+        let work = WriterThread {
+            path,
+            caches,
+            store: None,
+            check: Check::Whole,
+            tracked: VecDeque::new(),
+            last_save: 0,
+            removed: Vec::new(),
+            owes_probe: false,
+            owes_wipe: false,
+            outbox,
+        };
+        let thread = task::spawn("history", move || work.serve(&inbox))?;
+        Ok(Self { requests, answers, thread })
+    }
+
+    pub fn send(&self, request: Request) {
+        // The thread ends first only by a panic, which closes the answers too.
+        let _ = self.requests.send(request);
+    }
+
+    pub fn answers(&self) -> &Receiver<Answer> {
+        &self.answers
+    }
+
+    /// Waits for every request. It fails if words are left unsaved, and else says whether the store has the latest
+    /// conversation.
+    pub fn finish(self) -> Result<bool, StoreError> {
+        drop(self.requests);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+struct WriterThread {
+    path: PathBuf,
+    caches: PathBuf,
+    store: Option<Store>,
+    /// The file is checked whole only the first time that it opens.
+    check: Check,
+    /// The latest conversation, after any earlier ones that could not be saved yet.
+    tracked: VecDeque<Tracked>,
+    last_save: u64,
+    /// Held in memory alone, for undoing.
+    removed: Vec<Stored>,
+    owes_probe: bool,
+    owes_wipe: bool,
+    outbox: Sender<Answer>,
+}
+
+struct Tracked {
+    tracker: Tracker,
+    /// Kept through a full disk or a lock, to be tried again.
+    unsaved: Option<Snapshot>,
+    wipe: bool,
+    /// Whether this program has written it, as it never has in a private chat.
+    was_saved: bool,
+}
+
+impl Tracked {
+    fn has_unsaved_words(&self) -> bool {
+        self.unsaved.as_ref().is_some_and(|snapshot| self.tracker.has_new_words(snapshot))
+    }
+
+    fn conversation(&self) -> Option<Id> {
+        self.unsaved.as_ref().or(self.tracker.saved()).map(|snapshot| snapshot.conversation.id)
+    }
+}
+
+impl WriterThread {
+    fn serve(mut self, inbox: &Receiver<Request>) -> Result<bool, StoreError> {
+        let mut waiting = VecDeque::new();
+        while let Some(request) = waiting.pop_front().or_else(|| self.next(inbox)) {
+            waiting.extend(inbox.try_iter());
+            match (request, waiting.front()) {
+                // A slow disk then costs one wait for them all.
+                (Request::Save { snapshot, wipe, .. }, Some(Request::Save { .. })) => self.hold(*snapshot, wipe),
+                (request, _) if waiting.iter().any(|later| supersedes(later, &request)) => {}
+                (request, _) => {
+                    if let Err(error) = self.guarded(|thread| thread.carry_out(request)) {
+                        self.answer(Answer::Failed(error));
+                    }
+                }
+            }
+        }
+        let is_stored = self.guarded(Self::save_last)?;
+        self.wipe()?;
+        self.close();
+        Ok(is_stored)
+    }
+
+    /// A panic fails one request, as a full disk would, and its transaction is rolled back.
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        catch_panic("the history", || work(self))?
+    }
+
+    /// Waits for a request, and meanwhile does what was left for a pause.
+    fn next(&mut self, inbox: &Receiver<Request>) -> Option<Request> {
+        loop {
+            let delay = match &self.store {
+                _ if self.owes_wipe => WIPE_DELAY,
+                Some(_) => CLOSE_DELAY,
+                None if self.has_unsaved() => RETRY_DELAY,
+                None => return inbox.recv().ok(),
+            };
+            match inbox.recv_timeout(delay) {
+                Err(RecvTimeoutError::Timeout) => {}
+                received => return received.ok(),
+            }
+            if self.owes_wipe {
+                if let Err(error) = self.guarded(Self::wipe) {
+                    self.answer(Answer::Failed(error));
+                }
+            } else if self.store.is_some() {
+                self.close();
+            } else if self.guarded(Self::save).is_ok() {
+                self.answer(Answer::Saved(self.last_save, Ok(())));
+            }
+        }
+    }
+
+    fn carry_out(&mut self, request: Request) -> Result<(), StoreError> {
+        let answer = match request {
+            Request::Probe => {
+                self.owes_probe = true;
+                let outcome = self.guarded(Self::save);
+                Answer::Saved(0, outcome.map_err(|error| Unsaved { error, has_words: false }))
+            }
+            Request::Track(tracker) => {
+                self.tracked.retain(|tracked| tracked.unsaved.is_some());
+                self.tracked.push_back(Tracked { tracker: *tracker, unsaved: None, wipe: false, was_saved: false });
+                return Ok(());
+            }
+            Request::Save { number, snapshot, wipe } => {
+                self.last_save = number;
+                self.hold(*snapshot, wipe);
+                let outcome = self.guarded(Self::save);
+                let has_words = self.tracked.back().is_some_and(Tracked::has_unsaved_words);
+                Answer::Saved(number, outcome.map_err(|error| Unsaved { error, has_words }))
+            }
+            Request::Search(query, limit) => {
+                let found = self.store_to_read()?.search(&query, limit)?;
+                Answer::Found(query, found)
+            }
+            Request::Glance(id) => Answer::Glanced(self.store_to_read()?.glance(id)?.into()),
+            Request::Load(id) => Answer::Loaded(self.store_to_read()?.open_by(Some(&id))?.into()),
+            Request::Rename(id, name) => return self.store_to_write()?.rename(id, name.as_deref()),
+            Request::Remove(id) => {
+                // Two presses may name one conversation, before the list is renewed.
+                if self.removed.last().is_some_and(|last| last.conversation.id == id) {
+                    return Ok(());
+                }
+                let stored = self.store_to_write()?.load(id)?;
+                // The caches go first, since nothing would lead to them after a kill.
+                DiskCache::remove(&self.caches, id);
+                self.store_to_write()?.remove(&[id])?;
+                self.tracked.retain(|tracked| tracked.conversation() != Some(id));
+                self.removed.push(stored);
+                self.owes_wipe = true;
+                Answer::Removed(id)
+            }
+            Request::RemoveCache(id) => {
+                DiskCache::remove(&self.caches, id);
+                return Ok(());
+            }
+            Request::Restore => {
+                let Some(stored) = self.removed.pop() else { return Ok(()) };
+                let added = self.store_to_write().and_then(|store| store.add(&stored));
+                Answer::Restored(added.inspect_err(|_| self.removed.push(stored))?)
+            }
+        };
+        self.answer(answer);
+        Ok(())
+    }
+
+    fn hold(&mut self, snapshot: Snapshot, wipe: bool) {
+        if let Some(tracked) = self.tracked.back_mut() {
+            tracked.wipe |= wipe;
+            tracked.unsaved = (tracked.wipe || !tracked.tracker.is_up_to_date(&snapshot)).then_some(snapshot);
+        }
+    }
+
+    fn has_unsaved(&self) -> bool {
+        self.owes_probe || self.tracked.iter().any(|tracked| tracked.unsaved.is_some())
+    }
+
+    fn save(&mut self) -> Result<(), StoreError> {
+        if !self.has_unsaved() {
+            return Ok(());
+        }
+        self.store_to_write()?;
+        let Some(store) = &self.store else { return Ok(()) };
+        if self.owes_probe {
+            store.probe()?;
+            self.owes_probe = false;
+        }
+        for tracked in &mut self.tracked {
+            if let Some(snapshot) = &tracked.unsaved {
+                store.save(&mut tracked.tracker, snapshot, tracked.wipe)?;
+                self.owes_wipe |= std::mem::take(&mut tracked.wipe);
+                tracked.unsaved = None;
+                tracked.was_saved = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the store has the latest conversation.
+    fn save_last(&mut self) -> Result<bool, StoreError> {
+        if let Err(error) = self.save()
+            && self.tracked.iter().any(|tracked| tracked.wipe || tracked.has_unsaved_words())
+        {
+            return Err(error);
+        }
+        let Some(mut tracked) = self.tracked.pop_back() else { return Ok(false) };
+        let Some(saved) = tracked.tracker.saved().cloned() else { return Ok(false) };
+        // Since the last save, another chat may have taken over the draft, or an older copy of the file come back.
+        if tracked.was_saved
+            && self.path.exists()
+            && let Ok(store) = self.store_to_write()
+            && let Ok(is_stored) = store.save(&mut tracked.tracker, &saved, false)
+        {
+            return Ok(is_stored);
+        }
+        Ok(self.store_to_read().is_ok_and(|store| store.find(Some(&saved.conversation.id.to_string())).is_ok()))
+    }
+
+    fn wipe(&mut self) -> Result<(), StoreError> {
+        if std::mem::take(&mut self.owes_wipe) && self.path.exists() { self.store_to_write()?.wipe() } else { Ok(()) }
+    }
+
+    fn store_to_write(&mut self) -> Result<&Store, StoreError> {
+        if !self.store.as_ref().is_some_and(Store::is_on_its_file) {
+            self.close();
+        }
+        let store = match self.store.take() {
+            Some(store) => store,
+            None => Store::open_with(&self.path, self.check)?,
+        };
+        self.check = Check::Header;
+        Ok(self.store.insert(store))
+    }
+
+    /// It makes no file, and works where nothing can be written.
+    fn store_to_read(&mut self) -> Result<&Store, StoreError> {
+        if !self.store.as_ref().is_some_and(|store| store.is_on_its_file() || store.is_read_only()) {
+            self.close();
+        }
+        let store = match self.store.take() {
+            Some(store) => store,
+            None => Store::open_to_read_with(&self.path, self.check)?,
+        };
+        Ok(self.store.insert(store))
+    }
+
+    fn close(&mut self) {
+        if let Some(store) = self.store.take() {
+            // Closing empties the log only if no other program has the file open. If one is busy, it does this later.
+            let _ = store.empty_log(Duration::ZERO);
+        }
+    }
+
+    fn answer(&self, answer: Answer) {
+        let _ = self.outbox.send(answer);
+    }
+}
+
+/// Of a fast typist's searches, only the last is worth running.
+fn supersedes(later: &Request, request: &Request) -> bool {
+    matches!((later, request), (Request::Search(..), Request::Search(..)) | (Request::Glance(_), Request::Glance(_)))
+}

@@ -1,0 +1,221 @@
+//! The server-sent events of a reply, as tokens.
+
+use serde_json::Value;
+
+use super::content::Content;
+use super::fault::Fault;
+use super::http::MAX_LINE_BYTES;
+use crate::generate::{Finish, Sampling, Token, TokenLogprob, TopLogprobs};
+use crate::text::TokenId;
+
+const MAX_TEXT_BYTES: usize = 4 << 20;
+const MAX_TOP_LOGPROBS: usize = 20;
+const MAX_LABEL_CHARS: usize = 64;
+/// Stands in for minus infinity, which a transcript could not hold.
+const LEAST_LOG_PROBABILITY: f64 = -9999.0;
+
+#[derive(Default)]
+pub struct Stream {
+    pub finish: Option<Finish>,
+    pub prompt_tokens: Option<usize>,
+    /// The server has said its last.
+    pub is_done: bool,
+    /// Whether thinking came after the answer began, where a reply has no place for it.
+    pub has_late_thinking: bool,
+    /// Whether any line was an event.
+    has_begun: bool,
+    /// The lines before that. A server that does not stream gives its whole answer in them.
+    unstreamed: String,
+    sampling: Sampling,
+    part: Part,
+    text_bytes: usize,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Part {
+    #[default]
+    Start,
+    Thinking,
+    Answer,
+}
+
+impl Stream {
+    pub fn new(sampling: Sampling) -> Self {
+        Self { sampling, ..Self::default() }
+    }
+
+    pub fn read(&mut self, line: &str) -> Result<Vec<Token>, Fault> {
+        let data = match line.split_once(':').map(|(field, data)| (field, data.trim())) {
+            Some(("data", data)) if !data.is_empty() => data,
+            // Earlier versions of llama-server.
+            Some(("error", data)) => return Err(Fault::refusal(200, None, data)),
+            _ if self.has_begun => return Ok(Vec::new()),
+            _ if (self.unstreamed.len() + line.len()) as u64 > MAX_LINE_BYTES => return Err(Fault::TooMuch),
+            _ => {
+                self.unstreamed += line;
+                return Ok(Vec::new());
+            }
+        };
+        (self.has_begun, self.is_done) = (true, data == "[DONE]");
+        if self.is_done {
+            return Ok(Vec::new());
+        }
+        let cut_or_foreign = if line.ends_with('\n') { Fault::Foreign } else { Fault::Broken };
+        let chunk: Value = serde_json::from_str(data).map_err(|_| cut_or_foreign)?;
+        self.read_chunk(&chunk)
+    }
+
+    /// The body has ended before any event said so.
+    pub fn end(&mut self) -> Result<Vec<Token>, Fault> {
+        if self.has_begun {
+            return Err(Fault::Broken);
+        }
+        self.is_done = true;
+        let whole: Value = serde_json::from_str(&self.unstreamed).map_err(|_| Fault::Foreign)?;
+        let tokens = self.read_chunk(&whole)?;
+        whole["choices"][0].get("message").map(|_| tokens).ok_or(Fault::Foreign)
+    }
+
+    fn read_chunk(&mut self, chunk: &Value) -> Result<Vec<Token>, Fault> {
+        if !chunk["error"].is_null() || chunk["object"] == "error" {
+            return Err(Fault::refusal(200, None, &chunk.to_string()));
+        }
+        let counted = prompt_tokens(chunk).and_then(|count| u32::try_from(count).ok());
+        self.prompt_tokens = counted.map(|count| count as usize).or(self.prompt_tokens);
+        let choice = &chunk["choices"][0];
+        self.finish = match choice["finish_reason"].as_str() {
+            None | Some("") => self.finish,
+            Some("length") => Some(Finish::Length),
+            Some(reason @ ("abort" | "error" | "content_filter")) => return Err(Fault::abandoned(reason)),
+            Some(_) => Some(Finish::Stop),
+        };
+        self.tokens(choice)
+    }
+
+    fn tokens(&mut self, choice: &Value) -> Result<Vec<Token>, Fault> {
+        let (opening, text) = self.tagged(Content::of(choice.get("delta").unwrap_or(&choice["message"]))?);
+        self.text_bytes += text.len();
+        if self.text_bytes > MAX_TEXT_BYTES {
+            return Err(Fault::TooMuch);
+        }
+        let entries = choice["logprobs"]["content"].as_array().map_or(&[][..], Vec::as_slice);
+        // The token that ends the turn is no part of the reply.
+        if text.is_empty() && (entries.is_empty() || self.finish.is_some()) {
+            return Ok(Vec::new());
+        }
+        let token = |id, text: &str, logprobs| Token { id, text: text.into(), sampling: self.sampling, logprobs };
+        let mut tokens: Vec<_> = entries.iter().map(|entry| token(id(entry), label(entry), logprobs(entry))).collect();
+        // The text is what counts. Tokens differ from it where they split a character, or the server holds some back.
+        if tokens.iter().map(|token| &*token.text).collect::<String>() != text {
+            tokens.iter_mut().for_each(|token| token.text.clear());
+            match tokens.last_mut() {
+                Some(last) => last.text = text,
+                None => tokens.push(token(crc32fast::hash(text.as_bytes()), &text, TopLogprobs::default())),
+            }
+        }
+        tokens[0].text.insert_str(0, opening);
+        Ok(tokens)
+    }
+
+    /// Puts thinking between the tags that local replies have: the tag that comes first, and the text.
+    fn tagged(&mut self, Content { thought, answer }: Content) -> (&'static str, String) {
+        let mut opening = "";
+        let mut text = String::new();
+        match self.part {
+            _ if thought.is_empty() => {}
+            Part::Answer => self.has_late_thinking |= !thought.trim().is_empty(),
+            Part::Thinking => text = thought,
+            Part::Start => {
+                self.part = Part::Thinking;
+                opening = "<think>";
+                text = thought;
+            }
+        }
+        // White space alone does not begin the answer, since more thinking may follow it.
+        if !answer.trim().is_empty() {
+            match self.part {
+                Part::Thinking if text.is_empty() => opening = "</think>",
+                Part::Thinking => text += "</think>",
+                _ => {}
+            }
+            self.part = Part::Answer;
+        }
+        (opening, text + &answer)
+    }
+}
+
+/// llama-server's timings count the cached tokens apart.
+fn prompt_tokens(chunk: &Value) -> Option<u64> {
+    let timings = &chunk["timings"];
+    let from_timings = || timings["prompt_n"].as_u64()?.checked_add(timings["cache_n"].as_u64()?);
+    chunk["usage"]["prompt_tokens"].as_u64().or_else(from_timings)
+}
+
+fn label(entry: &Value) -> &str {
+    entry["token"].as_str().unwrap_or_default()
+}
+
+/// Few servers give ids. A checksum tells one position's alternatives apart just as well.
+fn id(entry: &Value) -> TokenId {
+    let given = entry["id"].as_u64().and_then(|id| id.try_into().ok());
+    given.unwrap_or_else(|| crc32fast::hash(format!("{}{}", entry["token"], entry["bytes"]).as_bytes()))
+}
+
+fn logprobs(entry: &Value) -> TopLogprobs {
+    let alternative = |entry: &Value| {
+        let logprob = entry["logprob"].as_f64()?.clamp(LEAST_LOG_PROBABILITY, 0.0) as f32;
+        Some(TokenLogprob { id: id(entry), text: label(entry).chars().take(MAX_LABEL_CHARS).collect(), logprob })
+    };
+    let listed = entry["top_logprobs"].as_array().into_iter().flatten();
+    let mut top: Vec<_> = listed.take(MAX_TOP_LOGPROBS).filter_map(alternative).collect();
+    let least = top.iter().map(|alternative| alternative.logprob.exp()).reduce(f32::min);
+    let said = alternative(entry).filter(|said| top.iter().all(|alternative| alternative.id != said.id));
+    top.extend(said);
+    top.sort_by(|a, b| b.logprob.total_cmp(&a.logprob));
+    // Of the other tokens we know only their sum, and that none beats a listed one.
+    let left = 1.0 - top.iter().map(|alternative| alternative.logprob.exp()).sum::<f32>();
+    let rest = least.filter(|_| left > 1e-6).map(|least| {
+        let count = (left / least).ceil().clamp(1.0, 1e6);
+        ((left / count).ln(), count as u32)
+    });
+    TopLogprobs { top, rest: rest.into_iter().collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::text::thinking;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn thinking_and_answer_arrive_whole_whatever_the_logprobs_say(
+            thoughts in prop::collection::vec("[a漢]{1,3}", 0..4),
+            answers in prop::collection::vec("[b漢]{1,3}", 1..4),
+            labels in prop::collection::vec(("[ab漢]{0,2}", any::<f64>()), 0..3),
+            field in "reasoning|reasoning_content|content",
+        ) {
+            let entries: Vec<_> = labels.iter().map(|(token, logprob)| json!({"token": token, "logprob": logprob})).collect();
+            let thought = |text| match field.as_str() {
+                "content" => json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}),
+                _ => json!({&field: text, "content": ""}),
+            };
+            let deltas = thoughts.iter().map(thought).chain(answers.iter().map(|text| json!({"content": text})));
+            let (mut stream, mut reply) = (Stream::default(), String::new());
+            for delta in deltas {
+                let chunk = json!({"choices": [{"delta": delta, "logprobs": {"content": entries}}]});
+                for token in stream.read(&format!("data: {chunk}\r\n")).unwrap() {
+                    prop_assert!(token.logprobs.top.iter().all(|alternative| alternative.logprob.is_finite()));
+                    reply += &token.text;
+                }
+            }
+            let (thought, answer) = thinking::split(&reply);
+            prop_assert_eq!(thought.map_or("", |thought| thought.text), thoughts.concat());
+            prop_assert_eq!(answer, answers.concat());
+        }
+    }
+}
