@@ -143,7 +143,8 @@ fn info(hub: &Hub, settings: &Settings) -> anyhow::Result<()> {
     let model = settings.model();
     let name = hub.pin(ModelName::parse(model)?);
     let mut facts = vec![("model", name.id())];
-    let (entry, listed) = (catalog::find(&name.id()), catalog::named(&name.id()));
+    let entry = catalog::find(&name.id());
+    let listed = catalog::named(&name.id());
     facts.extend(listed.map(|entry| ("name", entry.name.clone())));
     if let Some(entry) = entry {
         facts.extend([("about", entry.about.clone()), ("licence", entry.licence.clone())]);

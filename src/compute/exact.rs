@@ -86,9 +86,12 @@ impl Exact {
     /// Where in a strip a tile's common factors, its own factors and its codes lie.
     #[inline(always)]
     pub fn locate(self, tile: usize) -> [std::ops::Range<usize>; 3] {
-        let ([common, each, codes], tiles) = (self.sizes(), self.tiles_per_band());
-        let (band, tile) = ((tile >> tiles.trailing_zeros()) * self.band_bytes(), tile & (tiles - 1));
-        let (own, first_code) = (band + common + tile * each, band + common + tiles * each + tile * codes);
+        let [common, each, codes] = self.sizes();
+        let tiles = self.tiles_per_band();
+        let band = (tile >> tiles.trailing_zeros()) * self.band_bytes();
+        let tile = tile & (tiles - 1);
+        let own = band + common + tile * each;
+        let first_code = band + common + tiles * each + tile * codes;
         [band..band + common, own..own + each, first_code..first_code + codes]
     }
 }

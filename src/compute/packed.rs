@@ -129,7 +129,8 @@ impl Packed {
 
     #[inline]
     pub fn strips<T: Pod>(&self, strips: std::ops::Range<usize>) -> &[T] {
-        let (start, length) = (Self::smoothing_bytes(self.layout, self.columns), self.layout.strip_bytes(self.columns));
+        let start = Self::smoothing_bytes(self.layout, self.columns);
+        let length = self.layout.strip_bytes(self.columns);
         bytemuck::cast_slice(&self.bytes[start + strips.start * length..start + strips.end * length])
     }
 

@@ -52,7 +52,8 @@ pub fn path_of(folder: &Path, name: &str) -> Result<PathBuf, String> {
 fn own_files(folder: &Path) -> BTreeMap<String, PathBuf> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let named = |path: PathBuf| {
-        let (name, extension) = (path.file_stem()?.to_string_lossy().into_owned(), path.extension()?);
+        let name = path.file_stem()?.to_string_lossy().into_owned();
+        let extension = path.extension()?;
         let is_text = EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));
         (is_text && !name.starts_with('.') && path.is_file()).then_some((name, path))
     };

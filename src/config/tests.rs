@@ -56,7 +56,8 @@ fn the_example_shows_the_real_defaults() {
     let lines = EXAMPLE.lines().filter_map(|line| line.strip_prefix('#'));
     let defaults: Vec<_> = lines.filter(|line| line.starts_with(char::is_alphabetic)).collect();
     assert_eq!(defaults.len(), 16);
-    let (shown, real) = (from_file(&defaults.join("\n")), from_file(""));
+    let shown = from_file(&defaults.join("\n"));
+    let real = from_file("");
     assert_eq!(reply(&shown), reply(&real));
     assert_eq!(shown.reads_ahead(), real.reads_ahead());
     assert_eq!(shown.caches(), Settings { folders: shown.folders.clone(), ..real.clone() }.caches());

@@ -85,7 +85,8 @@ impl Blocks {
     #[inline(always)]
     pub fn unpack(self, block: &[u8], codes: &mut [u8]) -> [Factors; 2] {
         let factors = |at: usize, each| Factors { common: f16::from_le_bytes([block[at], block[at + 1]]), each };
-        let (single, none) = (|at| factors(at, [1; 16]), Factors::default());
+        let single = |at| factors(at, [1; 16]);
+        let none = Factors::default();
         let centred = |each: [u8; 16]| each.map(|scale| scale.cast_signed() - 32);
         let subtracted = |each: [u8; 16]| each.map(|offset| -offset.cast_signed());
         let mut small = [0; 32];
@@ -156,12 +157,14 @@ impl Blocks {
 
     /// The weights of whole blocks.
     pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
-        let (form, mut codes) = (self.form(), [0; LONG_BLOCK]);
+        let form = self.form();
+        let mut codes = [0; LONG_BLOCK];
         let zero = if form.has_offsets { 0 } else { 1 << (form.bits - 1) };
         for (block, out) in bytes.chunks_exact(form.bytes).zip(out.chunks_exact_mut(form.weights)) {
             let [scales, offsets] = self.unpack(block, &mut codes);
             for (part, (out, codes)) in out.chunks_mut(form.part).zip(codes.chunks(form.part)).enumerate() {
-                let (scale, offset) = (scales.get(part), offsets.get(part));
+                let scale = scales.get(part);
+                let offset = offsets.get(part);
                 for (value, &code) in out.iter_mut().zip(codes) {
                     let level =
                         if form.is_curved { CURVE[usize::from(code & 15)].into() } else { i32::from(code) - zero };

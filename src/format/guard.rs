@@ -83,7 +83,8 @@ extern "C" fn on_fault(_: libc::c_int, fault: *mut libc::siginfo_t, _: *mut libc
     let address = unsafe { (*fault).si_addr() } as usize;
     for entry in std::iter::successors(Some(&FIRST), |entry| entry.next.get().map(|next| &**next)) {
         // The start is read twice, in case the entry passes to another map meanwhile.
-        let (start, length) = (entry.start.load(SeqCst), entry.length.load(SeqCst));
+        let start = entry.start.load(SeqCst);
+        let length = entry.length.load(SeqCst);
         if start != 0 && (start..start + length).contains(&address) && entry.start.load(SeqCst) == start {
             entry.is_torn.store(true, SeqCst);
             let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_FIXED;

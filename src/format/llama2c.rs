@@ -110,7 +110,8 @@ impl Header {
         {
             return Err(foreign(&format!("its group size {group} does not divide dim {}", header.dim)));
         }
-        let (actual, needed) = (file.len(), header.offset(None));
+        let actual = file.len();
+        let needed = header.offset(None);
         if actual < needed {
             return Err(format!("has {actual} bytes but its header needs {needed}; download or export it again"));
         }

@@ -72,7 +72,8 @@ impl Tensor {
                 (0..width).step_by(group).chain([width - 1]).all(|column| self.scale(row, column).is_finite())
             }
             Encoding::Blocks(blocks) => {
-                let (factors, infinity) = (blocks.common_factors(), f16::INFINITY.to_bits());
+                let factors = blocks.common_factors();
+                let infinity = f16::INFINITY.to_bits();
                 let is_sound = |block: &[u8]| all_finite(&block[factors.clone()], u16::from_le_bytes, infinity);
                 raw.chunks_exact(blocks.form().bytes).all(is_sound)
             }
@@ -92,7 +93,8 @@ impl Tensor {
 
     /// Decodes one row into the start of `out`.
     pub fn read_row(&self, row: usize, out: &mut [f32]) {
-        let (raw, out) = (self.raw_row(row), &mut out[..self.columns]);
+        let raw = self.raw_row(row);
+        let out = &mut out[..self.columns];
         match self.encoding {
             Encoding::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(raw),
             Encoding::F16 => bytemuck::pod_collect_to_vec::<u8, f16>(raw).convert_to_f32_slice(out),

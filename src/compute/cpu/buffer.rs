@@ -19,7 +19,8 @@ pub struct Buffer {
 impl Buffer {
     /// Leaves the values unspecified.
     pub fn reshape(&mut self, rows: usize, width: usize) {
-        (self.rows, self.width) = (rows, width);
+        self.rows = rows;
+        self.width = width;
         let lines = rows * self.stride() / LANES;
         if lines > self.lines.len() {
             // The old lines go first, so that the two are never held together.

@@ -41,7 +41,8 @@ impl Input<'_> {
                 normalize(s, &mut out[..width], gain, epsilon);
             }
             Self::Gated(rows, activation) => {
-                let (gates, ups) = (rows.row(row).as_chunks().0, rows.row(row)[width..].as_chunks().0);
+                let gates = rows.row(row).as_chunks().0;
+                let ups = rows.row(row)[width..].as_chunks().0;
                 for ((out, gate), up) in out.as_chunks_mut::<LANES>().0.iter_mut().zip(gates).zip(ups) {
                     // Each activation is its input times a sigmoid, since (1 + tanh x) / 2 is the sigmoid of 2x.
                     let gate = s.load(gate);

@@ -24,7 +24,8 @@ pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> Result<f64, OutOfMemory
             s.run(
                 #[inline(always)]
                 || {
-                    let (mut most, length) = ([s.splat(0.0); STREAMS], lines.len() / STREAMS);
+                    let mut most = [s.splat(0.0); STREAMS];
+                    let length = lines.len() / STREAMS;
                     for line in 0..length {
                         for (stream, most) in most.iter_mut().enumerate() {
                             *most = s.max(*most, s.load(&lines[stream * length + line]));
@@ -44,7 +45,8 @@ pub fn integer_peak<S: Simd>(s: S, pool: &mut Pool) -> f64 {
     const fn chains<S: Simd>() -> usize {
         if S::BOTH_PANELS < S::TOKENS { 5 } else { 12 }
     }
-    let (tasks, products) = (64 * pool.threads(), STEPS * chains::<S>() * size_of::<S::I>());
+    let tasks = 64 * pool.threads();
+    let products = STEPS * chains::<S>() * size_of::<S::I>();
     let inputs: Vec<[i32; 12]> = vec![[1; _]; 256];
     best_rate(tasks * products, || {
         pool.run(tasks, products, &|range| {

@@ -23,7 +23,8 @@ pub struct Lookahead {
 
 impl Lookahead {
     pub fn new(matrix: &Packed, threads: usize) -> Self {
-        let (first, streams) = (matrix.strips::<u8>(0..1), streams(matrix, threads));
+        let first = matrix.strips::<u8>(0..1);
+        let streams = streams(matrix, threads);
         Self {
             address: first.as_ptr().addr(),
             strip_bytes: first.len(),

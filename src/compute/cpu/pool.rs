@@ -124,7 +124,8 @@ impl Crew {
     }
 
     fn run(&mut self, job: &Job, cost: usize) {
-        let (shared, tasks) = (&*self.shared, job.tasks);
+        let shared = &*self.shared;
+        let tasks = job.tasks;
         shared.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
         shared.unfinished.store(tasks, Relaxed);
         for (thread, slice) in shared.slices.iter().enumerate().rev() {
@@ -154,15 +155,18 @@ impl Drop for Crew {
 
 impl Shared {
     fn serve(&self, thread: usize) {
-        let (mut spins, mut idle_since) = (0, None);
+        let mut spins = 0;
+        let mut idle_since = None;
         let is_idle = || self.slices[thread].unclaimed.load(Relaxed) == 0;
         while !self.closing.load(Relaxed) {
             if !is_idle() {
                 self.look_ahead(thread, self.work(thread).unwrap_or_default(), is_idle);
-                (spins, idle_since) = (0, None);
+                spins = 0;
+                idle_since = None;
             } else if pause(&mut spins) && idle_since.get_or_insert_with(Instant::now).elapsed() > IDLE_BEFORE_SLEEP {
                 thread::park();
-                (spins, idle_since) = (0, None);
+                spins = 0;
+                idle_since = None;
             }
         }
     }
@@ -174,7 +178,8 @@ impl Shared {
 
     /// Runs tasks until none is left to claim. Returns their job's lookahead, if there were any.
     fn work(&self, thread: usize) -> Option<Lookahead> {
-        let (mut done, mut lookahead) = (0, None);
+        let mut done = 0;
+        let mut lookahead = None;
         for owner in (thread..self.slices.len()).chain(0..thread) {
             while let Some((left, share)) = self.slices[owner].claim() {
                 // SAFETY: the job was stored before its tasks could be claimed, and `run` keeps it alive until
@@ -187,7 +192,8 @@ impl Shared {
                 {
                     *slot = Some(panic);
                 }
-                (done, lookahead) = (done + share, Some(job.lookahead));
+                done = done + share;
+                lookahead = Some(job.lookahead);
             }
         }
         lookahead.inspect(|_| _ = self.unfinished.fetch_sub(done, Release))
@@ -250,7 +256,8 @@ mod tests {
 
     #[test]
     fn cancelling_skips_the_remaining_tasks() {
-        let (mut pool, done) = (Pool::new(1), AtomicUsize::new(0));
+        let mut pool = Pool::new(1);
+        let done = AtomicUsize::new(0);
         let cancel = pool.cancel.clone();
         pool.run(100, LARGEST_SHARE, &|range| {
             done.fetch_add(range.len(), Relaxed);

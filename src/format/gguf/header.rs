@@ -48,18 +48,22 @@ impl Header {
             version if version.swap_bytes() < 256 => return Err(invalid("is big-endian, which is not supported")),
             version => return Err(invalid(format!("is GGUF version {version}, but only 2 and 3 are supported"))),
         }
-        let (tensor_count, key_count) = (cursor.size()?, cursor.size()?);
+        let tensor_count = cursor.size()?;
+        let key_count = cursor.size()?;
         if tensor_count.max(key_count) > MOST_ENTRIES {
             return Err(invalid(format!("claims {tensor_count} tensors and {key_count} keys; download it again")));
         }
-        let (mut metadata, mut tensors) = (BTreeMap::new(), BTreeMap::new());
+        let mut metadata = BTreeMap::new();
+        let mut tensors = BTreeMap::new();
         for _ in 0..key_count {
-            let (key, at) = (cursor.string()?, start.len() - cursor.0.len());
+            let key = cursor.string()?;
+            let at = start.len() - cursor.0.len();
             cursor.tagged()?;
             insert(&mut metadata, key, at)?;
         }
         for _ in 0..tensor_count {
-            let (name, dimensions) = (cursor.string()?, cursor.word()?);
+            let name = cursor.string()?;
+            let dimensions = cursor.word()?;
             if dimensions > MOST_DIMENSIONS {
                 return Err(invalid(format!("has a tensor of {dimensions} dimensions; download it again")));
             }
@@ -109,7 +113,8 @@ impl Header {
 impl TensorInfo {
     /// Where it ends, if its type is known and its shape is whole blocks.
     pub(super) fn end(&self) -> Option<usize> {
-        let (encoding, (&columns, outer)) = (self.encoding().ok()?, self.shape.split_last()?);
+        let encoding = self.encoding().ok()?;
+        let (&columns, outer) = self.shape.split_last()?;
         Some(
             outer
                 .iter()

@@ -53,7 +53,8 @@ impl TopLogprobs {
             if sampling.top_p < 1.0 { sampling.top_p * mass_of_best(sampling.most_candidates()) } else { f32::MAX };
 
         let mut chances = vec![Chance::default(); self.top.len()];
-        let (mut rank, mut mass_before) = (0, 0.0);
+        let mut rank = 0;
+        let mut mass_before = 0.0;
         for &(logprob, count, index) in &groups {
             let weight = weight(logprob);
             if let Some(index) = index {

@@ -64,7 +64,8 @@ impl Profile {
     /// The mean depth and the count of the tokens in each run of `merged` bins that has any.
     pub fn groups(&self, merged: usize) -> impl Iterator<Item = (f32, u32)> {
         self.bins.chunks(merged).map(|bins| bins.iter().sum::<u64>()).filter(|&sum| sum > 0).map(|sum| {
-            let (count, steps) = (sum >> COUNT_SHIFT, sum % (1 << COUNT_SHIFT));
+            let count = sum >> COUNT_SHIFT;
+            let steps = sum % (1 << COUNT_SHIFT);
             (steps as f32 / count as f32 / STEPS_PER_NAT, count as u32)
         })
     }
@@ -75,7 +76,8 @@ impl Profile {
         let step = 1.0 / STEPS_PER_NAT;
         // A bin's mean weight is at least the weight of its mean depth (Jensen), and at most this times it (Hoeffding).
         let spread = ((inverse_temperature / BINS_PER_NAT as f32).powi(2) / 8.0).exp();
-        let (mut low, mut high) = (0.0, 0.0);
+        let mut low = 0.0;
+        let mut high = 0.0;
         for (depth, count) in self.groups(1) {
             let clamped = depth * BINS_PER_NAT as f32 >= (BINS - 1) as f32;
             low += f64::from(count) * f64::from(if clamped { 0.0 } else { weight(depth + step, inverse_temperature) });

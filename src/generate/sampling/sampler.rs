@@ -62,7 +62,8 @@ impl Sampler {
     ) -> Result<(TokenId, TopLogprobs), BrokenLogits> {
         let logits = self.penalizer.apply(logits, sampling, history);
         let profile = Profile::of(logits)?;
-        let (top_k, inverse_temperature) = (sampling.most_candidates(), sampling.inverse_temperature());
+        let top_k = sampling.most_candidates();
+        let inverse_temperature = sampling.inverse_temperature();
 
         // Only tokens near the best can matter, and the profile says how near.
         let has_top_k = top_k < logits.len();
@@ -125,7 +126,8 @@ fn mass<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> f64 {
 /// The fewest best candidates whose weights reach `wanted`, at least one, in no order. Halving finds them in linear time.
 fn nucleus(candidates: &mut [Candidate], mut wanted: f64) -> &mut [Candidate] {
     // The best `low` fall short, and the best `high` suffice.
-    let (mut low, mut high) = (0, candidates.len());
+    let mut low = 0;
+    let mut high = candidates.len();
     while high - low > 1 {
         let half = (high - low) / 2;
         let gained = mass(&*best(&mut candidates[low..high], half));
@@ -141,14 +143,17 @@ fn nucleus(candidates: &mut [Candidate], mut wanted: f64) -> &mut [Candidate] {
 
 /// The candidate with the greatest `ln(weight) + Gumbel noise`, which is the least `exponential noise / weight`.
 fn race<'a>(candidates: impl Iterator<Item = &'a Candidate>, noise: Noise) -> Option<Candidate> {
-    let (mut winner, mut record) = (None, f64::MAX);
+    let mut winner = None;
+    let mut record = f64::MAX;
     for candidate in candidates {
-        let (uniform, weight) = (noise.uniform(candidate.id), f64::from(candidate.weight));
+        let uniform = noise.uniform(candidate.id);
+        let weight = f64::from(candidate.weight);
         // The exponential noise is never below the uniform one, so most candidates lose before the logarithm.
         if uniform < record * weight {
             let time = exponential(uniform) / weight;
             if time < record {
-                (winner, record) = (Some(*candidate), time);
+                winner = Some(*candidate);
+                record = time;
             }
         }
     }

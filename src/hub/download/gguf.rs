@@ -52,7 +52,8 @@ impl Download<'_> {
     }
 
     fn choose(&self, tag: Option<&Tag>) -> Result<&str, HubError> {
-        let (repository, files) = (self.client.repository.clone(), self.listing.gguf_models());
+        let repository = self.client.repository.clone();
+        let files = self.listing.gguf_models();
         match (tag::choose(&files, tag), tag) {
             (Some(place), _) => Ok(files[place]),
             (None, Some(tag)) if !files.is_empty() => {

@@ -19,7 +19,8 @@ impl Retries {
     /// Waits before another try, or gives `error` back if that is of no use. `reached` bytes are in hand.
     pub fn pause(&mut self, client: &Client, error: HubError, reached: u64) -> Result<(), HubError> {
         if reached > self.furthest {
-            (self.failures, self.furthest) = (0, reached);
+            self.failures = 0;
+            self.furthest = reached;
         }
         let asked = match error {
             HubError::Busy { retry_after, .. } => retry_after.unwrap_or_default(),

@@ -86,7 +86,8 @@ impl<'a> Partial<'a> {
     }
 
     fn restart(&mut self) -> Result<(), HubError> {
-        (self.length, self.checksum) = (0, Checksum::new(self.file));
+        self.length = 0;
+        self.checksum = Checksum::new(self.file);
         self.disk_file.set_len(0).and_then(|()| self.disk_file.rewind()).map_err(disk(&self.path))
     }
 

@@ -33,7 +33,9 @@ pub struct Listed {
 
 impl From<&catalog::Entry> for Listed {
     fn from(entry: &catalog::Entry) -> Self {
-        let (name, id, about) = (entry.name.clone(), entry.repository.clone(), entry.about.clone());
+        let name = entry.name.clone();
+        let id = entry.repository.clone();
+        let about = entry.about.clone();
         Self { name, id, about, bytes: entry.download_bytes(), ..Self::default() }
     }
 }
@@ -46,7 +48,8 @@ impl Hub {
 
     /// The models on this machine, the rest of the catalog, then the GGUF files that cannot run. Needs no network.
     pub fn survey(&self) -> Vec<Listed> {
-        let (files, memory) = (self.gguf_files(None), Memory::measure().total);
+        let files = self.gguf_files(None);
+        let memory = Memory::measure().total;
         let folders = Store::all(&self.cache).into_iter().filter_map(|(repository, store)| {
             let folder = store.find(true)?;
             let name = ModelName::on_hub(repository, None);

@@ -65,7 +65,9 @@ impl Sandbox {
             let deadline = Instant::now() + time;
             environment.add_test(IN_TIME, move |_: &Value| affordable(Instant::now() < deadline).map(|()| true));
             environment.set_fuel(Some(fuel));
-            let (program, blocks, mut text) = (compile(&environment, source)?, Default::default(), String::new());
+            let program = compile(&environment, source)?;
+            let blocks = Default::default();
+            let mut text = String::new();
             let out = &mut machinery::make_string_output(&mut text);
             machinery::eval(&environment, &program, variables, &blocks, out, AutoEscape::None)?;
             affordable(text.len() as u64 <= 2 * fuel).map(|()| text)
@@ -77,7 +79,8 @@ impl Sandbox {
         limit: Duration,
         work: impl FnOnce(Environment<'static>, &str) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (environment, source) = (self.environment.clone(), self.source.clone());
+        let environment = self.environment.clone();
+        let source = self.source.clone();
         self.watchdog.run(limit, move || work(environment, &source)).ok_or(ErrorKind::OutOfFuel)?
     }
 }
@@ -142,7 +145,8 @@ fn longest_chain(environment: &Environment, source: &str) -> Result<usize, Error
 }
 
 fn compile<'a>(environment: &Environment, source: &'a str) -> Result<Instructions<'a>, Error> {
-    let (name, syntax) = ("template", environment.syntax());
+    let name = "template";
+    let syntax = environment.syntax();
     longest_chain(environment, source)?;
     let mut generator = CodeGenerator::new(name, source);
     generator.compile_stmt(&machinery::parse(source, name, syntax.clone())?);

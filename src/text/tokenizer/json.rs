@@ -99,7 +99,8 @@ impl JsonVocabulary {
     }
 
     pub fn encode(&self, text: &str, opens_sequence: bool) -> tokenizers::Result<Vec<TokenId>> {
-        let (inner, text) = (self.inner.clone(), [if opens_sequence { "" } else { &self.earlier }, text].concat());
+        let inner = self.inner.clone();
+        let text = [if opens_sequence { "" } else { &self.earlier }, text].concat();
         let patience = PATIENCE + TIME_PER_BYTE * text.len().try_into().unwrap_or(u32::MAX);
         let encode = move || {
             let options = EncodeOptions::no_specials().with_encode_special_tokens(true).without_truncation();

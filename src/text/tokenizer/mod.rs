@@ -44,7 +44,8 @@ impl Tokenizer {
                 Ok(refused) => TokenizeError::Thread(*refused),
                 Err(cause) => TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() },
             })?;
-        let (size, bos) = (vocabulary.size(), vocabulary.bos());
+        let size = vocabulary.size();
+        let bos = vocabulary.bos();
         Self::new(Vocabulary::Json(vocabulary), size, controls, bos)
     }
 
@@ -58,7 +59,8 @@ impl Tokenizer {
         let kind = Kind::of(header).map_err(|problem| TokenizeError::Unsupported { path: path.into(), problem })?;
         let (vocabulary, controls) = contained(|| GgufVocabulary::read(header, kind, template))
             .map_err(|cause| TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() })?;
-        let (size, bos) = (vocabulary.size(), vocabulary.bos());
+        let size = vocabulary.size();
+        let bos = vocabulary.bos();
         Self::new(Vocabulary::Gguf(vocabulary), size, controls, bos)
     }
 
@@ -136,7 +138,8 @@ impl Tokenizer {
             if let Some((before, after)) = text.split_once(&tag.spelling) {
                 ids.extend(self.encode_reply(before, gains_space)?);
                 ids.push(tag.id);
-                (text, gains_space) = (after, false);
+                text = after;
+                gains_space = false;
             }
         }
         ids.extend(if gains_space { self.encode(text)? } else { self.encode_continuation(text)? });

@@ -72,7 +72,8 @@ fn key_name(written: &str) -> Result<String, String> {
     let codes = plain.map(|code| (format!("{code:?}"), code)).into_iter().chain([("Space".into(), Char(' '))]);
     let codes: Vec<_> = codes.chain((1..=24).map(|number| (format!("F{number}"), F(number)))).collect();
 
-    let (mut held, mut rest) = (KeyModifiers::NONE, written.trim());
+    let mut held = KeyModifiers::NONE;
+    let mut rest = written.trim();
     while let Some((prefix, after)) = rest.split_once(['+', '-']).filter(|(prefix, _)| !prefix.is_empty()) {
         held |= look_up("modifier", prefix.trim(), &modifiers, "Ctrl, Alt, Shift or Super")?;
         rest = after.trim();

@@ -84,7 +84,9 @@ mod tests {
     /// `(`, `)`, `!` and `^` stand for Alt+], Alt+\, Ctrl+G and Esc.
     fn heard(bytes: &str) -> (String, Vec<Rgb>) {
         const KEYS: [(char, &str); 4] = [('(', "Alt+]"), (')', "Alt+\\"), ('!', "Ctrl+G"), ('^', "Esc")];
-        let (mut listener, mut typed, mut colors) = (Listener::default(), String::new(), Vec::new());
+        let mut listener = Listener::default();
+        let mut typed = String::new();
+        let mut colors = Vec::new();
         let input =
             |c: char| KEYS.iter().find(|key| key.0 == c).map_or(Input::Text(c.into()), |key| Input::Key(key.1.into()));
         for input in bytes.chars().flat_map(|c| listener.on_event(input(c))) {

@@ -175,7 +175,8 @@ pub fn give_back() {
 /// A panic on this thread is printed on the restored terminal. Other threads catch and report their own, and must
 /// neither close the screen nor write over it, or over the user's editor.
 fn give_back_on_panic() {
-    let (screen_thread, print) = (thread::current().id(), panic::take_hook());
+    let screen_thread = thread::current().id();
+    let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         if thread::current().id() == screen_thread {
             give_back();

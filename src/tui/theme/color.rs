@@ -41,7 +41,8 @@ pub enum Depth {
 impl Depth {
     /// `variable` gives an empty string for one that is unset.
     pub fn find(variable: impl Fn(&str) -> String) -> Self {
-        let (term, colorterm) = (variable("TERM"), variable("COLORTERM"));
+        let term = variable("TERM");
+        let colorterm = variable("COLORTERM");
         let is_modern = ["direct", "kitty", "ghostty", "alacritty", "foot", "wezterm"].iter().any(|t| term.contains(t));
         if !variable("NO_COLOR").is_empty() {
             Self::None

@@ -86,7 +86,8 @@ impl Theme {
     /// From the user's own 16 colours, without the greys, one of which is often the background.
     pub fn basic() -> Self {
         use Color::{Blue, Cyan, Green, Magenta, Red, Yellow};
-        let (color, plain) = (|color| Style::new().fg(color), Self::colorless());
+        let color = |color| Style::new().fg(color);
+        let plain = Self::colorless();
         Self {
             accent: color(Magenta),
             user: color(Cyan),

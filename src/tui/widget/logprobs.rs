@@ -24,7 +24,8 @@ pub struct Chart<'a> {
 impl Chart<'_> {
     /// At most `height` rows. The token that was said, or the one that the choice stands on, is always among them.
     pub fn lines(&self, width: usize, height: usize, theme: &Theme) -> Vec<Line<'static>> {
-        let (logprobs, chances) = (&self.token.logprobs.top, self.token.logprobs.chances(&self.sampling));
+        let logprobs = &self.token.logprobs.top;
+        let chances = self.token.logprobs.chances(&self.sampling);
         let cut = chances.iter().position(|chance| !chance.survives);
         let said = logprobs.iter().position(|alternative| alternative.id == self.token.id);
         // `None` is the cut.
@@ -80,7 +81,8 @@ impl Chart<'_> {
         }
         line.push_span(Span::styled(if is_said { "▸ " } else { "  " }, theme.accent));
         let room = width.saturating_sub(line.width() + PERCENT + 1);
-        let (label_width, probability) = (room * 11 / 20, self.probability(rank, chance));
+        let label_width = room * 11 / 20;
+        let probability = self.probability(rank, chance);
         let name = wrap::clip(&label(&self.token.logprobs.top[rank].text), label_width);
         let padding = " ".repeat(label_width + 1 - wrap::width(&name));
         let is_chosen = self.choice == Some(Some(rank));

@@ -15,7 +15,8 @@ pub fn bordered(style: Style) -> Block<'static> {
 
 /// `left` and `right` at the two ends of a row. If both do not fit, `right` is left out.
 pub fn spread<'a>(left: impl Into<Line<'a>>, right: impl Into<Line<'a>>, width: usize) -> Line<'a> {
-    let (mut left, right) = (left.into(), right.into());
+    let mut left = left.into();
+    let right = right.into();
     if let Some(gap @ 1..) = width.checked_sub(left.width() + right.width()) {
         left.spans.push(" ".repeat(gap).into());
         left.spans.extend(right.spans);

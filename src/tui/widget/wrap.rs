@@ -48,14 +48,17 @@ fn grapheme_width(grapheme: &str) -> usize {
 /// reason, the space at which a row breaks stays on that row, and may hang one cell past its end.
 pub fn rows(text: &str, columns: usize) -> Vec<Range<usize>> {
     let mut rows = Vec::new();
-    let (mut start, mut used) = (0, 0);
+    let mut start = 0;
+    let mut used = 0;
     // Where the row may break, and the cells used up to there.
     let mut opportunity = None;
     for (at, grapheme) in text.grapheme_indices(true) {
         let end = at + grapheme.len();
         if grapheme.ends_with('\n') {
             rows.push(start..at);
-            (start, used, opportunity) = (end, 0, None);
+            start = end;
+            used = 0;
+            opportunity = None;
             continue;
         }
         let cells = grapheme_width(grapheme);
@@ -63,7 +66,8 @@ pub fn rows(text: &str, columns: usize) -> Vec<Range<usize>> {
         while at > start && (is_full(used) || end - start > MAX_ROW_BYTES) {
             let (cut, cells_before) = opportunity.take().unwrap_or((at, used));
             rows.push(start..cut);
-            (start, used) = (cut, used - cells_before);
+            start = cut;
+            used = used - cells_before;
         }
         used += cells;
         // Scripts of wide characters have no spaces, and break anywhere.

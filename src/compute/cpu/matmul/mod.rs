@@ -57,7 +57,8 @@ pub fn project<S: Simd>(
     weights: &Packed,
     out: Output<Buffer>,
 ) {
-    let (tokens, rows) = (input.rows(), weights.pieces().map(|piece| piece.rows).sum());
+    let tokens = input.rows();
+    let rows = weights.pieces().map(|piece| piece.rows).sum();
     let (out, add) = match out {
         Output::Add(out) => (out, true),
         Output::Replace(out) => {
@@ -68,7 +69,8 @@ pub fn project<S: Simd>(
     assert_eq!((input.width(), out.rows, out.width), (weights.columns, tokens, rows));
     let mut first_row = 0;
     for weights in weights.pieces() {
-        let (stride, out) = (out.stride(), Scatter::new(&mut out.values_mut()[first_row..]));
+        let stride = out.stride();
+        let out = Scatter::new(&mut out.values_mut()[first_row..]);
         let product = Product { s, input, weights, add, stride, out };
         match weights.layout {
             Layout::F32 => product.of_floats::<f32>(pool, &mut scratch.floats),
@@ -96,8 +98,8 @@ impl<S: Simd> Product<'_, S> {
         let s = self.s;
         self.input.evaluate(s, pool, inputs);
         self.for_each_block(pool, S::ROWS, |strips, first, count| {
-            let (columns, rows) =
-                (self.weights.strips(strips.clone()), cast_slice(&inputs.values()[first * inputs.stride()..]));
+            let columns = self.weights.strips(strips.clone());
+            let rows = cast_slice(&inputs.values()[first * inputs.stride()..]);
             with_count!(count, S::ROWS, |T| s.run(
                 #[inline(always)]
                 || {
@@ -110,7 +112,8 @@ impl<S: Simd> Product<'_, S> {
     }
 
     fn of_integers<W: Tile>(&self, pool: &mut Pool, scratch: &mut Vec<u32>) {
-        let (s, &Packed { layout, columns, .. }) = (self.s, self.weights);
+        let s = self.s;
+        let &Packed { layout, columns, .. } = self.weights;
         let groups: &[Group<W::Parts>] = quantize::<S, W>(s, pool, self.input, self.weights.smoothing(), scratch);
         let (groups_per_token, most) = (columns.div_ceil(GROUP), most_tokens::<S, W>());
         let visits = self.input.rows().div_ceil(most);
@@ -163,7 +166,8 @@ impl<S: Simd> Product<'_, S> {
     /// Calls `block` with each few strips and then, in order, each run of tokens: its first, and how many. Strips stay in the cache
     /// while all tokens pass them, so weights come from memory once.
     fn for_each_block(&self, pool: &mut Pool, most: usize, block: impl Fn(Range<usize>, usize, usize) + Sync) {
-        let (tokens, strips) = (self.input.rows(), self.weights.rows.div_ceil(STRIP));
+        let tokens = self.input.rows();
+        let strips = self.weights.rows.div_ceil(STRIP);
         let streams = self.streams(pool, most);
         pool.run(strips.div_ceil(streams), streams * STRIP * self.weights.columns * tokens, &|tasks| {
             for task in tasks {

@@ -23,7 +23,9 @@ pub fn repack<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack) 
 }
 
 fn repack_alike<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack) -> Result<Packed, OutOfMemory> {
-    let (rows, columns, encoding) = (stack.rows(), stack.columns(), stack.encoding());
+    let rows = stack.rows();
+    let columns = stack.columns();
+    let encoding = stack.encoding();
     let layout = match encoding {
         Some(Encoding::F16) => Layout::F16,
         Some(Encoding::Bf16) => Layout::Bf16,
@@ -72,8 +74,12 @@ type Codes = [[u8; LONG_BLOCK]; STRIP];
 
 #[inline(always)]
 fn copy_blocks(blocks: Blocks, rows: &[&[u8]], strip: &mut [u8]) {
-    let (exact, form, mut codes) = (Exact::of(blocks), blocks.form(), [[0; _]; _]);
-    let (tiles, parts, kinds) = (exact.tiles_per_band(), parts(exact.bits), 1 + usize::from(exact.has_offsets));
+    let exact = Exact::of(blocks);
+    let form = blocks.form();
+    let mut codes = [[0; _]; _];
+    let tiles = exact.tiles_per_band();
+    let parts = parts(exact.bits);
+    let kinds = 1 + usize::from(exact.has_offsets);
     let source_bytes = tiles * GROUP / form.weights * form.bytes;
     for (index, band) in strip.chunks_exact_mut(exact.band_bytes()).enumerate() {
         let [common, own, _] = exact.locate(0);
@@ -99,7 +105,8 @@ fn copy_blocks(blocks: Blocks, rows: &[&[u8]], strip: &mut [u8]) {
 }
 
 fn copy_int8(stack: &Stack, rows: std::ops::Range<usize>, strip: &mut [u8]) {
-    let (exact, mut codes) = (Exact::INT8, [[0; _]; _]);
+    let exact = Exact::INT8;
+    let mut codes = [[0; _]; _];
     for (index, band) in strip.chunks_exact_mut(exact.band_bytes()).enumerate() {
         for (row, ((tensor, source_row), codes)) in
             rows.clone().map(|row| stack.locate(row)).zip(&mut codes).enumerate()

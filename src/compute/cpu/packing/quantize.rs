@@ -27,7 +27,8 @@ pub fn quantize<S: Simd>(
     layout: Layout,
     input_power: Option<&[f32]>,
 ) -> Result<Packed, OutOfMemory> {
-    let (rows, columns) = (stack.rows(), stack.columns());
+    let rows = stack.rows();
+    let columns = stack.columns();
     let mut packed = Packed::zeroed(layout, rows, columns, arena)?;
     let (smoothing, strips) = packed.parts_mut();
     smoothing.fill(1.0);
@@ -63,7 +64,8 @@ pub fn quantize<S: Simd>(
 
 /// The mean square of each column.
 fn column_power(stack: &Stack) -> Vec<f32> {
-    let (mut power, mut values) = (vec![0.0; stack.columns()], vec![0.0; stack.columns()]);
+    let mut power = vec![0.0; stack.columns()];
+    let mut values = vec![0.0; stack.columns()];
     let rows = (0..stack.rows()).step_by(stack.rows().div_ceil(SAMPLED_ROWS));
     let share = 1.0 / rows.len() as f32;
     for row in rows {
@@ -81,7 +83,8 @@ fn balance(input_power: &[f32], weight_power: &[f32], factors: &mut [f32]) {
         heard.sort_unstable_by(f32::total_cmp);
         0.1 * heard.get(heard.len() / 2).unwrap_or(&0.0) + 1e-12
     };
-    let (input_floor, weight_floor) = (floor(input_power), floor(weight_power));
+    let input_floor = floor(input_power);
+    let weight_floor = floor(weight_power);
     for ((factor, input), weight) in factors.iter_mut().zip(input_power).zip(weight_power) {
         *factor = ((weight + weight_floor) / (input + input_floor)).sqrt().sqrt();
     }
@@ -91,16 +94,19 @@ fn balance(input_power: &[f32], weight_power: &[f32], factors: &mut [f32]) {
 fn round_to_bytes<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q8Tile) {
     let smallest = smallest_scale(s, group, Limits { pairs: false, bundle: S::NARROW.then_some(WEIGHT_BUNDLE) });
     let first = smallest.to_bits().div_ceil(1 << 16) as u16;
-    let (mut best, mut least_error) = (bf16::from_bits(first), f32::INFINITY);
+    let mut best = bf16::from_bits(first);
+    let mut least_error = f32::INFINITY;
     for scale in (0..SCALES_TRIED).map(|step| bf16::from_bits(first.saturating_add(step))) {
-        let (inverse, mut squares) = (s.splat(1.0 / scale.to_f32()), s.splat(0.0));
+        let inverse = s.splat(1.0 / scale.to_f32());
+        let mut squares = s.splat(0.0);
         for &values in group {
             let error = s.fma(s.float(s.round(s.mul(values, inverse))), s.splat(-scale.to_f32()), values);
             squares = s.fma(error, error, squares);
         }
         let error = s.sum(squares);
         if error < least_error {
-            (best, least_error) = (scale, error);
+            best = scale;
+            least_error = error;
         }
     }
     let mut codes: [Lanes<i8>; 4] = cast([0_i8; GROUP]);
@@ -122,7 +128,9 @@ fn round_to_levels<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q4Ti
     const TYPICAL_LEVELS: [f32; 8] = [6.6, 7.2, 7.7, 8.2, 8.7, 9.2, 9.8, 10.5];
     /// The nearest code for each half of a unit from -32 on. Midpoints between levels are all whole halves.
     const CODES: [u8; 128] = {
-        let (mut codes, mut half, mut code) = ([0; 128], 0, 0);
+        let mut codes = [0; 128];
+        let mut half = 0;
+        let mut code = 0;
         while half < codes.len() {
             code += (code < 15 && half as i8 - 64 >= Q4_LEVELS[code] + Q4_LEVELS[code + 1]) as usize;
             codes[half] = code as u8;
@@ -131,13 +139,15 @@ fn round_to_levels<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q4Ti
         codes
     };
     let typical = (s.sum_of_squares(&cast::<_, [Lanes<f32>; 4]>(*group)) / GROUP as f32).sqrt() + 1e-30;
-    let (mut best, mut most_saved) = (bf16::NAN, f32::NEG_INFINITY);
+    let mut best = bf16::NAN;
+    let mut most_saved = f32::NEG_INFINITY;
     for level in TYPICAL_LEVELS {
         // (x - l)² is x² less 2xl - l², so the nearest level is the one for which that saving is greatest.
         let scale = bf16::from_f32(typical / level);
         let mut savings = s.splat(0.0);
         for &values in group {
-            let (sizes, mut saving) = (s.mul(s.abs(values), s.splat(1.0 / scale.to_f32())), s.splat(f32::NEG_INFINITY));
+            let sizes = s.mul(s.abs(values), s.splat(1.0 / scale.to_f32()));
+            let mut saving = s.splat(f32::NEG_INFINITY);
             for &level in &Q4_LEVELS[8..] {
                 saving =
                     s.max(saving, s.fma(sizes, s.splat(2.0 * f32::from(level)), s.splat(-f32::from(level).powi(2))));
@@ -146,7 +156,8 @@ fn round_to_levels<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q4Ti
         }
         let saved = s.sum(savings) * (scale.to_f32() / typical).powi(2);
         if saved > most_saved {
-            (best, most_saved) = (scale, saved);
+            best = scale;
+            most_saved = saved;
         }
     }
     let (_, panel, lane) = locate(row);

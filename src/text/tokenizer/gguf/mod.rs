@@ -100,7 +100,8 @@ impl GgufVocabulary {
     }
 
     pub fn encode(&self, text: &str) -> tokenizers::Result<Vec<TokenId>> {
-        let (mut ids, mut done) = (Vec::new(), 0);
+        let mut ids = Vec::new();
+        let mut done = 0;
         for literal in self.literals.find_iter(text) {
             ids.extend(self.words.encode(&text[done..literal.start()])?);
             ids.push(self.literal_ids[literal.pattern()]);
@@ -130,7 +131,8 @@ impl Words {
 
     fn merged(entries: &[Entry], header: &Header, splitting: Splitting) -> tokenizers::Result<Self> {
         let mut config = BpeConfig::default();
-        (config.byte_level, config.ignore_merges) = (true, splitting.whole_words);
+        config.byte_level = true;
+        config.ignore_merges = splitting.whole_words;
         config.vocab.reserve(entries.len());
         let mut pieces = Vec::with_capacity(entries.len());
         for (id, Entry { text, used_as, .. }) in (0..).zip(entries) {

@@ -134,11 +134,13 @@ impl Editor {
         if area.is_empty() {
             return;
         }
-        let (rows, height) = (self.height(area.width), usize::from(area.height));
+        let rows = self.height(area.width);
+        let height = usize::from(area.height);
         let row = self.cursor_row();
         let first =
             self.first_visible_row.clamp((row + 1).saturating_sub(height), row).min(rows.saturating_sub(height));
-        (self.first_visible_row, self.drawn) = (first, area);
+        self.first_visible_row = first;
+        self.drawn = area;
         let ranges = self.layout.rows(&self.text);
         for (range, area) in ranges[first..].iter().zip(area.rows()) {
             frame.render_widget(Line::raw(wrap::visible(&self.text[range.clone()])), area);
@@ -238,12 +240,14 @@ impl Editor {
     }
 
     fn move_to(&mut self, to: usize) -> bool {
-        (self.goal, self.streak) = (None, None);
+        self.goal = None;
+        self.streak = None;
         std::mem::replace(&mut self.cursor, to) != to
     }
 
     fn move_rows(&mut self, step: isize) -> bool {
-        let (row, rows) = (self.cursor_row(), self.layout.rows(&self.text));
+        let row = self.cursor_row();
+        let rows = self.layout.rows(&self.text);
         let Some(target) = row.checked_add_signed(step).filter(|&target| target < rows.len()) else {
             return false;
         };
