@@ -1,15 +1,17 @@
-//! Names for conversations and messages.
+//! Identifiers of conversations and messages.
 
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Random rather than counted, so that two programs can add to one stored conversation without agreeing first.
+/// An id is random rather than sequential, so that two processes can add to one stored conversation
+/// without coordinating.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Id(pub u64);
 
 impl Id {
-    /// Its start, which is enough to name it in any history of likely size.
+    /// Returns the first eight hex digits, which are enough to be unique in a history of any likely
+    /// size.
     pub fn short(self) -> String {
         format!("{:08x}", self.0 >> 32)
     }
@@ -36,7 +38,7 @@ impl fmt::Display for Id {
     }
 }
 
-/// As text, because many JSON readers round 64-bit numbers.
+/// An id is serialized as a string, because many JSON readers round 64-bit numbers.
 impl Serialize for Id {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

@@ -1,4 +1,4 @@
-//! Help for a misspelt name.
+//! Suggestions for misspelt names.
 
 /// The candidate that `name` was most likely meant to be, if any is close.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

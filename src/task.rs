@@ -1,4 +1,4 @@
-//! How long-running work is watched and stopped.
+//! Threads, cancellation and progress reports for long-running work.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,7 +11,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use crate::limits::{OutOfMemory, check_mapping};
 
-/// The standard library's own choice.
+/// The standard library's default stack size.
 pub const USUAL_STACK_BYTES: usize = 2 << 20;
 /// A new thread maps a little besides its stack, and aborts the process if that is refused.
 const THREAD_EXTRA_BYTES: usize = 512 << 10;
@@ -34,10 +34,12 @@ impl Cancel {
         if self.0.load(Ordering::Relaxed) { Err(Cancelled) } else { Ok(()) }
     }
 
-    /// Waits for the result of work that cannot itself be stopped. There is none if that work crashed.
+    /// Waits for the result of work that cannot itself be cancelled. Returns `None` if that work
+    /// crashed.
     pub fn wait_for<T>(&self, result: &Receiver<T>) -> Result<Option<T>, Cancelled> {
         loop {
-            // Looked at first, so that a result that was sent before the flag was raised still counts.
+            // The flag is read first, so that a result that was sent before the cancellation is
+            // still returned.
             let flag = self.check();
             match result.recv_timeout(Duration::from_millis(20)) {
                 Err(RecvTimeoutError::Timeout) => flag?,
@@ -98,13 +100,13 @@ pub fn spawn_with_stack<T: Send + 'static>(
 /// What the work is doing, which also gives the unit of its [`Progress`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
-    /// Bytes, over all of a model's files.
+    /// Counts bytes, over all of a model's files.
     Downloading,
-    /// Hundredths of laying the weights out for the kernels.
+    /// Packing the weights for the kernels, in percent.
     Loading,
-    /// Hundredths of moving them to a GPU, and of trying them there.
+    /// Moving the weights to a GPU and testing them there, in percent.
     Uploading,
-    /// Prompt tokens that the model has not seen yet.
+    /// Counts the prompt tokens that are not in the KV cache yet.
     Prefill,
 }
 

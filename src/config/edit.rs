@@ -12,14 +12,14 @@ use crate::files::{Replacement, is_stream, read_text_from};
 use crate::generate::SamplingOverrides;
 use crate::hub::catalog;
 
-/// How often to start again from a file that something else keeps changing.
+/// How many times to retry a save when another program keeps changing the file.
 const ATTEMPTS: usize = 3;
 
-/// Where in the file settings go.
+/// The section of the file that a change is written to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Destination {
     Top,
-    /// By any of its names.
+    /// A model's section, identified by any of the model's names.
     Model(String),
     Preset(String),
 }
@@ -32,7 +32,8 @@ pub struct Change {
 }
 
 impl Settings {
-    /// Makes the change in the file as it is now, which may have been edited since it was read, and reads the result.
+    /// Applies the change to the file as it is now, in case it was edited since it was read, and
+    /// returns the new settings.
     pub fn save(&self, change: &Change) -> Result<Self, ConfigError> {
         self.rewrite(|document, file| change.apply(document, file))
     }
@@ -43,7 +44,7 @@ impl Settings {
         if is_stream(path) {
             return Err(unwritable(io::Error::other("it is a pipe or a device")));
         }
-        let _turn = self.take_turn();
+        let _lock = self.lock_for_saving();
         let decode = |bytes: &[u8]| read_text_from(bytes, &path.display().to_string(), MAX_FILE_BYTES);
         for _ in 0..ATTEMPTS {
             let mut replacement = Replacement::of(path).map_err(unwritable)?;
@@ -64,8 +65,9 @@ impl Settings {
         Err(unwritable(io::Error::other("another program keeps changing it")))
     }
 
-    /// Keeps other instances from saving at the same moment. Without it, the last look before the rename still guards.
-    fn take_turn(&self) -> Option<File> {
+    /// Takes a lock that stops other instances from saving at the same moment. If that fails, the
+    /// comparison just before the rename still protects their changes.
+    fn lock_for_saving(&self) -> Option<File> {
         fs::create_dir_all(&self.folders.data).ok()?;
         File::create(self.folders.data.join("config.lock")).ok().filter(|file| file.lock().is_ok())
     }
@@ -82,14 +84,17 @@ impl Change {
                 section(document, "models", existing.or(catalog::named(&id).map(|entry| &entry.name)).unwrap_or(&id))
             }
         };
-        self.values().for_each(|(name, value)| set(table, name, value));
+        for (name, value) in self.values() {
+            set(table, name, value);
+        }
     }
 
-    /// By their names in the file.
+    /// Lists the changed values under their names in the file.
     pub fn values(&self) -> impl Iterator<Item = (&'static str, Value)> {
         let SamplingOverrides { temperature, top_p, top_k, min_p, repeat_penalty, presence_penalty, frequency_penalty } =
             self.sampling;
-        // By way of its digits, or 0.7 would be written as 0.699999988079071.
+        // The value goes through its decimal text, because widening 0.7 to f64 would write
+        // 0.699999988079071.
         let float = |value: Option<f32>| value.and_then(|value| format!("{value:?}").parse::<Value>().ok());
         let values = [
             ("temperature", float(temperature)),
@@ -116,14 +121,16 @@ pub(super) fn set(table: &mut dyn TableLike, name: &str, mut value: Value) {
     }
 }
 
-/// `[group.name]` of a file that has passed its check, made if need be.
+/// Returns the table `[group.name]`, and creates it if it is missing. The document must have been
+/// validated.
 fn section<'a>(document: &'a mut DocumentMut, group: &str, name: &str) -> &'a mut dyn TableLike {
     let mut new = Table::new();
     let is_new = document.get(group).is_none_or(|group| group.is_table() && group.get(name).is_none());
     if is_new {
-        // It goes below the closing comments. Above them, it would capture any that are later turned into settings.
+        // A new section goes below the file's closing comments. Above them, it would capture any
+        // setting that the user later uncomments.
         let comments = document.trailing().as_str().unwrap_or_default().trim_end().to_owned();
-        let gap = if !comments.is_empty() { "\n\n" } else { ["\n", ""][usize::from(document.is_empty())] };
+        let gap = if comments.is_empty() { if document.is_empty() { "" } else { "\n" } } else { "\n\n" };
         new.decor_mut().set_prefix(comments + gap);
         new.set_position(Some(isize::MAX));
         document.set_trailing("");
@@ -137,7 +144,8 @@ fn section<'a>(document: &'a mut DocumentMut, group: &str, name: &str) -> &'a mu
     group.get_mut(name).and_then(Item::as_table_like_mut).expect("the file was checked")
 }
 
-/// A file that does not exist is empty. One over the limit is read just far enough to tell.
+/// Reads the file, treating a missing one as empty. It stops one byte past the limit, so that the
+/// caller can detect that.
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     match File::open(path) {
@@ -147,7 +155,8 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-/// `text` with the byte-order mark and the encoding of `original`, and the line ending that most of its lines have.
+/// Encodes `text` with the byte-order mark and the encoding of `original`, and with its most common
+/// line ending.
 fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
     let count = |wanted| original.iter().filter(|&&byte| byte == wanted).count();
     let text = if 2 * count(b'\r') > count(b'\n') { text.replace('\n', "\r\n") } else { text.into() };

@@ -13,12 +13,15 @@ impl Settings {
         let seconds = self.top_layers().find_map(|layer| layer.endpoint_timeout);
         let mut endpoints = self.file.endpoints.clone();
         endpoints.extend(self.flags.endpoint.clone());
-        endpoints.iter_mut().for_each(|it| it.patience = seconds.map_or(Endpoint::PATIENCE, Duration::from_secs));
+        for endpoint in &mut endpoints {
+            endpoint.patience = seconds.map_or(Endpoint::PATIENCE, Duration::from_secs);
+        }
         endpoints
     }
 
-    /// Starts with the endpoint of this name or URL, at which `--model` then names a model.
-    /// Without that flag, the model is the `resumed` one if it is there. Returns a name that holds no credentials.
+    /// Selects the endpoint with this name or URL, so that `--model` names one of its models.
+    /// Without that flag, the `resumed` model is used if it belongs to this endpoint. Returns a
+    /// name that contains no credentials.
     pub fn start_at(&mut self, given: &str, resumed: Option<&str>) -> Result<String, ConfigError> {
         let endpoint = match self.file.endpoints.iter().find(|endpoint| endpoint.name == given) {
             Some(endpoint) => endpoint,
@@ -31,7 +34,8 @@ impl Settings {
     }
 }
 
-/// No mistake quotes a value, which may be a key in the wrong place.
+/// Reads the `[endpoints]` sections. Errors never quote a value, because it may be an API key in
+/// the wrong place.
 pub(super) fn read(top: &dyn TableLike) -> Result<Vec<Endpoint>, Mistake> {
     let misplaced = || at(top, "endpoints", "endpoints holds sections, each headed [endpoints.NAME]".into());
     let tables = top.get("endpoints").and_then(Item::as_table_like).ok_or_else(misplaced)?;

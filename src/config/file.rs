@@ -65,7 +65,8 @@ fn line_of(text: &str, span: Option<Range<usize>>) -> usize {
     1 + text.bytes().take(span.map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count()
 }
 
-/// What editors, web pages and Windows paths put in a line that looks right and is no TOML.
+/// Returns a hint for invalid TOML that looks right, as pasted from a word processor, a web page or
+/// a Windows path.
 fn likely_cause(line: &str) -> &'static str {
     match line {
         _ if line.contains('\u{a0}') => "; the line has a no-break space, so type its spaces again",
@@ -131,7 +132,7 @@ fn set(layer: &mut Layer, section: Section, name: &str, item: &Item) -> Result<(
             },
         );
     };
-    if section > key.reach {
+    if section > key.narrowest {
         return Err(format!("{name} cannot be set in this section; move it to the top of the file"));
     }
     let values = match item.as_value() {

@@ -12,7 +12,7 @@ use crate::files::expand_home;
 pub struct Folders {
     pub config_file: PathBuf,
     pub data: PathBuf,
-    /// Losing what is here costs only time.
+    /// Everything in this folder can be rebuilt.
     pub cache: PathBuf,
 }
 
@@ -48,7 +48,7 @@ impl Folders {
         self.config_file.with_file_name("prompts")
     }
 
-    /// The keys and values of long conversations.
+    /// The saved KV caches of long conversations.
     pub fn conversation_caches(&self) -> PathBuf {
         self.cache.join("conversations")
     }
@@ -58,12 +58,12 @@ impl Folders {
         self.cache.join("bandwidth")
     }
 
-    /// What was found out about this machine's GPUs.
+    /// The saved results of testing and timing this machine's GPUs.
     pub fn gpu_notes(&self) -> PathBuf {
         self.cache.join("gpu")
     }
 
-    /// Weights laid out for the kernels.
+    /// Weights that are already packed for the kernels.
     pub fn packed(&self) -> PathBuf {
         self.cache.join("packed")
     }

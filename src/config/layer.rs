@@ -1,4 +1,4 @@
-//! What one source says about the settings.
+//! The settings from a single source.
 
 use super::{ConfigError, parse};
 use crate::generate::SamplingOverrides;
@@ -31,7 +31,7 @@ pub struct Layer {
     pub endpoint_timeout: Option<u64>,
 }
 
-/// The kinds of section, each of which allows fewer settings than the one before.
+/// The kinds of section. Each allows fewer settings than the one before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Section {
     Top,
@@ -42,14 +42,14 @@ pub(super) enum Section {
 pub(super) struct Key {
     pub name: &'static str,
     /// The narrowest section that may hold it.
-    pub reach: Section,
+    pub narrowest: Section,
     pub set: Setter,
 }
 
 type Setter = fn(&mut Layer, &str) -> Result<(), String>;
 
-const fn key(name: &'static str, reach: Section, set: Setter) -> Key {
-    Key { name, reach, set }
+const fn key(name: &'static str, narrowest: Section, set: Setter) -> Key {
+    Key { name, narrowest, set }
 }
 
 fn put<T>(slot: &mut Option<T>, value: Result<T, String>) -> Result<(), String> {

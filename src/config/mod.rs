@@ -1,5 +1,6 @@
-//! Settings. A flag beats a variable, which beats `config.toml` (its section for the model first), which beats what
-//! the model recommends, which beats the default. A preset ranks just below the source that names it.
+//! Settings. In order of precedence, they come from flags, environment variables, the model's
+//! section of `config.toml`, the top of that file, the model's recommendations, and the defaults. A
+//! preset ranks just below the source that names it.
 
 mod appearance;
 mod edit;
@@ -60,7 +61,7 @@ pub struct Flags {
     pub config: Option<PathBuf>,
     /// The vocabulary of the checkpoint that the program starts with.
     pub tokenizer: Option<PathBuf>,
-    /// One that was given by its URL.
+    /// An endpoint that was given by its URL rather than by name.
     pub endpoint: Option<Endpoint>,
     pub layer: Layer,
 }
@@ -126,7 +127,8 @@ impl Settings {
         self.top_layers().find_map(|layer| layer.model.as_deref())
     }
 
-    /// The model for commands: the one that the settings name, or else the quick start.
+    /// The model for commands: the one that the settings name, or else the catalog's quick-start
+    /// model.
     pub fn model(&self) -> &str {
         self.named_model().unwrap_or(&catalog::quick_start().name)
     }
@@ -140,13 +142,13 @@ impl Settings {
         self.top_layers().find_map(|layer| layer.history).unwrap_or(true)
     }
 
-    /// Where long conversations' caches are kept, if there is a history.
+    /// The disk cache for the KV caches of long conversations, or `None` if history is off.
     pub fn caches(&self) -> Option<DiskCache> {
         let limit = self.top_layers().find_map(|layer| layer.history_cache).unwrap_or(DEFAULT_HISTORY_CACHE);
         self.keeps_history().then(|| DiskCache::new(self.folders.conversation_caches(), limit))
     }
 
-    /// Whether the chat's model reads while the user types.
+    /// Whether the chat prefills the prompt while the user types.
     pub fn reads_ahead(&self) -> bool {
         self.top_layers().find_map(|layer| layer.read_ahead).unwrap_or(true)
     }
@@ -155,7 +157,7 @@ impl Settings {
         &self.file.keys
     }
 
-    /// Whether the chat takes the mouse from the terminal.
+    /// Whether the chat captures the mouse.
     pub fn mouse(&self) -> bool {
         self.top_layers().find_map(|layer| layer.mouse).unwrap_or(true)
     }
@@ -196,7 +198,8 @@ impl Settings {
         self.layers(model).iter().rfold(base, |settings, layer| layer.over(settings))
     }
 
-    /// Call once the chat has loaded a model, so that the next chat opens it. An endpoint is never opened unasked.
+    /// Call this once the chat has loaded a model, so that the next chat opens it. Remote models
+    /// are not remembered, because an endpoint must never be contacted unless the user asks.
     pub fn remember_chat_model(&self, id: &str) {
         if RemoteId::parse(id).is_none() {
             State::update(&self.folders, |state| state.last_model = Some(id.into()));
@@ -212,10 +215,11 @@ impl Settings {
         }
     }
 
-    /// The sources that speak of `model`, strongest first.
+    /// Returns the sources that apply to `model`, in order of precedence.
     fn layers(&self, model: &str) -> Vec<&Layer> {
         let named = ModelName::parse(model).ok();
-        // A repository's section is for all its quantizations, after their own.
+        // A repository's section applies to all of its quantizations, and ranks below their own
+        // sections.
         let untagged = named.as_ref().filter(|name| name.tag().is_some()).and_then(|name| name.repository());
         let untagged = untagged.map(|repository| repository.to_string());
         let own = self.file.models.iter().filter(|(name, _)| is_same_model(name, model));
@@ -235,7 +239,7 @@ fn is_same_model(one: &str, other: &str) -> bool {
     one == other || matches!((ModelName::parse(one), ModelName::parse(other)), (Ok(one), Ok(other)) if one == other)
 }
 
-/// A name that means nothing stands for itself: the error comes when it is loaded.
+/// An invalid name is returned as it is. The error is reported when the model is loaded.
 fn id_of(model: &str) -> String {
     ModelName::parse(model).map_or_else(|_| model.into(), |name| name.id())
 }

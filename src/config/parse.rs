@@ -70,7 +70,8 @@ pub fn not_empty(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("expected some text".into()) } else { Ok(text.into()) }
 }
 
-/// An argument may be a file's text, as in `--system "$(cat prompt.txt)"`. The shell takes off only the last line feed.
+/// Cleans up an argument that may be a file's text, as in `--system "$(cat prompt.txt)"`. The shell
+/// removes the last line feed, but leaves carriage returns and a byte-order mark.
 pub fn prose(text: &str) -> Result<String, String> {
     Ok(with_line_feeds(text.trim_start_matches('\u{feff}').trim_end_matches('\r')))
 }

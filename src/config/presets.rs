@@ -19,7 +19,7 @@ pub struct Preset {
 }
 
 impl Preset {
-    /// From the most careful to the most daring.
+    /// Returns the built-in presets in order of rising temperature.
     pub fn built_in() -> Vec<Self> {
         let mut presets = Self::all_of(&BUILT_IN, true);
         let heat = |preset: &Self| preset.layer.sampling.temperature.unwrap_or(f32::MIN);
@@ -33,7 +33,7 @@ impl Preset {
 }
 
 impl Layer {
-    /// `base`, with what this source says in place of what it says.
+    /// Returns `base`, overridden by whatever this layer sets.
     pub fn over(&self, base: ReplySettings) -> ReplySettings {
         ReplySettings {
             sampling: self.sampling.over(base.sampling),
@@ -47,14 +47,15 @@ impl Layer {
 }
 
 impl Settings {
-    /// The user's own, then the built-in ones that those do not replace.
+    /// Returns the user's presets, then the built-in ones that they do not replace.
     pub fn presets(&self) -> Vec<Preset> {
         let own = &self.file.presets;
         let built_in = Preset::built_in().into_iter().filter(|preset| !own.contains_key(&preset.name));
         Preset::all_of(own, false).into_iter().chain(built_in).collect()
     }
 
-    /// What this run's flags and variables say, with the presets that they name. It beats a resumed conversation's.
+    /// Returns the sampling settings from flags and variables, including the presets that they
+    /// name. These override the settings of a resumed conversation.
     pub fn flag_sampling(&self) -> SamplingOverrides {
         let with_preset = |layer: &Layer| {
             let preset = layer.preset.as_ref().and_then(|name| self.preset(name));

@@ -1,4 +1,4 @@
-//! Presets for the system prompt: those built in, and the user's own, a file each.
+//! Presets for the system prompt: the built-in ones, and the user's, which have one file each.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,12 +20,12 @@ const BUILT_IN: [(&str, &str); 8] =
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Prompt {
     pub name: String,
-    /// Or why its file cannot be read.
+    /// The prompt, or the reason why its file cannot be read.
     pub text: Result<String, String>,
     pub is_own: bool,
 }
 
-/// The user's own by name, then the built-in ones that they have not replaced.
+/// Returns the user's presets sorted by name, then the built-in ones that they do not replace.
 pub fn all(folder: &Path) -> Vec<Prompt> {
     let own = own_files(folder);
     let read = |(name, path): (&String, &PathBuf)| {
@@ -38,12 +38,12 @@ pub fn all(folder: &Path) -> Vec<Prompt> {
     own.iter().map(read).chain(built_in).collect()
 }
 
-/// The file that holds the user's preset of this name, or that would.
+/// Returns the file for the user's preset of this name, whether or not it exists.
 pub fn path_of(folder: &Path, name: &str) -> Result<PathBuf, String> {
     let is_plain = |c: char| !c.is_control() && !r#"/\:*?"<>|"#.contains(c);
     if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.starts_with('.') || !name.chars().all(is_plain) {
         return Err(format!(
-            "A preset's name is a file's: up to {MAX_NAME_CHARS} characters, with no dot first and none of /\\:*?\"<>|"
+            "A preset's name is a file name: up to {MAX_NAME_CHARS} characters, with no dot first and none of /\\:*?\"<>|"
         ));
     }
     Ok(own_files(folder).remove(name).unwrap_or_else(|| folder.join(format!("{name}.md"))))

@@ -1,4 +1,5 @@
-//! The little that is remembered between runs. It only saves typing, so failing to read or write it is no error.
+//! State that is remembered between runs. It is only a convenience, so failures to read or write it
+//! are ignored.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

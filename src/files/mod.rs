@@ -1,4 +1,4 @@
-//! Files as people save and name them, and writing that survives a crash.
+//! Reading users' text files and paths, and writing files so that a crash cannot damage them.
 
 mod paths;
 mod replacement;
@@ -26,7 +26,7 @@ pub enum TextError {
 pub fn read_text(path: &Path, limit: u64) -> Result<String, TextError> {
     let name = path.display().to_string();
     match File::open(path) {
-        Ok(file) if file.metadata().is_ok_and(|facts| facts.is_file() && facts.len() > limit) => {
+        Ok(file) if file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > limit) => {
             Err(TextError::TooLarge { name, limit })
         }
         Ok(file) => read_text_from(file, &name, limit),

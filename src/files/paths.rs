@@ -4,7 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-/// Replaces a leading `~`, which no shell does for paths in a config file or on the screen.
+/// Expands a leading `~`. No shell does that for a path in the config file or one typed in the
+/// chat.
 pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     match (path.strip_prefix("~"), std::env::home_dir()) {
@@ -18,9 +19,9 @@ pub fn shell_split(line: &str) -> Result<Vec<String>, shell_words::ParseError> {
     shell_words::split(&line.replace('\\', if cfg!(windows) { "/" } else { "\\" }))
 }
 
-/// The paths in what a terminal pastes for dropped files: quoted or escaped words, or `file:` addresses.
+/// Parses what a terminal pastes for dropped files: quoted or escaped words, or `file:` URLs.
 pub fn dropped_paths(text: &str) -> Vec<PathBuf> {
-    // An address may hold a quote, which then opens nothing.
+    // URLs are tried first, because a quote in one would be taken for shell quoting.
     if text.split_whitespace().all(|word| path_in_address(word).is_some()) {
         return text.split_whitespace().filter_map(path_in_address).collect();
     }
@@ -28,7 +29,7 @@ pub fn dropped_paths(text: &str) -> Vec<PathBuf> {
     words.iter().map(|word| path_in_address(word).unwrap_or_else(|| expand_home(word))).collect()
 }
 
-/// One path as it is typed, spaces and all, or as it is dropped.
+/// Parses a single path that was either typed, perhaps with unquoted spaces, or dropped.
 pub fn typed_path(text: &str) -> PathBuf {
     match &dropped_paths(text)[..] {
         [only] => only.clone(),
@@ -43,7 +44,8 @@ fn path_in_address(address: &str) -> Option<PathBuf> {
     Some(if cfg!(windows) { below_root } else { &path }.into())
 }
 
-/// A file's path from the working folder. Outside that it is as given, with `~` for the home folder.
+/// Returns the path relative to the working folder. A path outside it is shown as given, with `~`
+/// for the home folder.
 pub fn display_name(path: &Path) -> String {
     let folder = std::env::current_dir().unwrap_or_default();
     // The working folder is known with its links resolved, and a dropped path may go through one.

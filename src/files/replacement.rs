@@ -9,13 +9,13 @@ use tempfile::TempPath;
 
 const PREFIX: &str = ".llamatty-";
 const SUFFIX: &str = ".unfinished";
-/// Linux follows no more.
+/// The most symbolic links that Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
-/// A file's next contents. Dropping it leaves the file as it was.
+/// An atomic write of a file. Dropping it before it is finished leaves the file as it was.
 ///
-/// They gather under a temporary name, which is locked while its writer lives. So what a kill leaves behind can be told
-/// from work in progress, and the next replacement in that folder deletes it.
+/// The new contents go to a temporary file, which stays locked while its writer lives. An unlocked
+/// one was therefore left by a killed process, and the next replacement in that folder deletes it.
 pub struct Replacement {
     file: File,
     /// The temporary name and the final one. `None` for a pipe or a device, which is written in place.
@@ -23,7 +23,8 @@ pub struct Replacement {
 }
 
 impl Replacement {
-    /// Follows links, keeps permissions, and makes the folder.
+    /// Starts replacing `path`. This follows links, keeps the file's permissions, and creates its
+    /// folder.
     pub fn of(path: &Path) -> io::Result<Self> {
         if is_stream(path) {
             return Ok(Self { file: File::options().write(true).open(path)?, names: None });
@@ -42,18 +43,26 @@ impl Replacement {
         // `File::create_new` follows the umask, where a plain temporary file would be readable by its owner alone.
         let made = tempfile::Builder::new().prefix(PREFIX).suffix(SUFFIX).make_in(folder, |it| File::create_new(it));
         let (file, temporary) = made?.into_parts();
-        // Where there are no locks, nothing is ever taken for abandoned.
+        // On a file system without locks, the check for abandoned files fails too, so this file is
+        // safe.
         let _ = file.try_lock();
-        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        if let Some(old) = old {
+            file.set_permissions(old.permissions())?;
+        }
         Ok(Self { file, names: Some((temporary, target)) })
     }
 
-    /// Puts the contents in place without waiting for the disk, for a file that can be checked and made again.
+    /// Renames the file into place without syncing it. Use this only for a file that can be checked
+    /// and made again.
     pub fn finish_unsynced(self) -> io::Result<()> {
-        self.names.map_or(Ok(()), |(temporary, target)| Ok(temporary.persist(target)?))
+        if let Some((temporary, target)) = self.names {
+            temporary.persist(target)?;
+        }
+        Ok(())
     }
 
-    /// Puts the contents in place for good, if `is_wanted` still says so at the last moment. Returns whether it did.
+    /// Syncs the file and renames it into place, unless `is_wanted` returns false just before.
+    /// Returns whether it did.
     pub fn finish_if(self, is_wanted: impl FnOnce() -> bool) -> io::Result<bool> {
         let Some((temporary, target)) = self.names else { return Ok(true) };
         self.file.sync_all()?;
@@ -61,7 +70,8 @@ impl Replacement {
             return Ok(false);
         }
         temporary.persist(&target)?;
-        // A name is on disk once its folder is. Windows and some file systems cannot be asked for that.
+        // A rename is durable only once its folder is synced. Windows and some file systems cannot
+        // sync a folder.
         let _ = File::open(folder_of(&target)).and_then(|folder| folder.sync_all());
         Ok(true)
     }
@@ -81,7 +91,7 @@ impl Write for Replacement {
     }
 }
 
-/// A whole [`Replacement`] in one step.
+/// Replaces a file with `bytes` in one call. See [`Replacement`].
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = Replacement::of(path)?;
     file.write_all(bytes)?;
@@ -90,7 +100,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// Whether `path` is a pipe or a device.
 pub fn is_stream(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|facts| !facts.is_file() && !facts.is_dir())
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -106,10 +116,10 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
 
 fn remove_abandoned(folder: &Path) {
     let is_ours = |name: &str| name.starts_with(PREFIX) && name.ends_with(SUFFIX);
-    // A file that is new and empty may be about to get its lock.
-    let is_past_its_start = |facts: fs::Metadata| {
-        let age = facts.modified().ok().and_then(|time| time.elapsed().ok());
-        facts.is_file() && (facts.len() > 0 || age > Some(Duration::from_secs(60)))
+    // The writer of a new, empty file may not have locked it yet, so such a file is left alone.
+    let is_past_its_start = |metadata: fs::Metadata| {
+        let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
+        metadata.is_file() && (metadata.len() > 0 || age > Some(Duration::from_secs(60)))
     };
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().to_str().is_some_and(is_ours)

@@ -1,11 +1,12 @@
-//! GGUF's quantized tensor types. Each is a run of blocks, and every block says the same three things in its own way:
-//! small unsigned codes, and for each part of them a scale and perhaps an offset.
+//! GGUF's quantized tensor types. A tensor is a sequence of blocks, and each type encodes the same
+//! three things in its own way: small unsigned codes, a scale for each sub-block (a "part"), and
+//! perhaps an offset for each.
 
 use half::f16;
 
-/// The weights in the larger kind of block.
+/// The number of weights in a super-block, as the K-quants and IQ4_XS use.
 pub const LONG_BLOCK: usize = 256;
-/// What the codes of IQ4_NL and IQ4_XS stand for.
+/// The non-linear codebook of IQ4_NL and IQ4_XS.
 pub const CURVE: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,21 +26,21 @@ pub enum Blocks {
     IQ4_XS,
 }
 
-/// What the types differ in, apart from the order of their bits.
+/// The parameters of a block type, apart from the order of its bits.
 #[derive(Debug, Clone, Copy)]
 pub struct Form {
     pub weights: usize,
     pub bytes: usize,
     pub bits: u32,
-    /// The weights that share a scale.
+    /// The number of weights that share a scale.
     pub part: usize,
-    /// With offsets, a code stands for itself. Without, the codes are centred on zero.
+    /// If true, a weight is `scale * code + offset`. Otherwise the codes are centred on zero.
     pub has_offsets: bool,
     /// Codes stand for the levels of [`CURVE`].
     pub is_curved: bool,
 }
 
-/// A number for each part of a block: a common factor times a small integer.
+/// The scales or the offsets of a block's parts. Each is a common factor times a small integer.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Factors {
     pub common: f16,
@@ -70,7 +71,7 @@ impl Blocks {
         Form { weights, bytes, bits, part, has_offsets, is_curved: matches!(self, Self::IQ4_NL | Self::IQ4_XS) }
     }
 
-    /// Where a block has its numbers in f16.
+    /// Returns the bytes of a block that hold its f16 factors.
     pub fn common_factors(self) -> std::ops::Range<usize> {
         match self {
             Self::Q2_K => 80..84,
@@ -131,7 +132,8 @@ impl Blocks {
                 if self == Self::Q5_K {
                     fields::<1, 32, 4>(&block[16..48], codes);
                 }
-                // Four parts have their six bits together; the others' top two fill up those bytes.
+                // The first four parts keep their six bits in one byte each. The top two bits of
+                // those bytes belong to the other four parts.
                 let six_bits = |first: usize, shift: u32| {
                     std::array::from_fn(|part| match part {
                         0..4 => block[first + part] & 63,
@@ -155,7 +157,7 @@ impl Blocks {
         }
     }
 
-    /// The weights of whole blocks.
+    /// Dequantizes whole blocks into `out`.
     pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
         let form = self.form();
         let mut codes = [0; LONG_BLOCK];
@@ -175,8 +177,11 @@ impl Blocks {
     }
 }
 
-/// Each `RUN` bytes hold several runs of fields of `WIDTH` bits: first all their lowest, then the next. Puts the
-/// fields in order into `codes`, from bit `AT` up and above what is there.
+/// Unpacks bit fields of `WIDTH` bits into `codes`, at bit `AT`, and keeps the bits of each code
+/// below `AT`.
+///
+/// Within each `RUN` bytes, the lowest field of every byte comes first, then the second lowest, and
+/// so on.
 #[inline(always)]
 fn fields<const WIDTH: usize, const RUN: usize, const AT: usize>(bytes: &[u8], codes: &mut [u8]) {
     for (bytes, codes) in bytes.as_chunks::<RUN>().0.iter().zip(codes.chunks_exact_mut(RUN * 8 / WIDTH)) {

@@ -1,14 +1,16 @@
 //! Lets the process survive a file that shrinks while it is mapped.
 //!
-//! Reading a page past a file's new end raises SIGBUS. The handler puts zeros in the map's place and leaves a mark, so
-//! the reader goes on, and its result is thrown away. Windows needs none of this: it lets nobody cut a mapped file.
+//! Reading a page past a file's new end raises SIGBUS. The handler replaces the mapping with zeros
+//! and marks it as torn, so the reader can finish and its result is then discarded. Windows does
+//! not need this, because it does not allow a mapped file to be truncated.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{mem, ptr};
 
-/// A list that only grows, since the handler may take no lock. Its entries are used again.
+/// A node in the list of guarded mappings. A signal handler cannot take a lock, so nodes are reused
+/// and never freed.
 #[derive(Debug)]
 struct Entry {
     is_taken: AtomicBool,
@@ -20,7 +22,7 @@ struct Entry {
 }
 
 static FIRST: Entry = Entry::new();
-/// Rust's own handler, which reports overflows of the stack.
+/// The handler that was installed before ours. It is Rust's own, which reports stack overflows.
 static EARLIER: OnceLock<libc::sigaction> = OnceLock::new();
 
 impl Entry {
@@ -41,7 +43,8 @@ pub(super) struct Guard(&'static Entry);
 impl Guard {
     /// # Safety
     ///
-    /// `map` must be a whole mapping that outlives the guard, and whose readers can bear its turning to zeros.
+    /// `map` must be a whole mapping that outlives the guard, and its readers must tolerate it
+    /// turning into zeros.
     pub unsafe fn new(map: &[u8]) -> Self {
         EARLIER.get_or_init(install);
         let mut entry = &FIRST;

@@ -41,8 +41,8 @@ pub enum Section {
     Down,
     Up,
     FinalNorm,
-    /// Cosines and sines that nothing reads any more.
-    Rotations,
+    /// Precomputed RoPE tables, which llama2.c itself no longer reads.
+    RopeTables,
     Output,
 }
 
@@ -104,7 +104,8 @@ impl Header {
             let Self { dim, heads, kv_heads, .. } = header;
             return Err(foreign(&format!("dim {dim} cannot have {heads} heads and {kv_heads} key/value heads")));
         }
-        // Every matrix has `dim` on one side, so such groups divide them all.
+        // Every matrix has `dim` as one of its sides, so a group size that divides `dim` divides
+        // them all.
         if let Some(Encoding::Int8 { group }) = export
             && !header.dim.is_multiple_of(group)
         {
@@ -135,7 +136,7 @@ impl Header {
             Gate | Up => (layers, matrices, [hidden, dim]),
             Down => (layers, matrices, [dim, hidden]),
             FinalNorm => (1, Encoding::F32, [1, dim]),
-            Rotations => (2, Encoding::F32, [self.context, self.head_size() / 2]),
+            RopeTables => (2, Encoding::F32, [self.context, self.head_size() / 2]),
             Output => (usize::from(!self.tied), matrices, [vocabulary, dim]),
         }
     }
@@ -145,14 +146,15 @@ impl Header {
         encoding.bytes(rows * columns).unwrap_or(usize::MAX)
     }
 
-    /// Where a section starts; without one, where the last ends.
+    /// Returns the offset at which a section starts, or for `None` the offset at which the last one
+    /// ends.
     fn offset(&self, section: Option<Section>) -> usize {
         use Section::*;
         #[rustfmt::skip]
         let (start, order): (_, &[Section]) = match self.export {
             None => (ORIGINAL_HEADER_BYTES, &[
                 Embedding, AttentionNorm, Query, Key, Value, AttentionOutput, FeedForwardNorm, Gate, Down, Up,
-                FinalNorm, Rotations, Output,
+                FinalNorm, RopeTables, Output,
             ]),
             Some(_) => (VERSIONED_HEADER_BYTES, &[
                 AttentionNorm, FeedForwardNorm, FinalNorm, Embedding, Query, Key, Value, AttentionOutput, Gate, Down,

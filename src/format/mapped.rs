@@ -12,7 +12,7 @@ use memmap2::Mmap;
 use super::FileError;
 use crate::limits;
 
-/// Tells one state of a file from the next without reading it.
+/// A file's length and modification time, which detect a change without reading the file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Stamp {
     length: u64,
@@ -32,9 +32,9 @@ pub struct MappedFile {
     path: PathBuf,
     file: File,
     stamp: Stamp,
-    /// Where a weight that is not finite was met.
+    /// The offset of the first tensor in which a NaN or infinite weight was found.
     pub(super) bad_weight: OnceLock<usize>,
-    /// Before the map, so that it is dropped first.
+    /// This is declared before `map`, so that it is dropped first.
     #[cfg(unix)]
     guard: super::guard::Guard,
     map: Mmap,
@@ -87,7 +87,8 @@ impl MappedFile {
         Ok(())
     }
 
-    /// Whether all that has been read of it can be used.
+    /// Checks that what has been read is valid: the file did not change, and all the weights were
+    /// finite.
     pub fn check(&self) -> Result<(), FileError> {
         if !self.file.metadata().is_ok_and(|now| Stamp::from(now) == self.stamp) {
             return Err(self.changed());
@@ -96,18 +97,19 @@ impl MappedFile {
         if self.guard.is_torn() {
             return Err(self.error("could not be read to its end; check its disk, and load it again"));
         }
-        self.bad_weight.get().map_or(Ok(()), |offset| {
-            Err(self.error(format!(
+        if let Some(offset) = self.bad_weight.get() {
+            return Err(self.error(format!(
                 "has a weight that is NaN or infinite, in the tensor at byte {offset}; download or export it again"
-            )))
-        })
+            )));
+        }
+        Ok(())
     }
 
     pub fn changed(&self) -> FileError {
         self.error("changed while it was being read; load it again once it is written")
     }
 
-    /// Stops `range` from counting as this process's memory. It can still be read.
+    /// Drops the pages of `range` from this process's resident memory. They can still be read.
     #[cfg_attr(not(unix), expect(unused_variables))]
     pub(super) fn evict(&self, range: Range<usize>) {
         // SAFETY: pages of a shared, read-only file map come back from the file with the same contents.

@@ -37,7 +37,7 @@ impl Encoding {
     }
 }
 
-/// `[rows, columns]`, row after row. A vector is one row.
+/// A row-major matrix in a mapped file. A vector has one row.
 #[derive(Debug, Clone)]
 pub struct Tensor {
     file: Arc<MappedFile>,
@@ -58,7 +58,7 @@ impl Tensor {
         &self.file[self.range.clone()]
     }
 
-    /// One row as the file has it; for int8, its codes.
+    /// Returns the stored bytes of one row. For int8, these are the codes without their scales.
     ///
     /// Weights that are not finite are noted here for [`MappedFile::check`], which saves a pass through the file.
     pub fn raw_row(&self, row: usize) -> &[u8] {
@@ -84,7 +84,7 @@ impl Tensor {
         raw
     }
 
-    /// What the stored number at a place is multiplied by.
+    /// Returns the scale of the number at this row and column.
     pub fn scale(&self, row: usize, column: usize) -> f32 {
         let Encoding::Int8 { group } = self.encoding else { return 1.0 };
         let (scales, _) = self.bytes()[self.rows * self.columns..].as_chunks();
@@ -114,12 +114,15 @@ impl Tensor {
 
     pub fn to_vec(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.rows * self.columns];
-        values.chunks_mut(self.columns).enumerate().for_each(|(row, out)| self.read_row(row, out));
+        for (row, out) in values.chunks_mut(self.columns).enumerate() {
+            self.read_row(row, out);
+        }
         values
     }
 }
 
-/// NaN has all the bits of `infinity` too. Going on to the end lets this be vectorized.
+/// Both NaN and infinity have every exponent bit set. There is no early exit, so that the loop can
+/// be vectorized.
 #[inline]
 fn all_finite<const N: usize, T>(raw: &[u8], bits: impl Fn([u8; N]) -> T, infinity: T) -> bool
 where
@@ -143,7 +146,7 @@ impl Stack {
         Self(tensors)
     }
 
-    /// Its runs of tensors of one encoding.
+    /// Splits the stack wherever the encoding changes.
     pub fn runs(&self) -> impl DoubleEndedIterator<Item = Self> {
         self.0.chunk_by(|a, b| a.encoding == b.encoding).map(|run| Self(run.into()))
     }
@@ -162,7 +165,7 @@ impl Stack {
         self.0.iter().all(|tensor| tensor.encoding == first).then_some(first)
     }
 
-    /// The tensor that holds `row`, and its number there.
+    /// Returns the tensor that holds `row`, and the row's index within that tensor.
     pub fn locate(&self, mut row: usize) -> (&Tensor, usize) {
         for tensor in &self.0 {
             match row.checked_sub(tensor.rows) {
@@ -180,6 +183,8 @@ impl Stack {
 
     /// Gives back the memory that reading took, so that loading never holds a model twice.
     pub fn evict(&self) {
-        self.0.iter().for_each(|tensor| tensor.file.evict(tensor.range.clone()));
+        for tensor in &self.0 {
+            tensor.file.evict(tensor.range.clone());
+        }
     }
 }

@@ -31,13 +31,13 @@ pub(super) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(super) const WEIGHTS: &str = "model.safetensors";
 pub(super) const INDEX: &str = "model.safetensors.index.json";
 
-pub(super) struct Store {
+pub(super) struct RepoCache {
     pub folder: PathBuf,
     locks: PathBuf,
 }
 
-impl Store {
-    /// The folder that is there already, in whatever letter case, or else a new one.
+impl RepoCache {
+    /// Uses the repository's existing folder, whatever its letter case, or else names a new one.
     pub fn new(cache: &Path, repository: &Repository) -> Self {
         let exact = Self::spelt(cache, repository);
         let other = || Self::all(cache).into_iter().find(|(name, _)| name == repository).map(|(_, store)| store);
@@ -86,7 +86,8 @@ impl Store {
 
     /// The main branch's snapshot, then those that are no other branch's, the newest first.
     ///
-    /// Another program may have moved `main` on by fetching one file, and that is no reason to download again.
+    /// Another program may have advanced `main` by fetching a single file. An older, complete
+    /// snapshot then saves a download.
     pub fn snapshots(&self) -> Vec<PathBuf> {
         let refs = self.folder.join("refs");
         let snapshot_of = |name: &PathBuf| Some(self.snapshot(fs::read_to_string(name).ok()?.trim()));
@@ -109,24 +110,25 @@ impl Store {
     }
 
     fn has_tokenizer(&self, snapshot: &Path) -> bool {
-        // Without its tokenizer's settings a chat model would pass for one that has no template.
+        // Without `tokenizer_config.json`, a chat model would be mistaken for one that has no
+        // template.
         let has_none = self.folder.join(".no_exist").join(file_name(snapshot)).join(TOKENIZER_CONFIG).exists();
         let has = |name| snapshot.join(name).is_file();
         has(CONFIG) && has(TOKENIZER) && (has(TOKENIZER_CONFIG) || has_none)
     }
 
-    /// How much of `file` needs no download.
+    /// Returns how many bytes of `file` are already on disk.
     pub fn bytes_held(&self, commit: &str, file: &RemoteFile) -> u64 {
         let places = [self.snapshot(commit).join(&file.name), self.blob(&file.id), self.partial(&file.id)];
         places.iter().find_map(|path| path.metadata().ok()).map_or(0, |data| data.len().min(file.size))
     }
 
-    /// `None` while another program holds the lock on this blob.
+    /// Locks a blob, or returns `None` if another program holds its lock.
     pub fn try_lock(&self, id: &str) -> Result<Option<File>, HubError> {
         let path = self.locks.join(format!("{id}.lock"));
         let open = |()| File::options().write(true).create(true).truncate(false).open(&path);
         let file = fs::create_dir_all(&self.locks).and_then(open).map_err(disk(&path))?;
-        // Those who share a cache must be able to wait for each other's locks.
+        // Users who share a cache must be able to open each other's lock files.
         #[cfg(unix)]
         let _ = file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o664));
         match file.try_lock() {
@@ -136,7 +138,7 @@ impl Store {
         }
     }
 
-    /// Makes the repository's folder. Other programs take one without `snapshots` for damaged.
+    /// Creates the repository's folder. Other programs treat one without `snapshots` as damaged.
     pub fn create(&self) -> Result<(), HubError> {
         let folders = [self.folder.join("snapshots"), self.ours()];
         folders.iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(disk(folder)))
@@ -155,7 +157,7 @@ impl Store {
 
         let blob = self.blob(&file.id);
         self.add(&format!("snapshots/{commit}/{}", file.name), |path| {
-            // What may be here is a link whose blob has gone.
+            // A dangling link may be in the way.
             let _ = fs::remove_file(path);
             let target: PathBuf = file.name.split('/').map(|_| "..").chain(["..", "blobs", &file.id]).collect();
             // Where links are not allowed, as on most Windows machines, the snapshot holds the file itself.
@@ -183,7 +185,8 @@ impl Store {
         write_atomically(&path, commit.as_bytes()).map_err(disk(&path))
     }
 
-    /// Makes a file, then enters it in the ledger: after a crash between the two, we claim too little, not too much.
+    /// Creates a file, then records it in the ledger. In this order, a crash can never make us
+    /// claim another program's file.
     fn add(&self, entry: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), HubError> {
         let path = self.path_of(entry);
         path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(&path)).map_err(disk(&path))?;
@@ -196,7 +199,8 @@ impl Store {
         self.live_entries().iter().map(|entry| self.path_of(entry)).collect()
     }
 
-    /// If another program fetches a file that we removed, it is that program's.
+    /// Drops deleted files from the ledger, so that we do not claim them if another program
+    /// downloads them again.
     pub fn forget_removed(&self) -> io::Result<()> {
         let lines: String = self.live_entries().iter().map(|entry| format!("{entry}\n")).collect();
         write_atomically(&self.ledger(), lines.as_bytes())

@@ -12,9 +12,9 @@ use crate::model::ChatTokenizer;
 pub struct Entry {
     /// What a user types.
     pub name: String,
-    /// With its tag, if it is a GGUF file.
+    /// The repository, with a tag if the model is a GGUF file.
     pub repository: String,
-    /// The size of its own files.
+    /// The size of its files, without its draft model.
     pub bytes: u64,
     pub about: String,
     pub licence: String,
@@ -24,7 +24,8 @@ pub struct Entry {
     /// Whether it is the one to recommend among those of about its size.
     #[serde(default)]
     pub(super) favourite: bool,
-    /// The name of a small entry with the same vocabulary.
+    /// The name of its draft model for speculative decoding: a small entry with the same
+    /// vocabulary.
     drafter: Option<String>,
 }
 
@@ -37,12 +38,13 @@ impl Entry {
         without_tag(&self.repository)
     }
 
-    /// About what its weights take once loaded: a GGUF file as it is, and 16 bits as `q8`'s 8.25.
+    /// Estimates the size of the loaded weights. A GGUF file keeps its size, and 16-bit weights
+    /// shrink to `q8`'s 8.25 bits.
     pub(super) fn memory(&self) -> u64 {
         if self.untagged() == self.repository { self.bytes * 33 / 64 } else { self.bytes }
     }
 
-    /// With its drafter.
+    /// Returns the size of the download, including the draft model.
     pub fn download_bytes(&self) -> u64 {
         self.bytes + self.drafter().map_or(0, |drafter| drafter.bytes)
     }
@@ -56,7 +58,7 @@ struct Catalog {
 static CATALOG: LazyLock<Catalog> =
     LazyLock::new(|| toml::from_str(include_str!("../../assets/catalog.toml")).expect("the built-in catalog parses"));
 
-/// In the order to show them.
+/// Returns the entries in the order in which they are shown.
 pub fn entries() -> &'static [Entry] {
     &CATALOG.model
 }
@@ -75,7 +77,8 @@ pub fn named(name: &str) -> Option<&'static Entry> {
     })
 }
 
-/// As [`named`], but for any quantization, since they share their licence, sampling and drafter.
+/// Like [`named`], but matches any quantization, since they share their licence, sampling and draft
+/// model.
 pub fn find(name: &str) -> Option<&'static Entry> {
     named(without_tag(name))
 }

@@ -1,4 +1,4 @@
-//! How a model replies where the user's settings say nothing.
+//! A model's own defaults, which apply where the user has set nothing.
 
 use crate::generate::SamplingOverrides;
 

@@ -22,7 +22,8 @@ pub struct Hub {
     pub patience: Duration,
     /// The wait before the first retry. Each further one waits twice as long.
     pub first_pause: Duration,
-    /// The hub's storage refuses to send a larger file in one answer, so such a file is fetched in ranges.
+    /// The hub's storage refuses to send a larger file in one response, so such a file is fetched
+    /// in ranges.
     pub largest_whole_file: u64,
     pub neighbours: Neighbours,
 }
@@ -73,7 +74,7 @@ impl Hub {
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
         let first = |names: &[&str]| names.iter().find_map(|name| variable(name).filter(|value| !value.is_empty()));
         let path = |names: &[&str]| first(names).map(expand_home);
-        // This is the place on macOS and Windows too.
+        // huggingface_hub uses `~/.cache` on macOS and Windows too.
         let caches = || path(&["XDG_CACHE_HOME"]).unwrap_or_else(|| expand_home("~/.cache"));
         let home = path(&["HF_HOME"]).unwrap_or_else(|| caches().join("huggingface"));
         let token_file = path(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home.join("token"));

@@ -1,4 +1,4 @@
-//! Why a model could not be had.
+//! Errors in finding or downloading a model.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -74,7 +74,7 @@ pub enum HubError {
 }
 
 impl HubError {
-    /// `cause` may quote a stranger's file.
+    /// `cause` is made printable, because it may quote an untrusted file.
     pub(super) fn unsupported(model: impl ToString, cause: String) -> Self {
         Self::Unsupported { model: model.to_string(), cause: printable(&cause).into() }
     }

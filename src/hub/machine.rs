@@ -8,13 +8,15 @@ use crate::compute::cpu::{Cpu, Isa};
 use crate::files::{read_text, write_atomically};
 use crate::model::Memory;
 
-/// Each token reads all weights once, and replies should come at least as fast as people read.
+/// Decoding a token reads all the weights once, and replies should come at least as fast as people
+/// read.
 const LEAST_PASSES_A_SECOND: f64 = 10.0;
-/// The rest is for the context, the drafter and other programs.
+/// The weights may take a third of the memory. The rest is for the KV cache, the draft model and
+/// other programs.
 const SHARE_OF_MEMORY: u64 = 3;
-/// A figure that was taken on a busy machine does not stay for good.
+/// The measurement expires, in case it was taken while the machine was busy.
 const REMEMBERED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Twice what measuring takes. With less, the machine is taken for a slow one.
+/// Twice the memory that measuring takes. With less, the machine is assumed to be slow.
 const ROOM_TO_MEASURE: u64 = 1 << 30;
 const SLOW: f64 = 5e9;
 
@@ -26,7 +28,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Without measuring. `note` is the file that keeps the bandwidth, in GB/s.
+    /// Uses a known bandwidth without measuring it. `note` is the file that stores it, in GB/s.
     pub fn recall(note: &Path) -> Option<Self> {
         let is_fresh = note
             .metadata()
@@ -38,7 +40,7 @@ impl Machine {
         Some(Self { memory: Memory::measure().total, bandwidth: gigabytes * 1e9 })
     }
 
-    /// Unless it is remembered, this keeps all cores busy for a moment.
+    /// Measures the bandwidth unless it is known. That keeps all cores busy for a moment.
     pub fn measure(note: &Path) -> Self {
         Self::recall(note).unwrap_or_else(|| {
             let memory = Memory::measure();
@@ -53,7 +55,7 @@ impl Machine {
         })
     }
 
-    /// The largest of the catalog's favourites that runs with ease, or else the smallest.
+    /// Returns the largest of the catalog's favourites that runs comfortably, or else the smallest.
     pub fn best(&self) -> &'static catalog::Entry {
         let mut favourites: Vec<_> = catalog::entries().iter().filter(|entry| entry.favourite).collect();
         favourites.sort_by_key(|entry| entry.memory());
@@ -63,7 +65,9 @@ impl Machine {
 
     pub fn mark_best(&self, models: &mut [Listed]) {
         let best = &self.best().repository;
-        models.iter_mut().for_each(|model| model.best = model.id == *best);
+        for model in models {
+            model.best = model.id == *best;
+        }
     }
 }
 

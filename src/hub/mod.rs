@@ -1,4 +1,4 @@
-//! The catalog, the models on this machine, and downloads. [`Hub::source`] is the way in.
+//! The catalog, the models on this machine, and downloads. The entry point is [`Hub::source`].
 
 mod blob;
 mod cache;
@@ -17,7 +17,7 @@ mod tag;
 pub use defaults::ModelDefaults;
 pub use environment::{Hub, Token, TokenOrigin};
 pub use error::HubError;
-pub use local::held::Owner;
+pub use local::gguf::Owner;
 pub use local::inventory::{Listed, bytes_on_disk};
 pub use local::modelfile::Modelfile;
 pub use local::neighbours::Neighbours;

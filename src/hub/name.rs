@@ -21,7 +21,7 @@ pub enum ModelName {
     Tagged(Repository, Tag),
     /// As `ollama list` shows it, in lower case.
     Ollama(String),
-    /// Absolute, and there when it was named.
+    /// An absolute path, which existed when the name was parsed.
     Path(PathBuf),
 }
 
@@ -75,7 +75,7 @@ impl ModelName {
         })
     }
 
-    /// The catalog's repositories get its spelling and, for want of another, its tag.
+    /// A repository in the catalog gets the catalog's spelling, and also its tag if none was given.
     pub(super) fn on_hub(repository: Repository, tag: Option<Tag>) -> Self {
         let listed = catalog::named(&repository.0).and_then(|entry| split_tag(&entry.repository));
         let (repository, usual) = listed.map_or((repository, None), |(name, tag)| (Repository(name.into()), tag));
@@ -119,7 +119,7 @@ impl ModelName {
         if let Self::Tagged(_, tag) = self { Some(tag) } else { None }
     }
 
-    /// Opens the same model again from any folder.
+    /// Returns a name that opens the same model from any working folder.
     pub fn id(&self) -> String {
         match self {
             Self::Repository(repository) => repository.to_string(),
@@ -129,7 +129,7 @@ impl ModelName {
         }
     }
 
-    /// For people, who see the quantization beside it.
+    /// Returns a name for display. It omits the quantization, which is shown next to it.
     pub fn short(&self) -> String {
         let whole = match self {
             Self::Tagged(repository, _) => repository.0.trim_end_matches("-GGUF").trim_end_matches("-gguf").into(),
@@ -151,7 +151,7 @@ fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     text.split_at_checked(prefix.len()).filter(|(start, _)| start.eq_ignore_ascii_case(prefix)).map(|(_, rest)| rest)
 }
 
-/// `None` if what follows a colon could be no tag.
+/// Splits `name:tag`. Returns `None` if the text after the colon is not a valid tag.
 fn split_tag(name: &str) -> Option<(&str, Option<Tag>)> {
     match name.split_once(':') {
         None => Some((name, None)),

@@ -1,4 +1,5 @@
-//! Walking other programs' folders, and checking that a stranger's name stays inside one.
+//! Walking other programs' folders, and checking that an untrusted file name stays inside its
+//! folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,13 +8,13 @@ pub(super) fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// The way from `folder` down to `path`, with slashes.
+/// Returns `path` relative to `folder`, with forward slashes.
 pub(super) fn relative(path: &Path, folder: &Path) -> Option<String> {
     let steps: Option<Vec<_>> = path.strip_prefix(folder).ok()?.iter().map(|step| step.to_str()).collect();
     Some(steps?.join("/"))
 }
 
-/// In order. A folder that cannot be read has none.
+/// Lists a folder's entries in sorted order. An unreadable folder has none.
 pub(super) fn children(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
@@ -30,7 +31,8 @@ pub(super) fn is_plain_path(path: &str) -> bool {
     path.split('/').all(is_plain_name)
 }
 
-/// Whether `name` is a file inside its folder on every platform. Windows drops a last dot or space, and has devices.
+/// Whether `name` is a file inside its folder on every platform. Windows drops a trailing dot or
+/// space, and reserves some names for devices.
 fn is_plain_name(name: &str) -> bool {
     let stem = name.split('.').next().unwrap_or_default().trim_end().to_ascii_uppercase();
     let is_port = ["COM", "LPT"].iter().any(|port| stem.strip_prefix(port).is_some_and(|it| it.chars().count() == 1));

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::cache::Store;
-use super::local::held::{Held, Owner};
+use super::cache::RepoCache;
+use super::local::gguf::{LocalGguf, Owner};
 use super::{Hub, HubError, ModelName};
 use crate::format::gguf::Gguf;
 use crate::model::{EngineOptions, LoadError, Memory, Source};
@@ -18,7 +18,7 @@ pub enum Need<'a> {
 }
 
 impl Hub {
-    /// Finds a model, and downloads what it lacks. A model that is here never touches the network.
+    /// Finds a model, and downloads any missing files. If all are present, the network is not used.
     pub fn source(
         &self,
         name: &ModelName,
@@ -49,10 +49,11 @@ impl Hub {
         }
         let start = || {
             let repository = name.repository().filter(|_| !with_weights)?;
-            let starts = Held::within(&Store::new(&self.cache, repository).starts(), Owner::HuggingFace, repository);
-            Held::find(&starts, name).cloned()
+            let starts =
+                LocalGguf::within(&RepoCache::new(&self.cache, repository).starts(), Owner::HuggingFace, repository);
+            LocalGguf::find(&starts, name).cloned()
         };
-        let Some(Held { path, additions, .. }) = self.gguf_file(name).or_else(start) else { return Ok(None) };
+        let Some(LocalGguf { path, additions, .. }) = self.gguf_file(name).or_else(start) else { return Ok(None) };
         if let Some(additions) = additions {
             let checked = additions.check(Gguf::open(&path).map_err(LoadError::from)?.header(), &path);
             checked.map_err(|problem| HubError::unsupported(name.id(), format!("it {problem}")))?;
@@ -61,7 +62,8 @@ impl Hub {
     }
 }
 
-/// Refuses only what could never fit: what other programs hold now can be swapped out or closed.
+/// Refuses only a model that exceeds the total memory, since other programs can be swapped out or
+/// closed.
 pub(super) fn check_memory(model: String, needed: u64) -> Result<(), HubError> {
     let total = Memory::measure().total;
     if needed > total { Err(HubError::NoMemory { model, needed, total }) } else { Ok(()) }

@@ -4,9 +4,10 @@ use std::fmt;
 
 use crate::format::gguf::part_names;
 
-/// For a name without a tag. The first two are llama.cpp's choices.
+/// The quantizations to try, in order, for a name without a tag. The first two are llama.cpp's
+/// choices.
 const PREFERRED: [&str; 3] = ["Q4_K_M", "Q8_0", "Q4_0"];
-/// Unsloth's mixes, which people also name without it.
+/// The prefix of Unsloth's dynamic quantizations. Users often leave it out.
 const DYNAMIC: &str = "UD-";
 
 /// A quantization, or the name of a file without its ending. Letter case does not count.
@@ -46,7 +47,8 @@ pub(super) fn is_default(tag: &str) -> bool {
     tag.eq_ignore_ascii_case("latest")
 }
 
-/// Whether a file is a model or its first part, rather than one of the helpers that lie beside models.
+/// Whether a file is a model or its first part, rather than a companion file such as a projector or
+/// an importance matrix.
 pub(super) fn is_model(file: &str) -> bool {
     let name = base_name(file).to_ascii_lowercase();
     name.ends_with(".gguf")
@@ -55,7 +57,7 @@ pub(super) fn is_model(file: &str) -> bool {
         && part_names(file)[0] == file
 }
 
-/// The place in `files` of the first that `tag` names.
+/// Returns the index of the first file that `tag` names.
 pub(super) fn choose(files: &[impl AsRef<str>], tag: Option<&Tag>) -> Option<usize> {
     let exactly = |tag: Tag| files.iter().position(|file| Tag::all_of(file.as_ref()).any(|own| own == tag));
     let named = |tag: &str| exactly(Tag(tag.into())).or_else(|| exactly(Tag(format!("{DYNAMIC}{tag}"))));
@@ -65,16 +67,16 @@ pub(super) fn choose(files: &[impl AsRef<str>], tag: Option<&Tag>) -> Option<usi
     }
 }
 
-/// The shortest tag that chooses the file at `place`.
-pub(super) fn shortest(files: &[impl AsRef<str>], place: usize) -> Option<Tag> {
-    Tag::all_of(files[place].as_ref()).find(|tag| choose(files, Some(tag)) == Some(place))
+/// Returns the shortest tag that selects the file at `index`.
+pub(super) fn shortest(files: &[impl AsRef<str>], index: usize) -> Option<Tag> {
+    Tag::all_of(files[index].as_ref()).find(|tag| choose(files, Some(tag)) == Some(index))
 }
 
 fn base_name(file: &str) -> &str {
     file.rsplit('/').next().unwrap_or(file)
 }
 
-/// Without its ending and its part's number.
+/// Strips the extension and the part number.
 fn stem(file: &str) -> &str {
     let ending = if part_names(file).len() > 1 { "-00001-of-00002.gguf" } else { ".gguf" };
     if file.to_ascii_lowercase().ends_with(".gguf") { &file[..file.len() - ending.len()] } else { file }
@@ -89,7 +91,8 @@ fn quantization(file: &str) -> Option<String> {
     };
     let path = stem(file).to_ascii_uppercase();
     let found = path.rsplit(['-', '.', '/']).find_map(|word| {
-        // Some names join all their words as a quantization joins its own.
+        // Some names join all their words with underscores, which a quantization's name also
+        // contains.
         let starts = [0].into_iter().chain(word.match_indices('_').map(|(at, _)| at + 1));
         starts
             .map(|at| &word[at..])
@@ -125,9 +128,9 @@ mod tests {
     #[test]
     fn a_tag_names_a_whole_word() {
         let chosen = |tag| choose(&FILES, Tag::new(tag).as_ref());
-        for (tag, place) in [("bf16", 0), ("q4_k_m", 4), ("Q4_K_XL", 5), ("Q4_0", 7), ("latest", 4), ("m_q4_0.gguf", 7)]
+        for (tag, index) in [("bf16", 0), ("q4_k_m", 4), ("Q4_K_XL", 5), ("Q4_0", 7), ("latest", 4), ("m_q4_0.gguf", 7)]
         {
-            assert_eq!(chosen(tag), Some(place), "{tag}");
+            assert_eq!(chosen(tag), Some(index), "{tag}");
         }
         for tag in ["Q4_K", "F16", "Q4_XS", "K_M", "Q4", "m"] {
             assert_eq!(chosen(tag), None, "{tag}");
@@ -137,7 +140,7 @@ mod tests {
 
     #[test]
     fn each_file_has_a_tag_of_its_own() {
-        let tags: Vec<_> = (0..FILES.len()).map(|place| shortest(&FILES, place).unwrap().to_string()).collect();
+        let tags: Vec<_> = (0..FILES.len()).map(|index| shortest(&FILES, index).unwrap().to_string()).collect();
         let expected = "BF16 Q5_K_M IQ4_XS UD-Q4_K_M Q4_K_M UD-Q4_K_XL Q4_0_4_4 Q4_0 Q8_0 other-Q8_0 qwen2.5-0.5b";
         assert_eq!(tags.join(" "), expected);
     }
@@ -155,9 +158,9 @@ mod tests {
 
         #[test]
         fn a_listed_tag_opens_its_file(files in prop::collection::vec(r"(UD|[-_./é]|q4|K|F16|-00001-of-00002){1,6}\.gguf", 1..5)) {
-            for place in 0..files.len() {
-                if let Some(tag) = shortest(&files, place) {
-                    prop_assert_eq!(choose(&files, Tag::new(&tag.to_string()).as_ref()), Some(place));
+            for index in 0..files.len() {
+                if let Some(tag) = shortest(&files, index) {
+                    prop_assert_eq!(choose(&files, Tag::new(&tag.to_string()).as_ref()), Some(index));
                 }
             }
         }

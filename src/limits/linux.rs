@@ -1,4 +1,4 @@
-//! The room under each limit, from `/proc` and `/sys/fs/cgroup`.
+//! Reads how much memory is left under each limit from `/proc` and `/sys/fs/cgroup`.
 
 use std::fs;
 use std::path::Path;
@@ -6,12 +6,12 @@ use std::path::Path;
 use super::{Limit, Resource, Room};
 
 const KIB: u64 = 1024;
-/// A machine with less than this available spends its time reading programs back from disk.
+/// With less than this available, a machine thrashes: it keeps paging programs back in from disk.
 const MACHINE_RESERVE: u64 = 64 << 20;
-/// Version 1 spells "no limit" as a number near the largest.
+/// Version 1 of cgroups reports "no limit" as a number close to `i64::MAX`.
 const UNLIMITED: u64 = 1 << 62;
 
-/// `root` holds `proc` and `sys`.
+/// `root` is the folder that contains `proc` and `sys`, so that tests can supply their own.
 pub(super) fn rooms(root: &Path) -> Vec<Room> {
     let mut rooms = Vec::new();
     for (limit, resource, usage) in
@@ -63,7 +63,8 @@ fn version_2(group: &Path) -> Option<Room> {
 fn version_1(group: &Path) -> Option<Room> {
     let number = |name| number(&group.join(name));
     let most = number("memory.limit_in_bytes").filter(|&most| most < UNLIMITED)?;
-    // Nearly all kernel memory that grows large is the cache of directories.
+    // Kernel memory counts as reclaimable, because when it is large it is nearly all the directory
+    // cache.
     let kernel = number("memory.kmem.usage_in_bytes").unwrap_or(0);
     let cached = reclaimable(group, &["total_active_file", "total_inactive_file"]) + kernel;
     let free = most.saturating_sub(number("memory.usage_in_bytes")?.saturating_sub(cached));
@@ -74,7 +75,8 @@ fn version_1(group: &Path) -> Option<Room> {
     Some(Room { limit: Limit::Cgroup, free, swap })
 }
 
-/// A cgroup's usage includes cached files, which give way before anything is killed.
+/// Returns the cache that counts towards a cgroup's usage, but that the kernel reclaims before it
+/// kills anything.
 fn reclaimable(group: &Path, names: &[&str]) -> u64 {
     let stat = read(&group.join("memory.stat"));
     names.iter().filter_map(|name| field(&stat, name)).sum()

@@ -1,13 +1,14 @@
 //! How much memory and how many files the system lets this process take.
 //!
-//! Whatever takes much memory asks here first. A failed allocation cannot be recovered from, and a cgroup does not
-//! refuse memory at all: the kernel kills the process that touches too much.
+//! Code that is about to make a large allocation checks here first. A failed allocation cannot be
+//! recovered from, and a cgroup does not refuse memory at all: the kernel kills the process that
+//! touches too much.
 
 mod linux;
 
 use std::path::Path;
 
-/// What large allocations leave free, for the small ones of every thread.
+/// Large allocations must leave this much free for the small ones that every thread makes.
 const HEADROOM: u64 = 16 << 20;
 
 /// What bounds the memory of a process.
@@ -38,12 +39,12 @@ impl OutOfMemory {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Room {
     limit: Limit,
-    /// Without swapping.
+    /// The bytes that are left without swapping.
     free: u64,
     swap: u64,
 }
 
-/// One for each limit that is set. Only Linux has the files that tell.
+/// Returns what is left under each limit that is set. This is only known on Linux.
 fn rooms() -> Vec<Room> {
     if cfg!(target_os = "linux") { linux::rooms(Path::new("/")) } else { Vec::new() }
 }
@@ -53,14 +54,16 @@ fn check(bytes: u64, rooms: impl IntoIterator<Item = Room>) -> Result<(), OutOfM
     exceeded.map_or(Ok(()), |room| Err(OutOfMemory(room.limit)))
 }
 
-/// Checks that `bytes` more can be used now, with some headroom. It reads a few files, so it is not for every token.
+/// Checks that `bytes` more can be used now, with some headroom. This reads a few files, so do not
+/// call it per token.
 pub fn check_room(bytes: u64) -> Result<(), OutOfMemory> {
     check(bytes.saturating_add(HEADROOM), rooms())
 }
 
 /// As [`check_room`], but only against the limits that were set for this process.
 ///
-/// A machine can often free more than it reports, such as the cache of ZFS, so its figure does not bar a model.
+/// A machine can often free more than it reports, such as the cache of ZFS, so its figure alone is
+/// no reason to refuse a model.
 pub fn check_limits(bytes: u64) -> Result<(), OutOfMemory> {
     check(bytes.saturating_add(HEADROOM), rooms().into_iter().filter(|room| room.limit != Limit::Machine))
 }

@@ -139,7 +139,7 @@ impl Stored {
                 if Spec::from_whole_gguf(&gguf)? != *spec {
                     return Err(gguf.files()[0].changed().into());
                 }
-                gguf.check_places()?;
+                gguf.check_ranges()?;
                 let manifest = Manifest::of(spec, Naming::Gguf, &|name| gguf.has(name));
                 let weights = manifest.read(|name, shape| gguf.tensor(name, shape))?;
                 Self { weights, files: gguf.files(), kind: gguf.header().file_type() }

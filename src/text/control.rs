@@ -13,16 +13,17 @@ pub(super) struct Control {
     pub spelling: String,
     /// False for one that is part of a reply's text, such as `<think>`.
     pub hidden: bool,
-    /// Whether it swallows the white space before and after it.
+    /// Whether it strips the white space before and after it (`lstrip` and `rstrip` in
+    /// `tokenizer.json`).
     pub trims: (bool, bool),
 }
 
-/// Gemma has over 6,000, so nothing here goes through them all.
+/// The control tokens of a vocabulary. Gemma has over 6,000, so no lookup scans them all.
 #[derive(Default)]
 pub(super) struct Controls {
     by_id: HashMap<TokenId, Control>,
     ids: HashMap<String, TokenId>,
-    /// Of the spellings, in rising order.
+    /// The distinct lengths of the spellings, in ascending order.
     lengths: Vec<usize>,
     /// The characters that they start with.
     openers: Vec<char>,
@@ -33,7 +34,7 @@ impl Controls {
         let mut controls = Self::default();
         for mut control in list {
             let Some(opener) = control.spelling.chars().next() else { continue };
-            // Hidden, they would leave the thinking to pass for the answer.
+            // If the thinking tags were hidden, the reasoning would be mistaken for the answer.
             control.hidden &= !THINKING_TAGS.contains(&control.spelling.as_str());
             insert_sorted(&mut controls.openers, opener);
             insert_sorted(&mut controls.lengths, control.spelling.len());
@@ -51,7 +52,7 @@ impl Controls {
         self.get(*self.ids.get(spelling)?)
     }
 
-    /// The longest one that `text` starts with.
+    /// Returns the longest control token that `text` starts with.
     pub fn leading(&self, text: &str) -> Option<&Control> {
         self.lengths.iter().rev().find_map(|&length| self.spelled(text.get(..length)?))
     }
@@ -71,7 +72,7 @@ fn insert_sorted<T: Ord>(set: &mut Vec<T>, item: T) {
 pub(super) fn is_marker(id: TokenId, spelling: &str, template: &str) -> bool {
     let is_barred =
         [("<|", "|>"), ("<｜", "｜>")].iter().any(|(a, b)| spelling.starts_with(a) && spelling.ends_with(b));
-    // Here it is SentencePiece's end of text. Elsewhere it may be an HTML tag, as in Gemma.
+    // With id 2, this is SentencePiece's EOS. With another id it may be an HTML tag, as in Gemma.
     let is_end = (id, spelling) == (2, "</s>");
     is_barred || is_end || (!spelling.trim().is_empty() && template.contains(spelling))
 }

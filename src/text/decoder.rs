@@ -2,7 +2,7 @@
 
 use super::{TokenId, Tokenizer};
 
-/// Bytes in, whole characters out.
+/// An incremental UTF-8 decoder, which holds back incomplete characters.
 #[derive(Debug, Default)]
 pub struct Utf8Stream {
     /// The start of a character whose end has not come yet.
@@ -10,7 +10,7 @@ pub struct Utf8Stream {
 }
 
 impl Utf8Stream {
-    /// The characters that `bytes` complete, with `replacement` for each sequence that can never be one.
+    /// Returns the characters that `bytes` complete, with `replacement` for each invalid sequence.
     pub fn push(&mut self, bytes: &[u8], replacement: &str) -> String {
         let bytes = [&std::mem::take(&mut self.unfinished), bytes].concat();
         let mut text = String::new();
@@ -29,7 +29,8 @@ impl Utf8Stream {
     }
 }
 
-/// Gives each token of a reply its text. Control tokens have none, and a character left unfinished is never given.
+/// Decodes a reply token by token. Hidden control tokens have no text, and an incomplete last
+/// character is dropped.
 pub struct Decoder<'a> {
     tokenizer: &'a Tokenizer,
     stream: Utf8Stream,
@@ -37,7 +38,7 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    /// With `skip_space`, a space at the very start is the tokenizer's own, and is left out.
+    /// With `skip_space`, a leading space is dropped, because the tokenizer added it.
     pub fn new(tokenizer: &'a Tokenizer, skip_space: bool) -> Self {
         Self { tokenizer, stream: Utf8Stream::default(), skip_space }
     }

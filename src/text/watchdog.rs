@@ -9,7 +9,8 @@ use crate::task::{ThreadRefused, catch_panic, spawn_with_stack};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// It keeps one thread for all its work, so that a thread which the system refuses is never taken for slow work.
+/// Runs jobs with a time limit. One thread is started in advance and reused, so that failing to
+/// start a thread is never mistaken for a slow job.
 pub(super) struct Watchdog {
     jobs: Sender<Job>,
     /// Disconnects when the latest job ends. While one that took too long still runs, no other is started.
@@ -23,9 +24,10 @@ impl Watchdog {
         Ok(Self { jobs, latest: Mutex::default() })
     }
 
-    /// Gives nothing if `work` takes longer than `limit`, or panics.
+    /// Returns `None` if `work` panics or takes longer than `limit`.
     pub fn run<T: Send + 'static>(&self, limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-        // Callers take turns, so that none counts another's time as its own.
+        // The lock serializes callers, so that waiting for another's job does not count against the
+        // limit.
         let mut latest = self.latest.lock().ok()?;
         if latest.as_ref().is_some_and(|job| job.try_recv() == Err(TryRecvError::Empty)) {
             return None;

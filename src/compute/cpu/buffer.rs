@@ -8,7 +8,8 @@ use crate::compute::packed::{GROUP, LANES, Lanes};
 #[repr(C, align(64))]
 struct CacheLine(Lanes<f32>);
 
-/// `[rows, width]`. Each row is padded, so that kernels may touch whole groups; the padding means nothing.
+/// A `[rows, width]` matrix. Each row is padded so that kernels may touch whole groups. The
+/// padding's values are unspecified.
 #[derive(Default)]
 pub struct Buffer {
     lines: Vec<CacheLine>,
@@ -23,7 +24,7 @@ impl Buffer {
         self.width = width;
         let lines = rows * self.stride() / LANES;
         if lines > self.lines.len() {
-            // The old lines go first, so that the two are never held together.
+            // Free the old allocation first, so that the two are never held together.
             self.lines = Vec::new();
             self.lines = bytemuck::zeroed_vec(lines);
         }
@@ -43,12 +44,12 @@ impl Buffer {
         &mut cast_slice_mut(&mut self.lines)[..length]
     }
 
-    /// With its padding.
+    /// Returns a row, including its padding.
     pub fn row(&self, row: usize) -> &[f32] {
         &self.values()[row * self.stride()..][..self.stride()]
     }
 
-    /// With their padding.
+    /// Returns the rows, including their padding.
     pub fn rows_mut(&mut self) -> std::slice::ChunksMut<'_, f32> {
         let stride = self.stride();
         self.values_mut().chunks_mut(stride)

@@ -1,11 +1,12 @@
-//! The steps that come just before a projection: normalizing and gating.
+//! The operations that are fused into a projection's input: RMSNorm, and the gating of SwiGLU and
+//! GeGLU.
 
 use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
 
 use super::buffer::Buffer;
 use super::pool::Pool;
 use super::simd::Simd;
-use super::steps::normalize;
+use super::steps::rms_norm;
 use crate::compute::Activation;
 use crate::compute::packed::{GROUP, LANES};
 
@@ -13,7 +14,7 @@ pub type Input<'a> = crate::compute::Input<'a, Buffer, Vec<f32>>;
 
 /// Roughly what one element of a row costs to prepare, in multiply-adds of a matrix product.
 pub const ELEMENT_COST: usize = 16;
-/// Twice the root of 2 / π.
+/// `2 * sqrt(2 / π)`, from the tanh approximation of GELU.
 const GELU_SLOPE: f32 = SQRT_2 * FRAC_2_SQRT_PI;
 
 impl Input<'_> {
@@ -38,7 +39,7 @@ impl Input<'_> {
             Self::Plain(rows) => out[..width].copy_from_slice(&rows.row(row)[..width]),
             Self::Normed { rows, gain, epsilon } => {
                 out[..width].copy_from_slice(&rows.row(row)[..width]);
-                normalize(s, &mut out[..width], gain, epsilon);
+                rms_norm(s, &mut out[..width], gain, epsilon);
             }
             Self::Gated(rows, activation) => {
                 let gates = rows.row(row).as_chunks().0;
@@ -52,7 +53,8 @@ impl Input<'_> {
                             s.mul(gate, s.fma(s.mul(gate, gate), s.splat(GELU_SLOPE * 0.044715), s.splat(GELU_SLOPE)))
                         }
                     };
-                    // Far enough below zero the sigmoid is nothing, and its exponential would overflow.
+                    // The argument is clamped, because far below zero the exponential would
+                    // overflow. The sigmoid is zero there anyway.
                     let exponent = s.mul(s.max(s.splat(-80.0), argument), s.splat(-LOG2_E));
                     let product = s.mul(gate, s.load(up));
                     *out = s.lanes(s.div(product, s.add(s.splat(1.0), s.exp2::<false>(exponent))));

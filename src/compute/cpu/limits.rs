@@ -1,4 +1,5 @@
-//! What this machine can do at best, to hold the engine's speed against.
+//! Measures this machine's peak memory bandwidth and integer throughput, to compare the engine's
+//! speed with.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -38,7 +39,8 @@ pub fn read_bandwidth<S: Simd>(s: S, pool: &mut Pool) -> Result<f64, OutOfMemory
     }))
 }
 
-/// Products of bytes summed into 32 bits, a second. Narrow kernels can pass this, since they mostly sum into 16.
+/// Returns byte multiply-adds per second, with 32-bit sums. Narrow kernels can exceed this, since
+/// they mostly use 16-bit sums.
 pub fn integer_peak<S: Simd>(s: S, pool: &mut Pool) -> f64 {
     const STEPS: usize = 1 << 16;
     /// Enough independent sums to hide the latency, and few enough to stay in registers.

@@ -1,4 +1,5 @@
-//! Reading the next matrix while waiting for other threads, so that memory never rests between operations.
+//! Prefetches the next matrix while a thread waits for the others, so that memory is not idle
+//! between operations.
 
 use std::ops::Range;
 
@@ -9,10 +10,11 @@ use crate::compute::packed::{Packed, STRIP};
 /// About half of a core's own cache.
 const MOST_BYTES: usize = 256 << 10;
 const CACHE_LINE: usize = 64;
-/// What is fetched of each stream before looking for work again.
+/// The bytes that are prefetched from each stream before checking for work again.
 const TURN: usize = 2 * CACHE_LINE;
 
-/// Where a matrix lies, and how its product with a few tokens is cut into tasks. It is only ever a hint.
+/// The address of a matrix, and how its product with a few tokens is split into tasks. It is only a
+/// hint, so it may be stale.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Lookahead {
     address: usize,
@@ -37,7 +39,7 @@ impl Lookahead {
         self.tasks
     }
 
-    /// Fetches the start of what `tasks` will read, for as long as there is nothing better to do.
+    /// Prefetches the start of what `tasks` will read, for as long as `is_idle` returns true.
     pub fn fetch(&self, tasks: Range<usize>, is_idle: impl Fn() -> bool) {
         let turns = tasks.flat_map(|task| {
             let start = self.address + task * self.streams * self.strip_bytes;

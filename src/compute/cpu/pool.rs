@@ -1,7 +1,8 @@
 //! A thread pool for operations that last microseconds: workers spin between them, and sleep only when idle.
 //!
-//! Each thread has a slice of an operation's tasks for its own, and then helps with the others'. So claiming a task
-//! rarely touches another core's cache, a slow core stalls nobody, and a thread knows what it will read next.
+//! Each thread starts with its own slice of an operation's tasks, and then steals from the others.
+//! So claiming a task rarely touches another core's cache, a slow core stalls nobody, and a thread
+//! knows what it will read next.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -18,30 +19,33 @@ use crate::task::{Cancel, USUAL_STACK_BYTES, spawn_with_stack};
 
 /// Waking a thread costs more than this much work, counted in multiply-adds.
 const WORTH_SHARING: usize = 1 << 16;
-/// About a millisecond of work. No thread takes more at once, so that stopping is quick and a slow core holds little.
+/// About a millisecond of work. No thread claims more at once, so that cancelling is quick and a
+/// slow core delays little.
 const LARGEST_SHARE: usize = 1 << 26;
 /// Longer than the gap between two tokens of a reply.
 const IDLE_BEFORE_SLEEP: Duration = Duration::from_millis(3);
-/// Kernels need little once they are optimized, and the usual stack for each of many cores can outweigh a small model.
+/// Optimized kernels need little stack, and default stacks for many cores could take more memory
+/// than a small model.
 const STACK_BYTES: usize = if cfg!(debug_assertions) { USUAL_STACK_BYTES } else { 512 << 10 };
 
 thread_local! {
-    /// Workers belong to the thread that gives them work. So a model and its drafter share theirs, where two crews
-    /// would spin on each other's cores, and work in the background has its own, at its own priority.
-    static CREW: RefCell<Option<Crew>> = const { RefCell::new(None) };
+    /// Workers belong to the thread that submits work to them. A model and its draft model
+    /// therefore share workers, rather than spinning on each other's cores, and background work
+    /// gets its own, at its own priority.
+    static WORKERS: RefCell<Option<Workers>> = const { RefCell::new(None) };
 }
 
 pub struct Pool {
     threads: usize,
-    /// Once it is raised, tasks are skipped.
+    /// Once this is cancelled, the remaining tasks are skipped.
     pub cancel: Cancel,
-    /// What threads may fetch when they have run out of tasks.
+    /// What threads prefetch when they have run out of tasks.
     pub(super) lookahead: Lookahead,
 }
 
-struct Crew {
+struct Workers {
     shared: Arc<Shared>,
-    workers: Vec<Thread>,
+    threads: Vec<Thread>,
 }
 
 #[derive(Default)]
@@ -71,7 +75,8 @@ struct Job<'a> {
 }
 
 impl Pool {
-    /// Physical cores, as far as affinity and quota allow. Two threads of one core would only fight over its units.
+    /// Returns the number of physical cores, within the affinity mask and the quota. Two threads on
+    /// one core would only compete for its execution units.
     pub fn default_threads() -> usize {
         num_cpus::get_physical().min(thread::available_parallelism().map_or(1, usize::from))
     }
@@ -91,9 +96,9 @@ impl Pool {
             return work(0..tasks);
         }
         let job = Job { tasks, lookahead: self.lookahead, cancel: &self.cancel, work };
-        CREW.with_borrow_mut(|crew| {
-            crew.take_if(|crew| crew.shared.slices.len() != self.threads);
-            crew.get_or_insert_with(|| Crew::new(self.threads)).run(&job, cost);
+        WORKERS.with_borrow_mut(|workers| {
+            workers.take_if(|workers| workers.shared.slices.len() != self.threads);
+            workers.get_or_insert_with(|| Workers::new(self.threads)).run(&job, cost);
         });
     }
 
@@ -110,8 +115,8 @@ impl Pool {
     }
 }
 
-impl Crew {
-    /// The slices of threads that the system refuses are done by the others.
+impl Workers {
+    /// If the system refuses some threads, the others steal their slices.
     fn new(threads: usize) -> Self {
         let slices = (0..threads).map(|_| Slice::default()).collect();
         let shared = Arc::new(Shared { slices, ..Shared::default() });
@@ -120,7 +125,7 @@ impl Crew {
             let worker = spawn_with_stack("compute", STACK_BYTES, move || shared.serve(thread)).ok()?;
             Some(worker.thread().clone())
         };
-        Self { workers: (1..threads).map_while(spawn).collect(), shared }
+        Self { threads: (1..threads).map_while(spawn).collect(), shared }
     }
 
     fn run(&mut self, job: &Job, cost: usize) {
@@ -132,10 +137,11 @@ impl Crew {
             slice.most_at_once.store(LARGEST_SHARE.div_ceil(cost), Relaxed);
             slice.unclaimed.store(shared.slice(thread, tasks).len(), Release);
         }
-        self.workers.iter().for_each(Thread::unpark);
+        self.threads.iter().for_each(Thread::unpark);
         shared.work(0);
         shared.look_ahead(0, job.lookahead, || shared.unfinished.load(Relaxed) > 0);
-        // Only tasks are waited for, so a worker that the system has put aside without one delays nobody.
+        // We wait for tasks rather than for workers, so a descheduled worker that holds no task
+        // delays nobody.
         let mut spins = 0;
         while shared.unfinished.load(Acquire) > 0 {
             pause(&mut spins);
@@ -146,10 +152,10 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Workers {
     fn drop(&mut self) {
         self.shared.closing.store(true, Release);
-        self.workers.iter().for_each(Thread::unpark);
+        self.threads.iter().for_each(Thread::unpark);
     }
 }
 
@@ -192,11 +198,14 @@ impl Shared {
                 {
                     *slot = Some(panic);
                 }
-                done = done + share;
+                done += share;
                 lookahead = Some(job.lookahead);
             }
         }
-        lookahead.inspect(|_| _ = self.unfinished.fetch_sub(done, Release))
+        if lookahead.is_some() {
+            self.unfinished.fetch_sub(done, Release);
+        }
+        lookahead
     }
 
     fn look_ahead(&self, thread: usize, lookahead: Lookahead, is_idle: impl Fn() -> bool) {
@@ -205,7 +214,8 @@ impl Shared {
 }
 
 impl Slice {
-    /// The tasks that were left, and how many of them are now ours. Shares shrink, so that threads finish together.
+    /// Claims some tasks, and returns how many were left and how many were claimed. The shares
+    /// shrink towards the end, so that the threads finish together.
     fn claim(&self) -> Option<(usize, usize)> {
         let mut share = 0;
         let left = self.unclaimed.fetch_update(Acquire, Acquire, |left| {
@@ -216,16 +226,16 @@ impl Slice {
     }
 }
 
-/// Waits a moment. After a while it offers the core to other threads, and then says so.
+/// Spins once, or yields the core after many spins. Returns whether it yielded.
 fn pause(spins: &mut u32) -> bool {
     *spins = spins.saturating_add(1);
-    let patient = *spins > 1000;
-    if patient {
+    let yields = *spins > 1000;
+    if yields {
         thread::yield_now()
     } else {
         std::hint::spin_loop()
     }
-    patient
+    yields
 }
 
 #[cfg(test)]

@@ -1,12 +1,15 @@
-//! Rounding groups of 64 numbers to bytes: the part that weights and activations share.
+//! Quantizing groups of 64 numbers to int8: the steps that weights and activations share.
 //!
-//! A few channels of a model are huge, and would leave the rest of their group a handful of levels. So weights and
-//! activations are both turned by the same Hadamard transform, which keeps their product and spreads those channels.
+//! A few outlier channels are so large that they would leave the rest of their group only a handful
+//! of levels. So weights and activations are both rotated by the same Hadamard transform, as in
+//! QuaRot (arXiv:2404.00456). That preserves their product, and spreads the outliers over the
+//! group.
 //!
-//! Plain AVX2 has no byte product that sums into 32 bits. Its 16-bit one is nearly twice as fast as widening first,
-//! and is exact as long as sums fit, so there the scales are chosen to make them fit. One 16-bit sum takes the
-//! products at sixteen places, a *bundle*: the low or the high pairs of eight adjacent quads. By Cauchy-Schwarz it is
-//! at most the product of the bundles' lengths, and those are limited.
+//! Plain AVX2 has no byte product that sums into 32 bits. Its 16-bit one is nearly twice as fast as
+//! widening first, and is exact as long as the sums fit, so on AVX2 the scales are chosen to make
+//! them fit. One 16-bit sum takes the products of sixteen columns, a *bundle*: the low or the high
+//! pairs of eight adjacent quads. By Cauchy-Schwarz, that sum is at most the product of the two
+//! bundles' Euclidean lengths, so we limit those.
 
 use super::simd::Simd;
 use crate::compute::packed::{Lanes, Q4_LEVELS};
@@ -17,7 +20,7 @@ const BUNDLE_VECTORS: usize = 2;
 pub const WEIGHT_BUNDLE: f32 = 181.0;
 pub const ACTIVATION_BUNDLE: f32 = 181.0;
 const _: () = assert!(WEIGHT_BUNDLE * ACTIVATION_BUNDLE <= i16::MAX as f32);
-/// For 4-bit weights, two bundles on each side join.
+/// With 4-bit weights, one 16-bit sum takes two bundles.
 const _: () = assert!(2.0 * (4 * Q4_LEVELS[15]) as f32 * ACTIVATION_BUNDLE <= i16::MAX as f32);
 /// Rounding sixteen numbers lengthens their bundle by at most `sqrt(16) / 2`.
 const ROUNDING_SLACK: f32 = 2.0;
@@ -62,7 +65,7 @@ pub fn bundle_sums<S: Simd>(s: S, a: S::F) -> S::F {
     s.add_across::<1>(s.add_across::<4>(s.add_across::<8>(a)))
 }
 
-/// What codes must keep to, besides fitting a byte.
+/// Constraints on the codes, besides fitting a byte.
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// Adjacent codes sum to at most 128 either way, so that two products with unsigned bytes cannot saturate.

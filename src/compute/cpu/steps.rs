@@ -1,4 +1,5 @@
-//! Changes to rows in place: biases, scales, and the norms that do not come just before a projection.
+//! In-place operations on rows: biases, scales, and the RMSNorms that are not fused into a
+//! projection.
 
 use super::buffer::Buffer;
 use super::input::ELEMENT_COST;
@@ -26,7 +27,7 @@ impl Step<'_> {
             Self::Add(other) => add(values, other.row(row)),
             Self::Norm { gain, ref columns, epsilon } => {
                 for run in values[columns.clone()].chunks_exact_mut(gain.len()) {
-                    normalize(s, run, gain, epsilon);
+                    rms_norm(s, run, gain, epsilon);
                 }
             }
         }
@@ -40,8 +41,9 @@ fn add(values: &mut [f32], others: &[f32]) {
     }
 }
 
+/// RMSNorm: divides `values` by their root mean square, and multiplies them by `gain`.
 #[inline(always)]
-pub fn normalize<S: Simd>(s: S, values: &mut [f32], gain: &[f32], epsilon: f32) {
+pub fn rms_norm<S: Simd>(s: S, values: &mut [f32], gain: &[f32], epsilon: f32) {
     let (vectors, rest) = values.as_chunks();
     let squares = rest.iter().fold(s.sum_of_squares(vectors), |sum, value| sum + value * value);
     let scale = 1.0 / (squares / values.len() as f32 + epsilon).sqrt();

@@ -1,4 +1,4 @@
-//! The processor as a subject of the operations' tests.
+//! Runs the shared backend tests on the CPU.
 
 use super::*;
 use crate::compute::tests::{Rig, Subject};

@@ -8,8 +8,8 @@ use crate::format::{Blocks, Encoding};
 pub const MAGIC: &[u8] = b"GGUF";
 /// The largest real headers, with their vocabularies, have about 16 MB.
 pub const LARGEST_HEADER: usize = 128 << 20;
-const MOST_ENTRIES: usize = 1 << 16;
-const MOST_DIMENSIONS: u32 = 4;
+const MAX_ENTRIES: usize = 1 << 16;
+const MAX_DIMENSIONS: u32 = 4;
 const USUAL_ALIGNMENT: usize = 32;
 
 #[derive(Debug)]
@@ -22,15 +22,16 @@ pub struct Header {
 
 #[derive(Debug, Clone)]
 pub struct TensorInfo {
-    /// Outermost first, as in other formats and unlike in the file.
+    /// The outermost dimension comes first, as in other formats. The file stores them the other way
+    /// round.
     pub shape: Vec<usize>,
     kind: u32,
-    /// From the start of the file.
+    /// The offset from the start of the file.
     pub offset: usize,
 }
 
 impl Header {
-    /// `start` need not be the whole file.
+    /// Parses the header from `start`, which need only be a prefix of the file.
     pub fn parse(start: &[u8]) -> Result<Self, HeaderError> {
         Self::read(&start[..start.len().min(LARGEST_HEADER)]).map_err(|error| match error {
             HeaderError::Short if start.len() >= LARGEST_HEADER => invalid("has a damaged header; download it again"),
@@ -50,7 +51,7 @@ impl Header {
         }
         let tensor_count = cursor.size()?;
         let key_count = cursor.size()?;
-        if tensor_count.max(key_count) > MOST_ENTRIES {
+        if tensor_count.max(key_count) > MAX_ENTRIES {
             return Err(invalid(format!("claims {tensor_count} tensors and {key_count} keys; download it again")));
         }
         let mut metadata = BTreeMap::new();
@@ -64,7 +65,7 @@ impl Header {
         for _ in 0..tensor_count {
             let name = cursor.string()?;
             let dimensions = cursor.word()?;
-            if dimensions > MOST_DIMENSIONS {
+            if dimensions > MAX_DIMENSIONS {
                 return Err(invalid(format!("has a tensor of {dimensions} dimensions; download it again")));
             }
             let mut shape = (0..dimensions).map(|_| cursor.size()).collect::<Result<Vec<_>, _>>()?;
@@ -78,14 +79,18 @@ impl Header {
         let mut header = Self { bytes: start[..start.len() - cursor.0.len()].to_vec(), metadata, tensors };
         let alignment = match header.get("general.alignment") {
             Value::Absent => USUAL_ALIGNMENT,
-            value => (value.integer::<u32>().filter(|alignment| alignment.is_power_of_two()))
-                .ok_or_else(|| invalid("gives an alignment that is not a power of two"))? as usize,
+            value => {
+                let alignment = value.integer::<u32>().filter(|alignment| alignment.is_power_of_two());
+                alignment.ok_or_else(|| invalid("gives an alignment that is not a power of two"))? as usize
+            }
         };
         let data = header.bytes.len().next_multiple_of(alignment);
         if let Some((name, _)) = header.tensors.iter().find(|(_, tensor)| !tensor.offset.is_multiple_of(alignment)) {
             return Err(invalid(format!("has {name:?} at a place that is not aligned; download it again")));
         }
-        header.tensors.values_mut().for_each(|tensor| tensor.offset = tensor.offset.saturating_add(data));
+        for tensor in header.tensors.values_mut() {
+            tensor.offset = tensor.offset.saturating_add(data);
+        }
         Ok(header)
     }
 
@@ -97,7 +102,7 @@ impl Header {
         self.metadata.keys().map(String::as_str)
     }
 
-    /// Refuses, by name, a tensor type that cannot be read.
+    /// Fails if a tensor has an unsupported type, and names that type.
     pub fn check_types(&self) -> Result<(), String> {
         self.tensors.values().try_for_each(|tensor| tensor.encoding().map(drop))
     }
@@ -115,12 +120,8 @@ impl TensorInfo {
     pub(super) fn end(&self) -> Option<usize> {
         let encoding = self.encoding().ok()?;
         let (&columns, outer) = self.shape.split_last()?;
-        Some(
-            outer
-                .iter()
-                .fold(encoding.bytes(columns)?, |bytes, &size| bytes.saturating_mul(size))
-                .saturating_add(self.offset),
-        )
+        let bytes = outer.iter().fold(encoding.bytes(columns)?, |bytes, &size| bytes.saturating_mul(size));
+        Some(bytes.saturating_add(self.offset))
     }
 
     pub fn encoding(&self) -> Result<Encoding, String> {
@@ -160,5 +161,8 @@ fn insert<T>(entries: &mut BTreeMap<String, T>, name: &[u8], entry: T) -> Result
     // The format allows tensors 64 bytes of name, and keys 65,535.
     let name = str::from_utf8(name).ok().filter(|name| name.len() <= usize::from(u16::MAX));
     let name = name.ok_or_else(|| invalid("has a damaged name in its header; download it again"))?;
-    entries.insert(name.into(), entry).map_or(Ok(()), |_| Err(invalid(format!("names {name:?} twice"))))
+    match entries.insert(name.into(), entry) {
+        Some(_) => Err(invalid(format!("names {name:?} twice"))),
+        None => Ok(()),
+    }
 }

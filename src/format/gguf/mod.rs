@@ -29,7 +29,8 @@ pub fn is_gguf(path: &Path) -> bool {
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == header::MAGIC
 }
 
-/// The names of all parts of the model that a file such as `x-00002-of-00003.gguf` belongs to, or else its own alone.
+/// Given a name such as `x-00002-of-00003.gguf`, returns the names of all the parts. Any other name
+/// is returned alone.
 pub fn part_names(name: &str) -> Vec<String> {
     let split = || {
         let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
@@ -42,7 +43,7 @@ pub fn part_names(name: &str) -> Vec<String> {
 }
 
 impl Gguf {
-    /// Any part of a split model opens them all.
+    /// Opens a model. If `path` is any part of a split model, all of its parts are opened.
     pub fn open(path: &Path) -> Result<Self, FileError> {
         let named = Part::open(path)?;
         let count = named.header.get("split.count").integer().unwrap_or(1);
@@ -66,7 +67,7 @@ impl Gguf {
         Ok(Self { parts })
     }
 
-    /// That of the first part, which has the metadata.
+    /// Returns the first part's header, which holds the metadata.
     pub fn header(&self) -> &Header {
         &self.parts[0].header
     }
@@ -79,7 +80,7 @@ impl Gguf {
         self.parts[0].file.error(problem)
     }
 
-    /// Of all parts.
+    /// Lists the tensors of all parts.
     pub fn tensors(&self) -> impl Iterator<Item = (&String, &TensorInfo)> {
         self.parts.iter().flat_map(|part| &part.header.tensors)
     }
@@ -89,8 +90,8 @@ impl Gguf {
     }
 
     /// Every tensor must lie in its file and apart from the others, or a small file could claim any amount of memory.
-    pub fn check_places(&self) -> Result<(), FileError> {
-        self.parts.iter().try_for_each(Part::check_places)
+    pub fn check_ranges(&self) -> Result<(), FileError> {
+        self.parts.iter().try_for_each(Part::check_ranges)
     }
 
     /// The tensor of this name, which must have this shape: `[length]` or `[rows, columns]`.
@@ -119,14 +120,14 @@ impl Part {
         Ok(Self { header: header.map_err(|problem| file.error(problem))?, file })
     }
 
-    fn check_places(&self) -> Result<(), FileError> {
+    fn check_ranges(&self) -> Result<(), FileError> {
         let tensors = self.header.tensors.iter();
-        let mut places: Vec<_> = tensors.filter_map(|(name, info)| Some((info.offset, info.end()?, name))).collect();
-        places.sort_unstable();
-        if let Some((.., name)) = places.iter().find(|&&(_, end, _)| end > self.file.len()) {
+        let mut ranges: Vec<_> = tensors.filter_map(|(name, info)| Some((info.offset, info.end()?, name))).collect();
+        ranges.sort_unstable();
+        if let Some((.., name)) = ranges.iter().find(|&&(_, end, _)| end > self.file.len()) {
             return Err(past_the_end(&self.file, name));
         }
-        match places.array_windows().find(|[(_, end, _), (start, ..)]| start < end) {
+        match ranges.array_windows().find(|[(_, end, _), (start, ..)]| start < end) {
             Some([(.., a), (.., b)]) => Err(self.file.error(format!("has {a:?} overlapping {b:?}; download it again"))),
             None => Ok(()),
         }

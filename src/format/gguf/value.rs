@@ -1,13 +1,13 @@
 //! The values of GGUF metadata, read in place.
 
 /// Far more than any real file nests its arrays.
-const DEEPEST: usize = 4;
+const MAX_DEPTH: usize = 4;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum HeaderError {
-    /// More of the file might complete it.
+    /// The input ends inside the header, so reading more of the file may help.
     #[error("ends in the middle of its header; download it again")]
     Short,
     #[error("{0}")]
@@ -16,18 +16,18 @@ pub enum HeaderError {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Value<'a> {
-    /// What a key that is not there has.
+    /// The value of a missing key.
     #[default]
     Absent,
     Integer(i128),
     Float(f64),
     Flag(bool),
-    /// Meant to be UTF-8, which some vocabularies are not.
+    /// This should be UTF-8, but in some vocabularies it is not.
     Text(&'a [u8]),
     Array(Array<'a>),
 }
 
-/// Yields its elements.
+/// An array whose elements are decoded on demand by [`Value::array`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Array<'a> {
     kind: u32,
@@ -62,7 +62,7 @@ impl<'a> Value<'a> {
 
     pub fn array(self) -> Option<impl ExactSizeIterator<Item = Self>> {
         let Self::Array(Array { kind, left, mut elements }) = self else { return None };
-        // Every element was read once when the header was.
+        // Parsing the header checked every element, so this cannot fail.
         Some((0..left).map(move |_| elements.value(kind, 0).unwrap_or_default()))
     }
 }
@@ -110,13 +110,14 @@ impl<'a> Cursor<'a> {
             6 => Value::Float(f32::from_le_bytes(self.fixed()?).into()),
             7 => Value::Flag(self.fixed()? != [0]),
             STRING => Value::Text(self.string()?),
-            ARRAY if depth < DEEPEST => {
+            ARRAY if depth < MAX_DEPTH => {
                 let array = Array { kind: self.word()?, left: self.size()?, elements: *self };
-                // Each element takes a byte at least, so this ends with the file at the latest.
+                // Each element takes at least one byte, so a false count runs into the end of the
+                // input.
                 (0..array.left).try_for_each(|_| self.value(array.kind, depth + 1).map(drop))?;
                 Value::Array(array)
             }
-            ARRAY => return Err(HeaderError::Invalid(format!("nests arrays more than {DEEPEST} deep"))),
+            ARRAY => return Err(HeaderError::Invalid(format!("nests arrays more than {MAX_DEPTH} deep"))),
             10 => Value::Integer(u64::from_le_bytes(self.fixed()?).into()),
             11 => Value::Integer(i64::from_le_bytes(self.fixed()?).into()),
             12 => Value::Float(f64::from_le_bytes(self.fixed()?)),

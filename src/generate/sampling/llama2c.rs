@@ -1,15 +1,15 @@
-//! The draws of llama2.c, so that `llamatty run` writes the same text from the same seed.
+//! The sampler of llama2.c, so that `llamatty run` writes the same text from the same seed.
 //!
 //! Sums are in `f32` and in that program's order, since a last bit can change a draw.
 
 use super::BrokenLogits;
-use super::profile::best;
+use super::histogram::best;
 use crate::text::TokenId;
 
 pub struct Llama2cSampler {
     temperature: f32,
     top_p: f32,
-    /// Of the xorshift* generator.
+    /// The state of the xorshift* generator.
     state: u64,
     /// (id, probability)
     candidates: Vec<(TokenId, f32)>,
@@ -34,7 +34,9 @@ impl Llama2cSampler {
         candidates.clear();
         candidates.extend((0..).zip(logits).map(|(id, logit)| (id, (logit / self.temperature - peak).exp())));
         let total: f32 = candidates.iter().map(|&(_, weight)| weight).sum();
-        candidates.iter_mut().for_each(|(_, weight)| *weight /= total);
+        for (_, weight) in candidates.iter_mut() {
+            *weight /= total;
+        }
 
         if 0.0 < self.top_p && self.top_p < 1.0 {
             let least = (1.0 - self.top_p) / (logits.len() - 1) as f32;
@@ -58,7 +60,8 @@ impl Llama2cSampler {
     }
 }
 
-/// The count and the sum of the shortest run of candidates that exceeds `limit`, or else of all.
+/// Returns the length and the sum of the shortest prefix whose probabilities exceed `limit`, or
+/// else of all candidates.
 fn exceed(candidates: &[(TokenId, f32)], limit: f32) -> (usize, f32) {
     let mut sum = 0.0;
     let last = candidates.iter().position(|&(_, probability)| {

@@ -1,4 +1,4 @@
-//! What else the model might have said.
+//! The top logprobs at one position: the tokens that the model might have produced there.
 
 use super::Sampling;
 use crate::text::TokenId;
@@ -12,7 +12,8 @@ pub struct TokenLogprob {
     pub logprob: f32,
 }
 
-/// Enough of one position's distribution to redraw it under other settings, without the model.
+/// Enough of one position's distribution to recompute it under other sampling settings, without the
+/// model.
 #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct TopLogprobs {
     /// The likeliest tokens, best first, and the drawn one wherever it ranked.
@@ -24,14 +25,15 @@ pub struct TopLogprobs {
 /// How an alternative fares under some settings.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Chance {
-    /// At the settings' temperature, before any cut.
+    /// The probability at the settings' temperature, before top-k, top-p and min-p.
     pub probability: f32,
     /// Whether top-k, top-p and min-p leave it in the draw.
     pub survives: bool,
 }
 
 impl TopLogprobs {
-    /// The chance of each of [`Self::top`]. The repeat penalty stays the one that the token was drawn with.
+    /// Returns the chance of each of [`Self::top`]. The penalties remain those that the token was
+    /// sampled with.
     pub fn chances(&self, sampling: &Sampling) -> Vec<Chance> {
         // (log-probability, count, index in `top`), best first.
         let top = self.top.iter().enumerate().map(|(i, alternative)| (alternative.logprob, 1, Some(i)));

@@ -1,15 +1,16 @@
-//! From logits to a token: the settings that shape its distribution, and the samplers that draw from it.
+//! Sampling: the settings that shape the distribution over the next token, and the samplers that
+//! draw from it.
 
+mod histogram;
 mod llama2c;
 mod logprobs;
 mod penalties;
-mod profile;
 mod sampler;
 
+pub(super) use histogram::{best, within};
 pub use llama2c::Llama2cSampler;
 pub use logprobs::{Chance, TokenLogprob, TopLogprobs};
 pub(super) use penalties::{History, Penalizer};
-pub(super) use profile::{best, within};
 pub(super) use sampler::Noise;
 pub use sampler::{BrokenLogits, Sampler};
 
@@ -17,23 +18,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Recommended;
 
-/// They apply in this order: the penalties, temperature, top-k, top-p, min-p. The likeliest token always stays.
+/// Sampling settings. They apply in this order: penalties, temperature, top-k, top-p, min-p. The
+/// likeliest token is never removed.
+///
+/// To add a setting, give it a field here and in [`SamplingOverrides`], and a key in `config`. One
+/// that changes logits belongs in `penalties.rs`. One that removes candidates belongs in
+/// [`Sampler`], and in [`TopLogprobs::chances`], which previews it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {
-    /// 0 always takes the likeliest token.
+    /// At 0, decoding is greedy.
     pub temperature: f32,
-    /// Keeps the fewest tokens that make up this share of what top-k left. 1 is off.
+    /// Nucleus sampling keeps the fewest tokens that make up this share of the probability that
+    /// top-k left. 1 is off. See Holtzman et al., "The Curious Case of Neural Text Degeneration"
+    /// (arXiv:1904.09751).
     pub top_p: f32,
-    /// 0 is off.
+    /// Keeps this many of the likeliest tokens. 0 is off.
     pub top_k: usize,
-    /// Drops tokens that are less likely than this share of the likeliest. 0 is off.
+    /// Drops tokens whose probability is below this share of the likeliest token's. 0 is off. See
+    /// "Turning Up the Heat: Min-p Sampling for Creative and Coherent LLM Outputs"
+    /// (arXiv:2407.01082).
     pub min_p: f32,
     /// Divides the positive logits, and multiplies the negative ones, of the last 64 tokens. 1 is off.
     pub repeat_penalty: f32,
-    /// Taken from the logit of each token that is already in the reply. 0 is off.
+    /// Subtracted from the logit of each token that is already in the reply. 0 is off.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub presence_penalty: f32,
-    /// Taken from a token's logit once for each time that it is in the reply. 0 is off.
+    /// Subtracted from a token's logit once for each time that it is in the reply. 0 is off.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub frequency_penalty: f32,
 }
@@ -162,7 +172,7 @@ impl From<Sampling> for SamplingOverrides {
 }
 
 impl From<Recommended> for SamplingOverrides {
-    /// A recommendation with a value out of range is left aside.
+    /// If any recommended value is out of range, the whole recommendation is ignored.
     fn from(recommended: Recommended) -> Self {
         let overrides = Self {
             temperature: recommended.temperature,

@@ -1,7 +1,8 @@
 //! What changes the logits before a draw: the logit bias, then the repeat, frequency and presence penalties.
 //!
-//! The order is vLLM's, and the last two penalties are as OpenAI defines them. All depend on the tokens alone, so a
-//! reply that is drafted, continued or forked gets the same ones.
+//! The order is vLLM's, and the last two penalties are as OpenAI defines them. All depend only on
+//! the tokens, so speculative decoding, continuing a reply and forking it all see the same
+//! penalties.
 
 use super::Sampling;
 use crate::text::TokenId;
@@ -28,7 +29,7 @@ pub struct Penalizer {
 }
 
 impl Penalizer {
-    /// Tokens that have no logit are passed over.
+    /// Returns the adjusted logits. Ids beyond the end of `logits` are ignored.
     pub fn apply<'a>(&'a mut self, logits: &'a [f32], sampling: &Sampling, history: History) -> &'a [f32] {
         let repeats = sampling.repeat_penalty != 1.0;
         let counts = sampling.presence_penalty != 0.0 || sampling.frequency_penalty != 0.0;

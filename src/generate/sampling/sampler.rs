@@ -1,17 +1,20 @@
-//! Draws a token by the Gumbel-max rule, with noise that is a hash of the seed, the token's place and its id.
+//! Samples a token with the Gumbel-max trick: add Gumbel noise to each logprob, and take the
+//! largest. See Maddison, Tarlow and Minka, "A* Sampling" (arXiv:1411.0030).
 //!
-//! The sampler keeps no state between draws. So a reply can resume from any token, and a drafter that is given the
-//! same noise can propose tokens without changing which ones are drawn.
+//! The noise is a hash of the seed, the position in the reply and the token's id, so the sampler
+//! keeps no state between draws. A reply can therefore resume from any token. And in speculative
+//! decoding, a draft model that gets the same noise can propose tokens without changing which ones
+//! are sampled.
 
 use std::cmp::Ordering;
 
-use super::profile::{Profile, weight, within};
+use super::histogram::{Histogram, weight, within};
 use super::{History, Penalizer, Sampling, TokenLogprob, TopLogprobs};
 use crate::text::TokenId;
 
-/// How many alternatives are named.
+/// How many top logprobs are reported with each token.
 const TOP_LOGPROBS: usize = 10;
-/// How many of the profile's bins make one bin of unnamed alternatives.
+/// How many bins of the histogram make one bin of [`TopLogprobs::rest`].
 const BINS_PER_GROUP: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -40,8 +43,8 @@ impl Sampler {
         Self { seed, penalizer: Penalizer::default(), candidates: Vec::new() }
     }
 
-    /// Draws token number `index` of a reply, after the tokens of `history`, whose last `index` are the reply's.
-    /// The alternatives have no text yet.
+    /// Samples token number `index` of a reply. `history` holds the prompt and then the reply's
+    /// first `index` tokens. The returned logprobs have no text yet.
     pub fn draw(
         &mut self,
         logits: &[f32],
@@ -61,51 +64,56 @@ impl Sampler {
         history: History,
     ) -> Result<(TokenId, TopLogprobs), BrokenLogits> {
         let logits = self.penalizer.apply(logits, sampling, history);
-        let profile = Profile::of(logits)?;
+        let histogram = Histogram::of(logits)?;
         let top_k = sampling.most_candidates();
         let inverse_temperature = sampling.inverse_temperature();
 
-        // Only tokens near the best can matter, and the profile says how near.
+        // Only tokens near the best one can matter, and the histogram says how near.
         let has_top_k = top_k < logits.len();
         let top_p = f64::from(sampling.top_p);
-        let bounds = (!has_top_k && top_p < 1.0).then(|| profile.total_bounds(inverse_temperature));
-        let reach = match bounds {
-            Some((least, _)) => profile.depth_of_tail(least * (1.0 - top_p), inverse_temperature),
-            None if has_top_k => profile.depth_of_best(top_k),
+        let bounds = (!has_top_k && top_p < 1.0).then(|| histogram.total_bounds(inverse_temperature));
+        let max_depth = match bounds {
+            Some((least, _)) => histogram.depth_of_tail(least * (1.0 - top_p), inverse_temperature),
+            None if has_top_k => histogram.depth_of_best(top_k),
             // The margin covers rounding; min-p itself comes later.
             None => (0.01 - sampling.min_p.ln()) * sampling.temperature,
         };
-        let named_reach = profile.depth_of_best(TOP_LOGPROBS);
+        let top_depth = histogram.depth_of_best(TOP_LOGPROBS);
         let candidates = &mut self.candidates;
         candidates.clear();
-        within(logits, profile.best, reach.max(named_reach), |id, depth| {
+        within(logits, histogram.best, max_depth.max(top_depth), |id, depth| {
             candidates.push(Candidate { id: id as TokenId, depth, weight: weight(depth, inverse_temperature) });
         });
-        let mut named: Vec<_> = candidates.iter().filter(|candidate| candidate.depth <= named_reach).copied().collect();
-        named.sort_unstable_by(by_rank);
-        named.truncate(TOP_LOGPROBS);
+        let mut top: Vec<_> = candidates.iter().filter(|candidate| candidate.depth <= top_depth).copied().collect();
+        top.sort_unstable_by(by_rank);
+        top.truncate(TOP_LOGPROBS);
 
         let candidates = best(candidates, top_k);
         let noise = Noise::new(self.seed, history.reply_length);
         let draw = |candidates: &mut [Candidate], total: f64| {
             let survivors = if top_p < 1.0 { nucleus(candidates, top_p * total) } else { candidates };
-            race(survivors.iter().filter(|candidate| candidate.weight >= sampling.min_p), noise).unwrap_or(named[0])
+            gumbel_max(survivors.iter().filter(|candidate| candidate.weight >= sampling.min_p), noise).unwrap_or(top[0])
         };
-        let (least, most) = bounds.unwrap_or_else(|| [mass(&*candidates); 2].into());
-        // The winner of the widest possible nucleus is the true one, unless it is so near the edge that it may be out.
+        let (least, most) = bounds.unwrap_or_else(|| {
+            let total = mass(&*candidates);
+            (total, total)
+        });
+        // The total probability is only known within bounds, so sample from the widest possible
+        // nucleus. The exact total is needed only if the winner is so near the edge that the true
+        // nucleus may exclude it.
         let mut drawn = draw(candidates, most);
         if least < most && mass(candidates.iter().filter(|other| by_rank(other, &drawn).is_lt())) >= top_p * least {
-            drawn = draw(candidates, profile.total(logits, inverse_temperature));
+            drawn = draw(candidates, histogram.total(logits, inverse_temperature));
         }
 
         if let Some(id) = picked {
-            let depth = profile.best - logits[id as usize];
+            let depth = histogram.best - logits[id as usize];
             drawn = Candidate { id, depth, weight: weight(depth, inverse_temperature) };
         }
-        if named.iter().all(|alternative| alternative.id != drawn.id) {
-            named.push(drawn);
+        if top.iter().all(|alternative| alternative.id != drawn.id) {
+            top.push(drawn);
         }
-        Ok((drawn.id, logprobs(&named, profile)))
+        Ok((drawn.id, logprobs(&top, histogram)))
     }
 }
 
@@ -123,7 +131,8 @@ fn mass<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> f64 {
     candidates.into_iter().map(|candidate| f64::from(candidate.weight)).sum()
 }
 
-/// The fewest best candidates whose weights reach `wanted`, at least one, in no order. Halving finds them in linear time.
+/// Returns the smallest set of best candidates whose weights reach `wanted`. It has at least one,
+/// and is not sorted. Bisection with partial sorts takes linear time.
 fn nucleus(candidates: &mut [Candidate], mut wanted: f64) -> &mut [Candidate] {
     // The best `low` fall short, and the best `high` suffice.
     let mut low = 0;
@@ -142,25 +151,25 @@ fn nucleus(candidates: &mut [Candidate], mut wanted: f64) -> &mut [Candidate] {
 }
 
 /// The candidate with the greatest `ln(weight) + Gumbel noise`, which is the least `exponential noise / weight`.
-fn race<'a>(candidates: impl Iterator<Item = &'a Candidate>, noise: Noise) -> Option<Candidate> {
+fn gumbel_max<'a>(candidates: impl Iterator<Item = &'a Candidate>, noise: Noise) -> Option<Candidate> {
     let mut winner = None;
-    let mut record = f64::MAX;
+    let mut least_time = f64::MAX;
     for candidate in candidates {
         let uniform = noise.uniform(candidate.id);
         let weight = f64::from(candidate.weight);
         // The exponential noise is never below the uniform one, so most candidates lose before the logarithm.
-        if uniform < record * weight {
+        if uniform < least_time * weight {
             let time = exponential(uniform) / weight;
-            if time < record {
+            if time < least_time {
                 winner = Some(*candidate);
-                record = time;
+                least_time = time;
             }
         }
     }
     winner
 }
 
-/// The luck of every token at one place of a reply.
+/// The random noise of every token at one position of a reply.
 #[derive(Debug, Clone, Copy)]
 pub struct Noise(u64);
 
@@ -190,9 +199,11 @@ fn mix(x: u64) -> u64 {
     x ^ (x >> 31)
 }
 
-fn logprobs(named: &[Candidate], mut rest: Profile) -> TopLogprobs {
-    named.iter().for_each(|alternative| rest.remove(alternative.depth));
-    let groups = named.iter().map(|alternative| (alternative.depth, 1)).chain(rest.groups(1));
+fn logprobs(top: &[Candidate], mut rest: Histogram) -> TopLogprobs {
+    for alternative in top {
+        rest.remove(alternative.depth);
+    }
+    let groups = top.iter().map(|alternative| (alternative.depth, 1)).chain(rest.groups(1));
     let log_total = groups.map(|(depth, count)| weight(depth, 1.0) * count as f32).sum::<f32>().ln();
     let alternative = |alternative: &Candidate| TokenLogprob {
         id: alternative.id,
@@ -200,7 +211,7 @@ fn logprobs(named: &[Candidate], mut rest: Profile) -> TopLogprobs {
         logprob: -alternative.depth - log_total,
     };
     TopLogprobs {
-        top: named.iter().map(alternative).collect(),
+        top: top.iter().map(alternative).collect(),
         rest: rest.groups(BINS_PER_GROUP).map(|(depth, count)| (-depth - log_total, count)).collect(),
     }
 }

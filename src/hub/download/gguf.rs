@@ -1,21 +1,23 @@
-//! A GGUF model from the hub, judged by the start of its files before the rest is fetched.
+//! Downloads a GGUF model. Its headers are fetched and checked first, so that an unusable model
+//! costs little.
 
 use std::path::PathBuf;
 
 use super::Download;
 use crate::format::gguf::{Header, HeaderError, part_names};
-use crate::hub::local::held;
+use crate::hub::local::gguf::check;
 use crate::hub::source::check_memory;
 use crate::hub::tag::{self, Tag};
 use crate::hub::{HubError, Need};
 use crate::model::{Quant, Source};
 use crate::task::Progress;
 
-/// The first request for a header. Each further one makes what has been read four times as long.
+/// The size of the first request for a header. Each further request quadruples the total.
 const FIRST_READ: u64 = 256 << 10;
 
 impl Download<'_> {
-    /// Returns the first part. For a tokenizer, each part is only as long as its header.
+    /// Returns the path of the first part. If only the tokenizer is needed, only the parts' headers
+    /// are fetched.
     pub(super) fn gguf(
         &self,
         tag: Option<&Tag>,
@@ -23,7 +25,8 @@ impl Download<'_> {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<PathBuf, HubError> {
         let names = part_names(self.choose(tag)?);
-        // The hub hides a gated repository's checksums, so its refusal must be heard before they are looked at.
+        // The hub hides a gated repository's checksums. Fetching first reports the gate rather than
+        // a bad checksum.
         let (start, header) = self.start_of(&names[0])?;
         let files = names.iter().map(|name| self.listing.file(name, &self.client)).collect::<Result<Vec<_>, _>>()?;
         let Need::Weights(options) = need else {
@@ -34,7 +37,7 @@ impl Download<'_> {
             self.store.add_start(&names[0], &start)?;
             return Ok(self.store.starts().join(&names[0]));
         };
-        let spec = held::check(&header).map_err(|problem| self.refusal(&names[0], problem))?;
+        let spec = check(&header).map_err(|problem| self.refusal(&names[0], problem))?;
         let path = self.snapshot().join(&names[0]);
         let needed = match Source::Gguf(path.clone()).quant_for(options.quant, &spec) {
             Quant::Stored => files.iter().map(|file| file.size).fold(0, u64::saturating_add),
@@ -55,9 +58,9 @@ impl Download<'_> {
         let repository = self.client.repository.clone();
         let files = self.listing.gguf_models();
         match (tag::choose(&files, tag), tag) {
-            (Some(place), _) => Ok(files[place]),
+            (Some(index), _) => Ok(files[index]),
             (None, Some(tag)) if !files.is_empty() => {
-                let known = (0..files.len()).filter_map(|place| Some(tag::shortest(&files, place)?.to_string()));
+                let known = (0..files.len()).filter_map(|index| Some(tag::shortest(&files, index)?.to_string()));
                 Err(HubError::NoSuchTag { repository, tag: tag.clone(), known: known.collect() })
             }
             _ => Err(HubError::NoGguf(repository)),
@@ -73,7 +76,8 @@ impl Download<'_> {
             self.client.read_up_to(&path, length, &mut start)?;
             match Header::parse(&start) {
                 Ok(header) => return Ok((start, header)),
-                // A header that goes on past any real one's size is called damaged, so this ends.
+                // This loop ends, because `Header::parse` reports a header beyond `LARGEST_HEADER`
+                // as damaged.
                 Err(HeaderError::Short) if length < size => {}
                 Err(problem) => return Err(self.refusal(name, problem)),
             }

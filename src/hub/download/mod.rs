@@ -1,4 +1,4 @@
-//! Fetching what a repository has and this machine lacks.
+//! Downloads the files of a repository that are not in the cache yet.
 
 mod client;
 mod gguf;
@@ -12,16 +12,17 @@ use std::path::PathBuf;
 use self::client::Client;
 use self::listing::Listing;
 use super::blob::RemoteFile;
-use super::cache::{CONFIG, INDEX, Store, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS, shards};
+use super::cache::{CONFIG, INDEX, RepoCache, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS, shards};
 use super::source::check_memory;
 use super::{Hub, HubError, Need, Repository, Tag};
 use crate::model::{EngineOptions, Source, Spec};
 use crate::task::{Cancel, Progress, Stage};
 
-/// Fetched where the repository has them, and before [`TOKENIZER`], so that a snapshot with that file has these too.
+/// These are fetched if they exist. They come before [`TOKENIZER`], so that a snapshot with that
+/// file has them too.
 const OPTIONAL: [&str; 4] =
     ["generation_config.json", "special_tokens_map.json", "chat_template.jinja", TOKENIZER_CONFIG];
-/// For the files that are fetched before disk space is checked.
+/// The size limit for the files that are fetched before disk space is checked.
 const MAX_DESCRIPTION_BYTES: u64 = 64 << 20;
 
 impl Hub {
@@ -41,7 +42,7 @@ impl Hub {
         // Many GGUF repositories have a `config.json` too, so the weights decide.
         let is_gguf =
             tag.is_some() || !(listing.has(WEIGHTS) || listing.has(INDEX) || listing.gguf_models().is_empty());
-        let download = Download { client, store: Store::new(&self.cache, &listing.repository), listing };
+        let download = Download { client, store: RepoCache::new(&self.cache, &listing.repository), listing };
         if is_gguf {
             return download.gguf(tag, need, progress);
         }
@@ -55,7 +56,7 @@ impl Hub {
 struct Download<'a> {
     client: Client<'a>,
     listing: Listing,
-    store: Store,
+    store: RepoCache,
 }
 
 impl Download<'_> {

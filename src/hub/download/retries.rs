@@ -8,7 +8,7 @@ use crate::hub::HubError;
 const MAX_RETRIES: u32 = 5;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
-/// Only failures in a row, with no new bytes between, use them up.
+/// Counts consecutive failures. Receiving new bytes resets the count.
 #[derive(Default)]
 pub(super) struct Retries {
     failures: u32,
@@ -16,7 +16,8 @@ pub(super) struct Retries {
 }
 
 impl Retries {
-    /// Waits before another try, or gives `error` back if that is of no use. `reached` bytes are in hand.
+    /// Waits before the next attempt, or returns `error` if retrying is pointless. `reached` is the
+    /// number of bytes so far.
     pub fn pause(&mut self, client: &Client, error: HubError, reached: u64) -> Result<(), HubError> {
         if reached > self.furthest {
             self.failures = 0;
@@ -25,7 +26,8 @@ impl Retries {
         let asked = match error {
             HubError::Busy { retry_after, .. } => retry_after.unwrap_or_default(),
             HubError::Interrupted { .. } => Duration::ZERO,
-            // With no network at all, the user hears so at once.
+            // If the hub has never answered, there is probably no network, and the user is told at
+            // once.
             HubError::Unreachable { .. } if client.has_answered() => Duration::ZERO,
             _ => return Err(error),
         };

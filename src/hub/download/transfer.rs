@@ -8,16 +8,18 @@ use super::client::{Client, POLL, interruptible};
 use super::retries::Retries;
 use crate::hub::HubError;
 use crate::hub::blob::{Checksum, RemoteFile};
-use crate::hub::cache::Store;
+use crate::hub::cache::RepoCache;
 use crate::hub::error::disk;
 
-/// The ranges of a file that is too large for one answer. Each costs a request, of which the hub allows only so many.
+/// The size of each range request, for a file that is too large for one response. It is large
+/// because the hub limits the rate of requests.
 const RANGE_BYTES: u64 = 256 << 20;
 
-/// Puts `file` in the snapshot of `commit`. `progress` hears how many of its bytes are on disk.
+/// Downloads `file` into the snapshot of `commit`. `progress` is called with the number of its
+/// bytes on disk.
 pub(super) fn fetch(
     client: &Client,
-    store: &Store,
+    store: &RepoCache,
     commit: &str,
     file: &RemoteFile,
     progress: &mut dyn FnMut(u64),
@@ -30,7 +32,7 @@ pub(super) fn fetch(
         if let Some(lock) = store.try_lock(&file.id)? {
             break lock;
         }
-        // Another program is fetching this file, so its progress is ours.
+        // Another program is fetching this file, so report its progress while we wait.
         progress(store.bytes_held(commit, file));
         client.cancel.check()?;
         std::thread::sleep(POLL);
@@ -42,7 +44,8 @@ pub(super) fn fetch(
         let path = client.path_of(commit, &file.name);
         let mut partial = Partial::open(client, store.partial(&file.id), file)?;
         match partial.complete(&path, progress) {
-            // The fault may lie in bytes kept from an earlier run, so a fresh start gets one chance.
+            // The damage may be in bytes that were kept from an earlier run, so try once more from
+            // the start.
             Err(HubError::Corrupt { .. }) => partial.complete(&path, progress)?,
             other => other?,
         }
@@ -53,7 +56,7 @@ pub(super) fn fetch(
     store.link(commit, file)
 }
 
-/// A file on its way, under a name that no program loads.
+/// A download in progress, under a name that no program loads.
 struct Partial<'a> {
     client: &'a Client<'a>,
     file: &'a RemoteFile,
@@ -67,7 +70,9 @@ struct Partial<'a> {
 impl<'a> Partial<'a> {
     fn open(client: &'a Client, path: PathBuf, file: &'a RemoteFile) -> Result<Self, HubError> {
         let open = || {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            if let Some(folder) = path.parent() {
+                fs::create_dir_all(folder)?;
+            }
             File::options().read(true).write(true).create(true).truncate(false).open(&path)
         };
         let disk_file = open().map_err(disk(&path))?;
@@ -104,7 +109,7 @@ impl<'a> Partial<'a> {
         Err(HubError::Corrupt { repository: self.client.repository.clone(), file: self.file.name.clone() })
     }
 
-    /// Fetches as much of the rest as one answer may hold.
+    /// Fetches as much of the rest as one response may hold.
     fn append(&mut self, path: &str, progress: &mut dyn FnMut(u64)) -> Result<(), HubError> {
         let largest = self.client.hub.largest_whole_file;
         let range_end = self.file.size.min(self.length + RANGE_BYTES.min(largest));

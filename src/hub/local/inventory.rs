@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::held::{self, Held, Owner};
+use super::gguf::{self, LocalGguf, Owner};
 use crate::format::gguf::Gguf;
-use crate::hub::cache::Store;
+use crate::hub::cache::RepoCache;
 use crate::hub::paths::children;
 use crate::hub::{Hub, ModelName, catalog};
 use crate::model::{Memory, Source};
@@ -16,7 +16,7 @@ pub struct Listed {
     pub name: String,
     /// The id that it has once loaded.
     pub id: String,
-    /// On disk, or else to download, with its drafter.
+    /// The size on disk, or else the size of the download, including the draft model.
     pub bytes: u64,
     pub about: String,
     /// Its folder or file, once it needs no download.
@@ -25,9 +25,9 @@ pub struct Listed {
     pub keeper: Option<Owner>,
     /// Why it cannot run.
     pub problem: Option<String>,
-    /// For this machine's memory.
+    /// Whether it is too large for this machine's memory.
     pub too_large: bool,
-    /// For this machine, of the catalog.
+    /// Whether it is the catalog's best model for this machine.
     pub best: bool,
 }
 
@@ -41,22 +41,23 @@ impl From<&catalog::Entry> for Listed {
 }
 
 impl Hub {
-    /// Those of [`Hub::survey`] that can be run.
+    /// Lists the models of [`Hub::survey`] that can run.
     pub fn models(&self) -> Vec<Listed> {
         self.survey().into_iter().filter(|model| model.problem.is_none()).collect()
     }
 
-    /// The models on this machine, the rest of the catalog, then the GGUF files that cannot run. Needs no network.
+    /// Lists the models on this machine, then the rest of the catalog, then the GGUF files that
+    /// cannot run. This does not use the network.
     pub fn survey(&self) -> Vec<Listed> {
         let files = self.gguf_files(None);
         let memory = Memory::measure().total;
-        let folders = Store::all(&self.cache).into_iter().filter_map(|(repository, store)| {
+        let folders = RepoCache::all(&self.cache).into_iter().filter_map(|(repository, store)| {
             let folder = store.find(true)?;
             let name = ModelName::on_hub(repository, None);
             let known = catalog::named(&name.id()).is_some() || Source::Folder(folder.clone()).spec().is_ok();
             known.then(|| Listed::at(&name, folder, Owner::HuggingFace))
         });
-        let described = files.iter().filter_map(|held| Some(Listed::of_file(&held.name(&files)?, held, memory)));
+        let described = files.iter().filter_map(|local| Some(Listed::of_file(&local.name(&files)?, local, memory)));
         let mut models: Vec<Listed> = Vec::new();
         for model in folders.chain(described) {
             if models.iter().all(|earlier| earlier.id != model.id) {
@@ -70,8 +71,8 @@ impl Hub {
             ..entry.into()
         });
         models.extend(to_download.collect::<Vec<_>>());
-        let place = |model: &Listed| catalog::entries().iter().position(|entry| entry.repository == model.id);
-        models.sort_by_key(|model| (model.problem.is_some(), model.path.is_none(), place(model).unwrap_or(usize::MAX)));
+        let index = |model: &Listed| catalog::entries().iter().position(|entry| entry.repository == model.id);
+        models.sort_by_key(|model| (model.problem.is_some(), model.path.is_none(), index(model).unwrap_or(usize::MAX)));
         models
     }
 
@@ -88,33 +89,34 @@ impl Hub {
         }
     }
 
-    /// The id under which the list shows the file that a name opens, which stays when other quantizations come.
+    /// Resolves a name to the id that the list shows for its file. That id keeps its meaning when
+    /// other quantizations are downloaded.
     pub fn pin(&self, name: ModelName) -> ModelName {
         if name.repository().is_none() || self.snapshot(&name, true).is_some() {
             return name;
         }
         let files = self.gguf_files(name.repository());
-        Held::find(&files, &name).and_then(|held| held.name(&files)).unwrap_or(name)
+        LocalGguf::find(&files, &name).and_then(|local| local.name(&files)).unwrap_or(name)
     }
 
-    /// The cache's folder of safetensors files, which only a name without a tag means.
+    /// Finds the cached folder of safetensors files. Only a name without a tag can refer to one.
     pub(in crate::hub) fn snapshot(&self, name: &ModelName, with_weights: bool) -> Option<PathBuf> {
         let ModelName::Repository(repository) = name else { return None };
-        Store::new(&self.cache, repository).find(with_weights)
+        RepoCache::new(&self.cache, repository).find(with_weights)
     }
 }
 
 impl Listed {
-    fn at(name: &ModelName, path: PathBuf, keeper: Owner) -> Self {
+    fn at(name: &ModelName, path: PathBuf, owner: Owner) -> Self {
         let id = name.id();
         let bare = catalog::named(&id).map_or(Self { name: id.clone(), id, ..Self::default() }, Self::from);
-        Self { bytes: bytes_on_disk(&path), path: Some(path), keeper: Some(keeper), ..bare }
+        Self { bytes: bytes_on_disk(&path), path: Some(path), keeper: Some(owner), ..bare }
     }
 
-    fn of_file(name: &ModelName, held: &Held, memory: u64) -> Self {
-        let mut listed = Self::at(name, held.path.clone(), held.keeper);
+    fn of_file(name: &ModelName, local: &LocalGguf, memory: u64) -> Self {
+        let mut listed = Self::at(name, local.path.clone(), local.owner);
         listed.too_large = listed.bytes > memory;
-        match describe(held) {
+        match describe(local) {
             Ok(about) if listed.about.is_empty() => listed.about = about,
             Ok(_) => {}
             Err(problem) => listed.problem = Some(printable(&problem).into()),
@@ -123,11 +125,13 @@ impl Listed {
     }
 }
 
-fn describe(held: &Held) -> Result<String, String> {
-    let gguf = Gguf::open(&held.path).map_err(|error| error.to_string())?;
-    let spec = held::check(gguf.header())?;
+fn describe(local: &LocalGguf) -> Result<String, String> {
+    let gguf = Gguf::open(&local.path).map_err(|error| error.to_string())?;
+    let spec = gguf::check(gguf.header())?;
     gguf.tensors().try_for_each(|(_, tensor)| tensor.encoding().map(drop))?;
-    held.additions.iter().try_for_each(|additions| additions.check(gguf.header(), &held.path))?;
+    if let Some(additions) = &local.additions {
+        additions.check(gguf.header(), &local.path)?;
+    }
     let size = match spec.parameters() as f64 / 1e6 {
         millions @ ..1000.0 => format!("{millions:.0}M"),
         millions => format!("{:.1}B", millions / 1000.0),
@@ -138,6 +142,6 @@ fn describe(held: &Held) -> Result<String, String> {
 
 /// The size of a file with its other parts, or of the files at the top of a folder, through links.
 pub fn bytes_on_disk(path: &Path) -> u64 {
-    let paths = children(path).into_iter().chain(held::parts(path));
+    let paths = children(path).into_iter().chain(gguf::parts(path));
     paths.filter_map(|path| path.metadata().ok()).filter(|data| data.is_file()).map(|data| data.len()).sum()
 }

@@ -7,7 +7,8 @@ use crate::hub::{ModelDefaults, ModelName, catalog};
 use crate::model::ChatTokenizer;
 use crate::text::{Message, printable};
 
-/// They say how Ollama uses the machine and its context, and not how the model replies.
+/// These only control how Ollama uses the machine and its context, so they are ignored without a
+/// warning.
 const RUNNER_PARAMETERS: [&str; 11] = [
     "f16_kv",
     "low_vram",
@@ -53,18 +54,20 @@ impl Modelfile {
             "seed" => self.defaults.seed = value.as_u64(),
             "stop" => self.defaults.stop = serde_json::from_value(value.clone()).ok()?,
             "top_k" => self.defaults.sampling.top_k = Some(count.unwrap_or(0)),
-            _ => self.defaults.sampling = with_knob(self.defaults.sampling, name, value.as_f64()? as f32)?,
+            _ => self.defaults.sampling = with_setting(self.defaults.sampling, name, value.as_f64()? as f32)?,
         }
         Some(())
     }
 
-    /// Its defaults, over the sampling that the catalog or the model's own files recommend.
+    /// Returns the Modelfile's defaults, with gaps in the sampling filled from the catalog or the
+    /// model's own files.
     pub fn defaults_for(&self, name: &ModelName, chat_tokenizer: &ChatTokenizer) -> ModelDefaults {
         let sampling = self.defaults.sampling.or(catalog::sampling_for(&name.id(), chat_tokenizer));
         ModelDefaults { sampling, ..self.defaults.clone() }
     }
 
-    /// Gives `chat_tokenizer` the example turns, and the stop strings that spell control tokens, which have no text here.
+    /// Adds the example turns to `chat_tokenizer`, and the stop strings that spell control tokens.
+    /// Those tokens decode to no text here, so they must be matched by id.
     pub fn shape(&self, chat_tokenizer: ChatTokenizer) -> ChatTokenizer {
         chat_tokenizer.with_examples(self.examples.clone()).ending_at(&self.defaults.stop)
     }
@@ -76,8 +79,8 @@ impl Modelfile {
     }
 }
 
-fn with_knob(mut sampling: SamplingOverrides, name: &str, value: f32) -> Option<SamplingOverrides> {
-    let knob = match name {
+fn with_setting(mut sampling: SamplingOverrides, name: &str, value: f32) -> Option<SamplingOverrides> {
+    let setting = match name {
         "temperature" => &mut sampling.temperature,
         "top_p" => &mut sampling.top_p,
         "min_p" => &mut sampling.min_p,
@@ -86,6 +89,6 @@ fn with_knob(mut sampling: SamplingOverrides, name: &str, value: f32) -> Option<
         "frequency_penalty" => &mut sampling.frequency_penalty,
         _ => return None,
     };
-    *knob = Some(value);
+    *setting = Some(value);
     sampling.over(Sampling::default()).validate().is_ok().then_some(sampling)
 }

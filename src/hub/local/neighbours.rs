@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::held::{Held, Owner};
+use super::gguf::{LocalGguf, Owner};
 use crate::files::{expand_home, read_text};
 use crate::hub::paths::{children, file_name, relative};
 use crate::hub::{Repository, catalog};
 
 const LARGEST_SETTINGS: u64 = 1 << 20;
-/// The homes of the service, as Ollama's installer and the distributions' packages set it up.
+/// The model folders of Ollama's system service, as its installer and the distributions' packages
+/// set it up.
 const OLLAMA_SERVICES: [&str; 3] =
     ["/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"];
-/// Publisher, repository, a folder in that, and the file.
+/// LM Studio's paths have up to four levels: publisher, repository, subfolder and file.
 const LM_STUDIO_DEPTH: usize = 4;
 
 #[derive(Debug, Clone, Default)]
@@ -42,15 +43,15 @@ impl Neighbours {
     }
 
     /// LM Studio keeps a file as `OWNER/REPO/FILE`.
-    pub(super) fn lm_studio_models(&self) -> Vec<Held> {
+    pub(super) fn lm_studio_models(&self) -> Vec<LocalGguf> {
         let Some(folder) = self.lm_studio_folder() else { return Vec::new() };
         let model = |path: PathBuf| {
-            let place = relative(&path, &folder)?;
-            match place.splitn(3, '/').collect::<Vec<_>>()[..] {
+            let relative_path = relative(&path, &folder)?;
+            match relative_path.splitn(3, '/').collect::<Vec<_>>()[..] {
                 [owner, repo, file] => {
-                    Held::new(path, Owner::LmStudio, Repository::new(&format!("{owner}/{repo}")), file)
+                    LocalGguf::new(path, Owner::LmStudio, Repository::new(&format!("{owner}/{repo}")), file)
                 }
-                _ => Held::new(path, Owner::LmStudio, None, &place),
+                _ => LocalGguf::new(path, Owner::LmStudio, None, &relative_path),
             }
         };
         files_within(&folder, LM_STUDIO_DEPTH).into_iter().filter_map(model).collect()
@@ -68,7 +69,7 @@ impl Neighbours {
     }
 
     /// Before llama.cpp took up the hub's layout, it kept `OWNER_REPO_FILE` beside `manifest=OWNER=REPO=TAG.json`.
-    pub(super) fn flat_llama_cpp_models(&self) -> Vec<Held> {
+    pub(super) fn flat_llama_cpp_models(&self) -> Vec<LocalGguf> {
         let paths = self.llama_cpp.as_deref().map(children).unwrap_or_default();
         let noted = paths.iter().filter_map(|path| {
             Repository::new(&file_name(path).strip_prefix("manifest=")?.rsplit_once('=')?.0.replace('=', "/"))
@@ -82,13 +83,14 @@ impl Neighbours {
             };
             let (repository, file) =
                 known.iter().filter_map(within).min_by_key(|(_, file)| file.len()).unwrap_or((None, name));
-            Held::new(path.clone(), Owner::LlamaCpp, repository, file)
+            LocalGguf::new(path.clone(), Owner::LlamaCpp, repository, file)
         };
         paths.iter().filter_map(model).collect()
     }
 }
 
-/// Follows links, with which people share models between programs; the depth ends any loop.
+/// Lists files up to `depth` levels down. It follows links, because people use them to share models
+/// between programs. The depth limit ends any loop.
 fn files_within(folder: &Path, depth: usize) -> Vec<PathBuf> {
     let within = |path: PathBuf| if depth > 1 && path.is_dir() { files_within(&path, depth - 1) } else { vec![path] };
     children(folder).into_iter().flat_map(within).collect()

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::held::{Held, Owner};
+use super::gguf::{LocalGguf, Owner};
 use super::modelfile::Modelfile;
 use crate::files::read_text;
 use crate::format::gguf::Header;
@@ -16,7 +16,7 @@ use crate::hub::{Hub, HubError, ModelName, Repository};
 
 const LARGEST_MANIFEST: u64 = 1 << 20;
 const LARGEST_MODELFILE_LAYER: u64 = 16 << 20;
-/// What a base model's template is.
+/// The template that Ollama gives to a base model.
 const PROMPT_ALONE: &str = "{{ .Prompt }}";
 
 /// What Ollama adds to a model's file when it runs it.
@@ -35,7 +35,8 @@ pub struct ModelfileLayers {
     messages: Option<PathBuf>,
 }
 
-/// Has layers, or lists one manifest for each of Ollama's engines, or is the digest of one in such a list.
+/// A manifest has layers of its own, or lists one manifest for each of Ollama's engines. An entry
+/// of such a list may be only a digest.
 #[derive(Deserialize)]
 struct Manifest {
     layers: Option<Vec<Layer>>,
@@ -51,7 +52,7 @@ struct Layer {
     digest: String,
 }
 
-pub fn models(folder: &Path) -> Vec<Held> {
+pub fn models(folder: &Path) -> Vec<LocalGguf> {
     let within = |manifests: PathBuf| {
         descendants(&manifests).into_iter().filter_map(move |path| model(folder, &path, &relative(&path, &manifests)?))
     };
@@ -64,7 +65,8 @@ fn blob(folder: &Path, digest: &str) -> Option<PathBuf> {
     Some(folder.join("blobs").join(format!("sha256-{digest}")))
 }
 
-/// Those of a manifest, or of the first in a list that has a GGUF file here.
+/// Returns a manifest's layers. For a list of manifests, it takes the first whose GGUF file is on
+/// disk.
 fn layers(folder: &Path, manifest: &Path) -> Option<Vec<Layer>> {
     let read = |path: &Path| serde_json::from_str::<Manifest>(&read_text(path, LARGEST_MANIFEST).ok()?).ok();
     let Manifest { layers, manifests, .. } = read(manifest)?;
@@ -79,8 +81,8 @@ fn layer(folder: &Path, layers: &[Layer], kind: &str) -> Option<PathBuf> {
     blob(folder, &layers.iter().find(|layer| layer.media_type == media_type)?.digest)
 }
 
-fn model(folder: &Path, manifest: &Path, place: &str) -> Option<Held> {
-    let [host, namespace, model, tag] = place.split('/').collect::<Vec<_>>()[..] else { return None };
+fn model(folder: &Path, manifest: &Path, relative_path: &str) -> Option<LocalGguf> {
+    let [host, namespace, model, tag] = relative_path.split('/').collect::<Vec<_>>()[..] else { return None };
     let layers = layers(folder, manifest)?;
     let blob = |kind| layer(folder, &layers, kind);
     let is_a_format = |path: PathBuf| !read_text(&path, LARGEST_MANIFEST).is_ok_and(|text| text.trim() == PROMPT_ALONE);
@@ -88,9 +90,9 @@ fn model(folder: &Path, manifest: &Path, place: &str) -> Option<Held> {
         Additions { chat_format: blob("template").is_some_and(is_a_format), adapter: blob("adapter").is_some() };
     // What Ollama pulls from the hub is the hub's own file.
     let is_the_hubs = ["hf.co", "huggingface.co"].contains(&host) && !additions.adapter && !is_default(tag);
-    Some(Held {
+    Some(LocalGguf {
         path: blob("model")?,
-        keeper: Owner::Ollama,
+        owner: Owner::Ollama,
         own_name: ModelName::ollama(&format!("{host}/{namespace}/{model}:{tag}"))?,
         repository: Repository::new(&format!("{namespace}/{model}")).filter(|_| is_the_hubs),
         file: tag.into(),
@@ -100,10 +102,11 @@ fn model(folder: &Path, manifest: &Path, place: &str) -> Option<Held> {
 }
 
 impl Hub {
-    /// It is empty unless the model is named as one of Ollama's: a repository's name means the hub's file alone.
+    /// Returns an empty Modelfile unless the name is an Ollama name, since a repository's name
+    /// refers only to the hub's file.
     pub fn modelfile(&self, name: &ModelName) -> Result<Modelfile, HubError> {
-        let held = if matches!(name, ModelName::Ollama(_)) { self.gguf_file(name) } else { None };
-        let layers = held.map(|held| held.modelfile).unwrap_or_default();
+        let local = if matches!(name, ModelName::Ollama(_)) { self.gguf_file(name) } else { None };
+        let layers = local.map(|local| local.modelfile).unwrap_or_default();
         layers.read().map_err(|problem| {
             HubError::unsupported(name.id(), format!("{problem}; create or pull it again with Ollama"))
         })

@@ -1,8 +1,10 @@
-//! Runs a template that nobody has vouched for.
+//! Runs an untrusted chat template within limits of time and memory.
 //!
-//! MiniJinja's fuel pays for steps and for new bytes. But lists share their parts, so sixty cheap steps make one with
-//! 2^60 of them, or one that holds itself, and printing, comparing or dropping that never ends or overflows the stack.
-//! So the compiled template gets extra steps, which make it pay for the whole size of each value that it builds.
+//! MiniJinja charges fuel for instructions and for new bytes. But lists share their elements, so
+//! sixty cheap instructions can build a list of 2^60 elements, or one that contains itself.
+//! Printing, comparing or dropping such a value never ends, or overflows the stack. We therefore
+//! add instructions to the compiled template, which charge for the full size of each value that it
+//! builds.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,19 +17,23 @@ use crate::task::ThreadRefused;
 use crate::text::watchdog::Watchdog;
 
 /// The compiler recurses along chains such as `a + b + c`, so their length must have a limit.
-const MOST_TOKENS: usize = 20_000;
-/// It also folds constants anew at each link.
-const MOST_TOKENS_IN_TAG: usize = 2_000;
-/// The stack for blocks and macros at their deepest, and what each link of a chain adds. Debug builds need far more.
+const MAX_TOKENS: usize = 20_000;
+/// The compiler also repeats its constant folding at each link of a chain, which takes quadratic
+/// time.
+const MAX_TOKENS_IN_TAG: usize = 2_000;
+/// The stack needed for the deepest blocks and macros, and for each link of a chain. Debug builds
+/// need far more.
 const STACK_BYTES: usize = if cfg!(debug_assertions) { 8 << 20 } else { 4 << 20 };
 const STACK_BYTES_PER_LINK: usize = if cfg!(debug_assertions) { 24 << 10 } else { 8 << 10 };
-const DEEPEST_VALUE: u64 = 32;
+const MAX_VALUE_DEPTH: u64 = 32;
 const BYTES_PER_FUEL: usize = 16;
-/// The clock ends loops over the few steps that cost more than they pay, such as comparing long lists.
+/// A deadline ends loops over the few instructions that take more time than their fuel covers, such
+/// as comparing long lists.
 const MICROSECONDS_PER_FUEL: u64 = 3;
 const COMPILING_TIME: Duration = Duration::from_secs(10);
 
-// No template can spell these names of tests.
+// These are the names of our own Jinja tests. They are not identifiers, so no template can call
+// them.
 const WEIGH: &str = "<weigh>";
 const FIXED: &str = "<fixed>";
 const IN_TIME: &str = "<timely>";
@@ -43,7 +49,7 @@ impl Sandbox {
         environment.remove_global("debug");
         environment.set_unknown_method_callback(python_method);
         environment.add_test(FIXED, |value: &Value| refuse_changeable(value).map(|()| true));
-        // A new text has been paid for already.
+        // Only objects are weighed, because MiniJinja has already charged for a new string.
         environment.add_test(WEIGH, |state: &State, value: &Value| {
             value.as_object().map_or(Ok(()), |_| weigh(state, value, 0)).map(|()| true)
         });
@@ -60,7 +66,7 @@ impl Sandbox {
     /// The time, the memory and the length of the text are all bounded in proportion to `fuel`.
     pub fn render(&self, variables: Value, fuel: u64) -> Result<String, Error> {
         let time = Duration::from_micros(fuel * MICROSECONDS_PER_FUEL);
-        // The watchdog is for a single slow step, which looks at no clock.
+        // The watchdog catches a single slow instruction, during which the deadline is not checked.
         self.watched(2 * time, move |mut environment, source| {
             let deadline = Instant::now() + time;
             environment.add_test(IN_TIME, move |_: &Value| affordable(Instant::now() < deadline).map(|()| true));
@@ -85,7 +91,8 @@ impl Sandbox {
     }
 }
 
-/// A text's `format` pays only afterwards, so each field pays here for its widths and for any of the arguments.
+/// MiniJinja charges for `str.format` only after it has run. So each field is charged here in
+/// advance, for its widths and for every argument that it might print.
 fn python_method(state: &mut State, value: &Value, method: &str, arguments: &[Value]) -> Result<Value, Error> {
     let format = value.as_str().filter(|_| method == "format").unwrap_or_default();
     for (field, _) in format.split('{').skip(1).filter_map(|part| part.rsplit_once('}')) {
@@ -96,9 +103,10 @@ fn python_method(state: &mut State, value: &Value, method: &str, arguments: &[Va
     minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
 }
 
-/// Charges for every part of a value, as often as it occurs, and by its depth, as indenting it would.
+/// Charges fuel for each element of a value, every time that it occurs. Deeper elements cost more,
+/// as they would if the value were printed with indentation.
 pub(super) fn weigh(state: &State, value: &Value, depth: u64) -> Result<(), Error> {
-    affordable(depth < DEEPEST_VALUE)?;
+    affordable(depth < MAX_VALUE_DEPTH)?;
     state.consume_fuel(1 + depth + (value.as_bytes().map_or(0, <[u8]>::len) / BYTES_PER_FUEL) as u64)?;
     let mut part = |part: Value| refuse_changeable(&part).and_then(|()| weigh(state, &part, depth + 1));
     let Some(object) = value.as_object() else { return Ok(()) };
@@ -109,7 +117,8 @@ pub(super) fn weigh(state: &State, value: &Value, depth: u64) -> Result<(), Erro
     }
 }
 
-/// As a part of another value, these could grow after it was weighed, or come to hold it.
+/// Refuses mutable objects. Inside another value, they could grow after it was weighed, or come to
+/// contain it.
 fn refuse_changeable(value: &Value) -> Result<(), Error> {
     match value.as_object().and_then(|object| object.type_name().rsplit("::").next()) {
         Some("Namespace" | "Loop") => Err(refusal("a namespace or a loop cannot be kept in another value")),
@@ -133,9 +142,9 @@ fn longest_chain(environment: &Environment, source: &str) -> Result<usize, Error
     let tokens = machinery::tokenize(source, false, environment.syntax().clone()).map_while(Result::ok);
     for (count, (token, _)) in tokens.enumerate() {
         in_tag = if matches!(token, Token::BlockEnd | Token::VariableEnd) { 0 } else { in_tag + 1 };
-        if count >= MOST_TOKENS || in_tag > MOST_TOKENS_IN_TAG {
+        if count >= MAX_TOKENS || in_tag > MAX_TOKENS_IN_TAG {
             return Err(refusal(format!(
-                "it has over {MOST_TOKENS} words and signs, or {MOST_TOKENS_IN_TAG} in one tag"
+                "it has over {MAX_TOKENS} words and signs, or {MAX_TOKENS_IN_TAG} in one tag"
             )));
         }
         longest_tag = longest_tag.max(in_tag);
@@ -154,7 +163,9 @@ fn compile<'a>(environment: &Environment, source: &'a str) -> Result<Instruction
 
     let groups: Vec<_> = (0..).map_while(|index| plain.get(index)).map(guarded).collect();
     let mut starts = vec![0];
-    groups.iter().for_each(|group| starts.push(starts[starts.len() - 1] + group.len() as u32));
+    for group in &groups {
+        starts.push(starts[starts.len() - 1] + group.len() as u32);
+    }
     let mut program = Instructions::new(name, source);
     for (index, group) in (0..).zip(groups) {
         for mut step in group {
@@ -174,7 +185,7 @@ fn compile<'a>(environment: &Environment, source: &'a str) -> Result<Instruction
     Ok(program)
 }
 
-/// A step with the tests that guard it.
+/// Returns an instruction together with the checks that guard it.
 fn guarded<'a>(step: &Instruction<'a>) -> Vec<Instruction<'a>> {
     use Instruction::*;
     let test_top = |name| [DupTop, PerformTest(name, Some(1), !0), DiscardTop];
@@ -183,7 +194,7 @@ fn guarded<'a>(step: &Instruction<'a>) -> Vec<Instruction<'a>> {
         BuildList(_) | BuildTuple(_) | BuildMap(_) | Add | Mul | ApplyFilter(..) | CallFunction(..)
         | CallMethod(..) | CallObject(_) => [&own[..], &test_top(WEIGH)].concat(),
         SetAttr(_) => [&[Swap][..], &test_top(FIXED), &[Swap], &own].concat(),
-        // All that repeats is a loop or a macro.
+        // Only loops and macros can repeat, so the deadline is checked in those.
         Iterate(_) | Return => {
             [&[LoadConst(().into()), PerformTest(IN_TIME, Some(1), !0), DiscardTop][..], &own].concat()
         }

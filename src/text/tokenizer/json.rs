@@ -18,19 +18,20 @@ use crate::text::watchdog::Watchdog;
 const MAX_ID: u64 = 1 << 22;
 /// How many times longer replacements may make a text, as [`growth`] reckons it. Real ones stay under 100.
 const GREATEST_GROWTH: f64 = 4096.0;
-/// A pattern gets this long for a text, and [`TIME_PER_BYTE`] more.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// The time that an unknown pattern may take for a text, plus [`TIME_PER_BYTE`] for each byte.
+const BASE_TIME_LIMIT: Duration = Duration::from_secs(3);
 const TIME_PER_BYTE: Duration = Duration::from_micros(10);
 
 pub(super) struct JsonVocabulary {
     inner: Arc<tokenizers::Tokenizer>,
-    /// Only with a pattern that is not known to be quick.
+    /// This is present only if the file has a pattern that is not known to be fast.
     watchdog: Option<Watchdog>,
     size: usize,
     byte_level: bool,
-    /// Spells an added token of ours that stands for whatever came before a run of text, since the crate has no other
-    /// way to be told that a text does not open its sequence. It is random, so that no text holds it.
-    earlier: String,
+    /// The spelling of a placeholder token that we put before text which does not start its
+    /// sequence. The crate has no other way to be told that. The spelling is random, so that no
+    /// real text contains it.
+    placeholder: String,
 }
 
 impl JsonVocabulary {
@@ -45,7 +46,8 @@ impl JsonVocabulary {
         }
         let is_odd = ["normalizer", "pre_tokenizer"].iter().any(|part| has_odd_pattern(&file[part]));
         let watchdog = is_odd.then(|| Watchdog::new(USUAL_STACK_BYTES)).transpose()?;
-        // Left over from training, it would fill every run of text up to a length of the file's choosing.
+        // Padding is a leftover from training. It would pad every piece of text to a length that
+        // the file chooses.
         file["padding"] = Value::Null;
 
         let mut added = if let Value::Array(added) = file["added_tokens"].take() { added } else { Vec::new() };
@@ -53,15 +55,16 @@ impl JsonVocabulary {
         for token in &mut added {
             let Some(content) = token["content"].as_str() else { continue };
             let id = token["id"].as_u64().unwrap_or_default() as TokenId;
-            // The crate leaves only special tokens as text.
+            // Markers are made special, because those are the only added tokens that the crate can
+            // leave as plain text.
             if token["special"] == false && is_marker(id, content, template) {
                 shown.push(content.to_owned());
                 token["special"] = true.into();
             }
         }
-        let earlier = format!("\u{FDD0}{:032x}", fastrand::u128(..));
+        let placeholder = format!("\u{FDD0}{:032x}", fastrand::u128(..));
         added.push(json!({
-            "id": 0, "content": earlier, "special": false,
+            "id": 0, "content": placeholder, "special": false,
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         }));
         file["added_tokens"] = added.into();
@@ -71,7 +74,8 @@ impl JsonVocabulary {
         drop(file);
         let inner = tokenizers::from_json(&canonical)?;
 
-        let added = || inner.get_added_vocabulary().get_added_tokens_decoder().filter(|(_, t)| t.content != earlier);
+        let added =
+            || inner.get_added_vocabulary().get_added_tokens_decoder().filter(|(_, t)| t.content != placeholder);
         let size = added().map(|(id, _)| id).fold(highest, TokenId::max) as usize + 1;
         let controls = added().filter(|(_, token)| token.special).map(|(id, token)| Control {
             id,
@@ -81,7 +85,7 @@ impl JsonVocabulary {
         });
         let controls = controls.collect();
         let byte_level = matches!(inner.get_model(), Model::BPE(bpe) if bpe.is_byte_level());
-        Ok((Self { inner: inner.into(), watchdog, size, byte_level, earlier }, controls))
+        Ok((Self { inner: inner.into(), watchdog, size, byte_level, placeholder }, controls))
     }
 
     pub fn size(&self) -> usize {
@@ -100,8 +104,8 @@ impl JsonVocabulary {
 
     pub fn encode(&self, text: &str, opens_sequence: bool) -> tokenizers::Result<Vec<TokenId>> {
         let inner = self.inner.clone();
-        let text = [if opens_sequence { "" } else { &self.earlier }, text].concat();
-        let patience = PATIENCE + TIME_PER_BYTE * text.len().try_into().unwrap_or(u32::MAX);
+        let text = [if opens_sequence { "" } else { &self.placeholder }, text].concat();
+        let time_limit = BASE_TIME_LIMIT + TIME_PER_BYTE * text.len().try_into().unwrap_or(u32::MAX);
         let encode = move || {
             let options = EncodeOptions::no_specials().with_encode_special_tokens(true).without_truncation();
             let mut tokens = Vec::new();
@@ -110,7 +114,7 @@ impl JsonVocabulary {
         };
         let Some(watchdog) = &self.watchdog else { return encode() };
         watchdog
-            .run(patience, encode)
+            .run(time_limit, encode)
             .ok_or("a pattern in tokenizer.json fails or takes too long; choose another model")?
     }
 

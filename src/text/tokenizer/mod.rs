@@ -1,4 +1,4 @@
-//! One face for all kinds of vocabulary.
+//! One interface to all kinds of vocabulary.
 
 mod gguf;
 mod json;
@@ -12,7 +12,7 @@ use std::path::Path;
 
 use self::gguf::{GgufVocabulary, Kind};
 use self::json::JsonVocabulary;
-use self::scored::ScoredVocabulary;
+use self::scored::SentencePieceVocabulary;
 use super::control::{Control, Controls};
 use super::{THINKING_TAGS, TokenId, TokenizeError};
 use crate::files::{TextError, read_text};
@@ -24,7 +24,7 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 enum Vocabulary {
     Json(JsonVocabulary),
     Gguf(GgufVocabulary),
-    Scored(ScoredVocabulary),
+    SentencePiece(SentencePieceVocabulary),
 }
 
 pub struct Tokenizer {
@@ -40,7 +40,7 @@ impl Tokenizer {
     pub fn from_json(path: &Path, template: &str) -> Result<Self, TokenizeError> {
         let text = read_text(path, MAX_FILE_BYTES)?;
         let (vocabulary, controls) =
-            contained(|| JsonVocabulary::parse(&text, template)).map_err(|cause| match cause.downcast() {
+            catch_crate_panic(|| JsonVocabulary::parse(&text, template)).map_err(|cause| match cause.downcast() {
                 Ok(refused) => TokenizeError::Thread(*refused),
                 Err(cause) => TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() },
             })?;
@@ -57,7 +57,7 @@ impl Tokenizer {
     /// The vocabulary in the `header` of the file at `path`. `template` is as in [`Self::from_json`].
     pub fn from_gguf(path: &Path, header: &Header, template: &str) -> Result<Self, TokenizeError> {
         let kind = Kind::of(header).map_err(|problem| TokenizeError::Unsupported { path: path.into(), problem })?;
-        let (vocabulary, controls) = contained(|| GgufVocabulary::read(header, kind, template))
+        let (vocabulary, controls) = catch_crate_panic(|| GgufVocabulary::read(header, kind, template))
             .map_err(|cause| TokenizeError::Vocabulary { path: path.into(), cause: cause.to_string() })?;
         let size = vocabulary.size();
         let bos = vocabulary.bos();
@@ -75,13 +75,13 @@ impl Tokenizer {
         File::open(path)
             .and_then(|opened| opened.take(MAX_FILE_BYTES).read_to_end(&mut file))
             .map_err(|cause| TextError::Unreadable { name: path.display().to_string(), cause })?;
-        let vocabulary = ScoredVocabulary::parse_llama2c(&file)
+        let vocabulary = SentencePieceVocabulary::parse_llama2c(&file)
             .map_err(|cause| TokenizeError::Vocabulary { path: path.into(), cause })?;
         let control =
             |(id, spelling): (_, &str)| Control { id, spelling: spelling.into(), hidden: true, trims: (false, false) };
         let controls = (0..).zip(["<unk>", "<s>", "</s>"]).map(control).collect();
         let size = vocabulary.size();
-        Self::new(Vocabulary::Scored(vocabulary), size, controls, Some(1))
+        Self::new(Vocabulary::SentencePiece(vocabulary), size, controls, Some(1))
     }
 
     fn new(
@@ -121,17 +121,19 @@ impl Tokenizer {
         Ok(self.bos.into_iter().chain(self.encode(text)?).collect())
     }
 
-    /// The ids of plain text that goes on from other text, and so gains no space.
+    /// Encodes plain text that continues other text, so no leading space is added.
     pub fn encode_continuation(&self, text: &str) -> Result<Vec<TokenId>, TokenizeError> {
         if !self.adds_space {
             return self.encode(text);
         }
-        // A line feed takes the added space, and these vocabularies merge it with nothing.
+        // A line feed absorbs the added space, and these vocabularies never merge it with what
+        // follows.
         let lead = self.encode("\n")?.len();
         Ok(self.encode(&format!("\n{text}"))?.into_iter().skip(lead).collect())
     }
 
-    /// The ids of a model's own text, in which the tags around its thinking are the tokens that it would write.
+    /// Encodes text that the model wrote. The thinking tags become the control tokens that the
+    /// model would have produced.
     pub fn encode_reply(&self, mut text: &str, mut gains_space: bool) -> Result<Vec<TokenId>, TokenizeError> {
         let mut ids = Vec::new();
         for tag in THINKING_TAGS.iter().filter_map(|tag| self.controls.spelled(tag)) {
@@ -151,9 +153,9 @@ impl Tokenizer {
         check_room_for_text(encoding_bytes(text))?;
         let ids = match &self.vocabulary {
             _ if text.is_empty() => Ok(Vec::new()),
-            Vocabulary::Json(json) => contained(|| json.encode(text, opens_sequence)),
-            Vocabulary::Gguf(gguf) => contained(|| gguf.encode(text)),
-            Vocabulary::Scored(scored) => Ok(scored.encode(text, true)),
+            Vocabulary::Json(json) => catch_crate_panic(|| json.encode(text, opens_sequence)),
+            Vocabulary::Gguf(gguf) => catch_crate_panic(|| gguf.encode(text)),
+            Vocabulary::SentencePiece(scored) => Ok(scored.encode(text, true)),
         };
         ids.map_err(|error| TokenizeError::Encode(error.to_string()))
     }
@@ -163,11 +165,12 @@ impl Tokenizer {
         match &self.vocabulary {
             Vocabulary::Json(json) => json.bytes(id).into(),
             Vocabulary::Gguf(gguf) => gguf.bytes(id).into(),
-            Vocabulary::Scored(scored) => scored.bytes(id).into(),
+            Vocabulary::SentencePiece(scored) => scored.bytes(id).into(),
         }
     }
 
-    /// A token on its own, for people: a control token's spelling, or its text with stray bytes as `<0xF0>`.
+    /// Returns a token's text for display: a control token's spelling, or its text with stray bytes
+    /// shown as `<0xF0>`.
     pub fn label(&self, id: TokenId) -> String {
         if let Some(control) = self.controls.get(id) {
             return control.spelling.clone();
@@ -191,17 +194,19 @@ impl Tokenizer {
 }
 
 /// The tokenizers crate trusts its input more than we do, so its panics become errors.
-fn contained<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
+fn catch_crate_panic<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("the vocabulary contradicts itself".into()))
 }
 
-/// About the memory that encoding takes. Merging costs far more for each byte, but works on one word at a time.
+/// Estimates the memory that encoding takes. Merging needs far more per byte, but works on one word
+/// at a time.
 fn encoding_bytes(text: &str) -> usize {
     let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_whitespace() == b.is_ascii_whitespace());
     8 * text.len() + 40 * runs.map(<[u8]>::len).max().unwrap_or(0)
 }
 
-/// Checks that work on a text can have so many `bytes`. Short texts fit the headroom that is always kept.
+/// Checks that `bytes` of memory are free for work on a text. Small amounts fit the headroom that
+/// is always kept.
 pub(super) fn check_room_for_text(bytes: usize) -> Result<(), TokenizeError> {
     if bytes < 1 << 20 { Ok(()) } else { crate::limits::check_limits(bytes as u64).map_err(TokenizeError::Memory) }
 }

@@ -1,4 +1,5 @@
-//! SentencePiece vocabularies in which each piece has a score: neighbours merge, the best-scoring result first.
+//! SentencePiece BPE: each piece has a score, and the adjacent pair that makes the best-scoring
+//! piece is merged first.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, HashMap};
@@ -9,7 +10,7 @@ use crate::text::TokenId;
 /// `<unk>`, `<s>` and `</s>` open every llama2.c vocabulary.
 const LLAMA2C_CONTROLS: usize = 3;
 
-pub(super) struct ScoredVocabulary {
+pub(super) struct SentencePieceVocabulary {
     /// What each id stands for.
     pieces: Vec<Box<[u8]>>,
     /// The pieces that text can become, with their ids and scores.
@@ -26,7 +27,7 @@ pub(super) struct Piece {
     pub control: bool,
 }
 
-impl ScoredVocabulary {
+impl SentencePieceVocabulary {
     /// The file is a `u32` that we do not need, then each piece as an `f32` score, a `u32` length and its bytes.
     pub fn parse_llama2c(file: &[u8]) -> Result<Self, String> {
         fn next_piece(rest: &[u8]) -> Option<(f32, &[u8], &[u8])> {
@@ -66,7 +67,9 @@ impl ScoredVocabulary {
             if !piece.control {
                 // Adding zero makes -0 and 0 the same score.
                 vocabulary.words.entry(piece.text.clone()).or_insert((id, Score(piece.score + 0.0)));
-                piece.text.windows(2).for_each(|pair| vocabulary.joins[join_index(pair)] = true);
+                for pair in piece.text.windows(2) {
+                    vocabulary.joins[join_index(pair)] = true;
+                }
             }
             vocabulary.pieces.push(piece.text);
         }
@@ -111,7 +114,7 @@ fn join_index(pair: &[u8]) -> usize {
 
 /// Merges one stretch of text.
 struct Merger<'a> {
-    vocabulary: &'a ScoredVocabulary,
+    vocabulary: &'a SentencePieceVocabulary,
     text: &'a [u8],
     /// A linked list. A merge keeps its left symbol, and leaves the right one without an id.
     symbols: Vec<Symbol>,
@@ -126,7 +129,7 @@ struct Symbol {
     next: usize,
 }
 
-/// The greatest is the best score, and the leftmost among equals.
+/// A candidate merge. The heap pops the best score first, and the leftmost among equals.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Merge {
     score: Score,
@@ -215,7 +218,7 @@ mod tests {
             let mut words = Vec::from([" ", "a", "b", "é"].map(|word| (word.to_owned(), 0.0)));
             words.extend((0..random.usize(..30)).map(|i| (text(&mut random, 2 + i % 3), f32::from(random.u8(..4)))));
             let piece = |i: usize| Piece { text: words[i].0.as_bytes().into(), score: words[i].1, control: false };
-            let vocabulary = ScoredVocabulary::new((0..words.len()).map(piece));
+            let vocabulary = SentencePieceVocabulary::new((0..words.len()).map(piece));
             let text = text(&mut random, 30);
             let pieces: Vec<&str> = vocabulary.encode(&text, true).iter().map(|&id| &*words[id as usize].0).collect();
             assert_eq!(pieces, by_definition(&words, &text));

@@ -67,7 +67,7 @@ pub fn rows(text: &str, columns: usize) -> Vec<Range<usize>> {
             let (cut, cells_before) = opportunity.take().unwrap_or((at, used));
             rows.push(start..cut);
             start = cut;
-            used = used - cells_before;
+            used -= cells_before;
         }
         used += cells;
         // Scripts of wide characters have no spaces, and break anywhere.

@@ -1,4 +1,4 @@
-//! Activations rounded to bytes, for the integer kernel.
+//! Quantizes activations to int8 for the integer kernel.
 
 use bytemuck::{Pod, Zeroable, cast};
 
@@ -27,10 +27,11 @@ unsafe impl<P: Parts> Pod for Group<P> {}
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Part {
-    /// What a run's sum starts from, to cancel the weights' zero point. For bundles, that is two `i16`s.
+    /// The initial value of a run's accumulator, which cancels the weights' zero point. With
+    /// bundles, it is two `i16`s.
     pub start: i32,
     pub scale: f32,
-    /// Of the inputs as rounded, for the weights' offsets.
+    /// The sum of the quantized inputs, by which the weights' offsets are multiplied.
     pub sum: f32,
 }
 
@@ -55,7 +56,8 @@ pub fn quantize<'a, S: Simd, W: Tile>(
             || {
                 for token in 0..tokens {
                     input.evaluate_row(s, run * most_tokens::<S, W>() + token, bytemuck::cast_slice_mut(&mut row));
-                    // A group's steps form one long chain. In separate loops, the processor overlaps many groups.
+                    // The steps for one group form a long dependency chain. Separate loops let the
+                    // processor overlap many groups.
                     for (values, smoothing) in row.iter_mut().zip(smoothing) {
                         *values = cast(scale_and_rotate(s, values, smoothing));
                     }

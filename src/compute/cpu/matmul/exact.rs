@@ -1,4 +1,4 @@
-//! How the integer kernel reads a file's own weights.
+//! GEMM tiles for weights that keep the quantization of their file.
 
 #![expect(clippy::needless_range_loop, reason = "the arrays are registers, and these loops unroll")]
 
@@ -18,7 +18,7 @@ pub struct ExactTile<const BITS: usize, const PARTS: usize, const CURVED: bool =
 pub struct View<'a, S: Simd, const PARTS: usize> {
     codes: &'a [Quad],
     scales: [[S::F; 2]; PARTS],
-    /// For codes less their zero.
+    /// The offsets, adjusted for codes from which the zero point has been subtracted.
     offsets: Option<[[S::F; 2]; PARTS]>,
 }
 
@@ -27,7 +27,8 @@ impl<const BITS: usize, const PARTS: usize, const CURVED: bool> Tile for ExactTi
     type Parts = [Part; PARTS];
 
     const SCALES: usize = PARTS;
-    /// Half a part of codes up to 16, or of a short part up to 32, times activations up to 127 just fits.
+    /// A 16-bit sum covers half a part. With activations up to 127, that just fits for centred
+    /// codes up to 16, or up to 32 if the part is short.
     const NARROW_RUNS: Option<usize> = if Self::ZERO < ZERO_POINT { Some(PARTS) } else { None };
     const UNPACKS: bool = BITS < 8;
     const HAS_PLANES: bool = !BITS.is_power_of_two();

@@ -1,4 +1,4 @@
-//! The kernel for everything that needs no scales along the way: float weights, and the key/value cache.
+//! The GEMM kernel for operands without per-group scales: float weights, and the KV cache.
 
 use bytemuck::{Pod, cast};
 use half::{bf16, f16};
@@ -46,7 +46,8 @@ impl Word for bf16 {
     }
 }
 
-/// Two columns at once. The inputs are pairs too, and the caller sees to it that sums fit 32 bits.
+/// Two columns at once. The inputs are pairs too, and the caller must ensure that the sums fit 32
+/// bits.
 impl Word for [i16; 2] {
     #[inline(always)]
     fn load<S: Simd>(_: S, lanes: &Lanes<Self>) -> S::F {
@@ -64,7 +65,8 @@ impl Word for [i16; 2] {
     }
 }
 
-/// Adds the products of adjacent strips and `T` rows of inputs to one `out` for each strip, which take turns.
+/// Multiplies adjacent strips by `T` rows of inputs, and adds to one of `outs` for each strip. The
+/// strips are read in turn, a little of each.
 #[inline(always)]
 pub fn multiply_strips<S: Simd, W: Word, const T: usize>(
     s: S,

@@ -1,4 +1,4 @@
-//! The kernel for integer weights.
+//! The GEMM kernel for quantized weights and int8 activations.
 
 #![expect(clippy::needless_range_loop, reason = "the arrays are registers, and these loops unroll")]
 
@@ -94,7 +94,8 @@ impl<S: Simd, const T: usize> Kernel<'_, S, T> {
         for token in 0..T {
             sums[token] = [s.splat_int(tokens[token].parts.as_ref()[run].start); PANELS];
         }
-        // Where codes come from several planes, four quads are written out, so that the shifts are constants.
+        // When codes come from several bit planes, the loop is unrolled by four, so that the shifts
+        // are constants.
         let (quads, step) = (QUADS / runs::<S, W>(), if W::HAS_PLANES { 4 } else { 1 });
         for index in 0..quads / step {
             let first = step * (run * (quads / step) + index);

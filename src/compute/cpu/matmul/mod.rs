@@ -1,4 +1,5 @@
-//! Products of activations and packed weights.
+//! Matrix multiplication (GEMM) of activations and packed weights. `compute::packed` defines
+//! strips, panels and quads.
 //!
 //! Threads share the work by strips of outputs, and each output is summed in the order of its inputs, so neither
 //! the number of threads nor the other tokens in a batch can change a result.
@@ -30,10 +31,12 @@ use super::simd::{Simd, with_count};
 use crate::compute::Output;
 use crate::compute::packed::{GROUP, Layout, Packed, Q4Tile, Q8Tile, STRIP};
 
-/// With few tokens, memory sets the pace, and a core reads several places at once much faster than one.
+/// With few tokens, as in decoding, the product is bound by memory, and a core reads several
+/// streams much faster than one.
 pub const STREAMS: usize = 4;
 
-/// From this many runs of tokens on, unpacking a strip once is quicker than for each.
+/// With at least this many runs of tokens, it is faster to unpack a strip once than again for each
+/// run.
 const WORTH_UNPACKING: usize = 3;
 
 /// How many strips to work on at once when tokens are few, leaving each thread a few tasks.
@@ -41,11 +44,11 @@ pub fn streams(weights: &Packed, threads: usize) -> usize {
     (weights.rows.div_ceil(STRIP) / (3 * threads)).clamp(1, STREAMS)
 }
 
-/// The inputs of a product, as its kernel wants them.
+/// Reusable buffers for a product's inputs, in the form that its kernel reads.
 #[derive(Default)]
 pub struct Scratch {
     floats: Buffer,
-    /// Of whichever kind of [`Group`] the kernel takes.
+    /// Untyped storage for whichever kind of [`Group`] the kernel takes.
     groups: Vec<u32>,
 }
 
@@ -115,7 +118,8 @@ impl<S: Simd> Product<'_, S> {
         let s = self.s;
         let &Packed { layout, columns, .. } = self.weights;
         let groups: &[Group<W::Parts>] = quantize::<S, W>(s, pool, self.input, self.weights.smoothing(), scratch);
-        let (groups_per_token, most) = (columns.div_ceil(GROUP), most_tokens::<S, W>());
+        let groups_per_token = columns.div_ceil(GROUP);
+        let most = most_tokens::<S, W>();
         let visits = self.input.rows().div_ceil(most);
         let pace = Pace::new(layout.strip_bytes(columns), groups_per_token, self.streams(pool, most), visits);
         self.for_each_block(pool, most, |strips, first, count| {
@@ -163,8 +167,9 @@ impl<S: Simd> Product<'_, S> {
         if self.input.rows() <= most_tokens { streams(self.weights, pool.threads()) } else { 1 }
     }
 
-    /// Calls `block` with each few strips and then, in order, each run of tokens: its first, and how many. Strips stay in the cache
-    /// while all tokens pass them, so weights come from memory once.
+    /// Calls `block(strips, first_token, token_count)` for each few strips and, in order, each run
+    /// of tokens. The strips stay in the processor's cache until all tokens are done, so the
+    /// weights are read from memory once.
     fn for_each_block(&self, pool: &mut Pool, most: usize, block: impl Fn(Range<usize>, usize, usize) + Sync) {
         let tokens = self.input.rows();
         let strips = self.weights.rows.div_ceil(STRIP);

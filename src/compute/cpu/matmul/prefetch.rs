@@ -1,15 +1,17 @@
-//! Asking for integer weights ahead of their use, at an even pace and from each stream in turn. Bursts would stall
-//! the kernel.
+//! Prefetches quantized weights at an even pace, from each stream in turn. Bursts of prefetches
+//! would stall the kernel.
 
 use crate::compute::cpu::simd::prefetch;
 use crate::compute::packed::QUADS;
 
-/// In bytes, for strips that are used as they arrive.
+/// How many bytes ahead to prefetch when each strip is read only once.
 const DISTANCE: usize = 1024;
 
-/// The plan for one product, in which `streams` adjacent strips at a time get `visits` visits.
+/// The prefetch schedule of one product, which works on `streams` adjacent strips at a time and
+/// reads each `visits` times.
 pub struct Pace {
-    /// For each of the kernel's steps through a tile. Looking them up costs it less than counting.
+    /// The offset to prefetch at each of the kernel's steps through a tile. A lookup is cheaper
+    /// there than computing it.
     offsets: [usize; 2 * QUADS],
     per_tile: usize,
     strip_bytes: usize,
@@ -28,7 +30,7 @@ impl Pace {
         Self { offsets: std::array::from_fn(offset), per_tile: share.div_ceil(streams), strip_bytes, visits }
     }
 
-    /// Several visits to a strip share the fetching of the next.
+    /// When a strip is read several times, each visit prefetches its share of the next strip.
     #[inline(always)]
     pub fn start(&self, strips: &[u8], visit: usize) -> Prefetch<'_> {
         let distance = if self.visits == 1 { DISTANCE } else { self.strip_bytes * (self.visits + visit) / self.visits };

@@ -6,20 +6,21 @@ use super::activations::{Part, Parts};
 use crate::compute::cpu::simd::Simd;
 use crate::compute::packed::{Layout, Q4_LEVELS, Q4Tile, Q8Tile, ZERO_POINT};
 
-/// A kind of tile: 32 rows by 64 columns of weights.
+/// A kind of GEMM tile: 32 rows by 64 columns of weights.
 pub trait Tile {
     /// One tile, ready for the kernel.
     type View<'a, S: Simd>;
-    /// What a group of activations says about each of its runs.
+    /// The scale and sums that a group of activations carries for each of its runs.
     type Parts: Parts;
 
-    /// The scales of each row.
+    /// The number of scales in each row.
     const SCALES: usize;
-    /// The 16-bit sums that a group needs, if the weights are such that those sums can be exact.
+    /// How many 16-bit sums a group needs, or `None` if such sums could overflow with these
+    /// weights.
     const NARROW_RUNS: Option<usize>;
-    /// Its codes are unpacked, which takes registers.
+    /// Whether its codes need unpacking, which takes registers.
     const UNPACKS: bool;
-    /// And are put together from two planes.
+    /// Whether its codes are assembled from two bit planes.
     const HAS_PLANES: bool = false;
     /// The code that stands for zero. If it is less than [`ZERO_POINT`], codes are too small for any sum to overflow.
     const ZERO: i32 = ZERO_POINT;
@@ -101,7 +102,7 @@ pub const fn is_bundled<S: Simd, W: Tile>() -> bool {
     S::NARROW && W::NARROW_RUNS.is_some()
 }
 
-/// How many sums, each from a start of its own, make up a group.
+/// The number of separately initialized sums in a group.
 pub const fn runs<S: Simd, W: Tile>() -> usize {
     match W::NARROW_RUNS {
         Some(runs) if S::NARROW => runs,

@@ -1,4 +1,5 @@
-//! A strip that many tokens will pass is unpacked once, to bytes and floats that stay in the core's own cache.
+//! In prefill, many tokens use each strip. So it is unpacked once, to bytes and floats that stay in
+//! the core's own cache.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -55,7 +56,7 @@ impl Strip {
 }
 
 impl<W: Tile> Tile for Unpacked<W> {
-    /// With whether it has offsets.
+    /// The tile, and whether it has offsets.
     type View<'a, S: Simd> = (&'a UnpackedTile, bool);
     type Parts = W::Parts;
 

@@ -1,4 +1,4 @@
-//! Laying out a file's own weights for the kernels, without changing any.
+//! Repacks a file's weights for the kernels, without changing their values.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -30,7 +30,8 @@ fn repack_alike<S: Simd>(s: S, pool: &mut Pool, arena: &mut Arena, stack: &Stack
         Some(Encoding::F16) => Layout::F16,
         Some(Encoding::Bf16) => Layout::Bf16,
         Some(Encoding::Blocks(blocks)) => Layout::Exact(Exact::of(blocks)),
-        // Otherwise scales would change in the middle of a part, and only floats can hold that.
+        // With other group sizes, a scale would change in the middle of a part, so those weights
+        // become floats.
         Some(Encoding::Int8 { group }) if (group | columns).is_multiple_of(GROUP / 2) => Layout::Exact(Exact::INT8),
         _ => Layout::F32,
     };

@@ -15,7 +15,7 @@ use super::rounding::rotate;
 use super::simd::Simd;
 use crate::compute::packed::{Column, GROUP, LANES, Lanes, Layout, Packed, Q4Tile, Q8Tile, QUADS, STRIP};
 
-/// Where a row lies: its strip, its panel in that, and its lane in that.
+/// Returns a row's strip, its panel in that strip, and its lane in that panel.
 fn locate(row: usize) -> (usize, usize, usize) {
     (row / STRIP, row % STRIP / LANES, row % LANES)
 }
@@ -38,7 +38,7 @@ pub fn read_row<S: Simd>(s: S, matrix: &Packed, row: usize, out: &mut [f32]) {
         Layout::Q4 => integers::<S, Q4Tile>(s, matrix, row, out),
         Layout::Q8 => integers::<S, Q8Tile>(s, matrix, row, out),
     }
-    // The weights that the kernel in effect applies to unsmoothed, unrotated inputs.
+    // Undo the rotation and the smoothing, to get the weights as they apply to the original inputs.
     for (out, smoothing) in out.as_chunks_mut::<GROUP>().0.iter_mut().zip(matrix.smoothing()) {
         let mut group: [Lanes<f32>; 4] = cast(rotate(s, cast(*out)));
         for (value, factor) in group.as_flattened_mut().iter_mut().zip(smoothing.as_flattened()) {

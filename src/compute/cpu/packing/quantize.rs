@@ -1,4 +1,8 @@
-//! Rounding weights to eight or four bits.
+//! Quantizes weights to eight or four bits.
+//!
+//! Two transforms first tame the outlier channels of the activations. Each channel is rescaled to
+//! share its range between activations and weights, as in SmoothQuant (arXiv:2211.10438). Then each
+//! group is rotated by a Hadamard transform with random signs, as in QuaRot (arXiv:2404.00456).
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 use half::bf16;
@@ -13,12 +17,13 @@ use crate::compute::packed::{GROUP, Lanes, Layout, Packed, Q4_LEVELS, Q4Tile, Q8
 use crate::format::Stack;
 use crate::limits::OutOfMemory;
 
-/// Enough rows to tell the size of each column's weights.
+/// Enough rows to estimate the magnitude of each column's weights.
 const SAMPLED_ROWS: usize = 512;
 /// Scales tried for each group. Their rounding errors differ by chance, so the best of several is smaller.
 const SCALES_TRIED: u16 = 6;
 
-/// `input_power` is the mean square of each input over some ordinary text, where that is known.
+/// `input_power` is the mean square of each input channel over the calibration text, if there is
+/// one.
 pub fn quantize<S: Simd>(
     s: S,
     pool: &mut Pool,
@@ -33,7 +38,7 @@ pub fn quantize<S: Simd>(
     let (smoothing, strips) = packed.parts_mut();
     smoothing.fill(1.0);
     if let Some(input_power) = input_power {
-        balance(input_power, &column_power(stack), smoothing);
+        choose_smoothing(input_power, &column_power(stack), smoothing);
     }
     // Random signs keep an offset that is common to all channels from piling up in one of the rotated ones.
     for (channel, factor) in smoothing.iter_mut().enumerate() {
@@ -75,13 +80,15 @@ fn column_power(stack: &Stack) -> Vec<f32> {
     power
 }
 
-/// Factors that give inputs and weights the same profile over the channels, which makes their errors least.
-fn balance(input_power: &[f32], weight_power: &[f32], factors: &mut [f32]) {
-    // A channel that was silent in the sample may speak elsewhere, so none counts as much below the typical one.
+/// Computes the smoothing factors. They give inputs and weights the same magnitudes across the
+/// channels, which minimizes the quantization error.
+fn choose_smoothing(input_power: &[f32], weight_power: &[f32], factors: &mut [f32]) {
+    // A channel that was near zero in calibration may be active on other text, so each gets a tenth
+    // of the median added.
     let floor = |power: &[f32]| {
-        let mut heard: Vec<_> = power.iter().copied().filter(|&power| power > 0.0).collect();
-        heard.sort_unstable_by(f32::total_cmp);
-        0.1 * heard.get(heard.len() / 2).unwrap_or(&0.0) + 1e-12
+        let mut active: Vec<_> = power.iter().copied().filter(|&power| power > 0.0).collect();
+        active.sort_unstable_by(f32::total_cmp);
+        0.1 * active.get(active.len() / 2).unwrap_or(&0.0) + 1e-12
     };
     let input_floor = floor(input_power);
     let weight_floor = floor(weight_power);
@@ -114,7 +121,7 @@ fn round_to_bytes<S: Simd>(s: S, group: &[S::F; 4], row: usize, tile: &mut Q8Til
         *codes = s.narrow_i8(s.round(s.mul(values, s.splat(1.0 / best.to_f32()))));
     }
     let (_, panel, lane) = locate(row);
-    // A weight that is not a number must spoil its row, and not pass for a large one.
+    // A NaN weight must make its row NaN, rather than be clamped to a large value.
     tile.scales[panel][lane] = if least_error.is_finite() { best } else { bf16::NAN };
     for (quads, codes) in tile.codes[panel].iter_mut().zip(cast::<_, Lanes<u32>>(codes)) {
         quads[lane] = cast(codes ^ cast::<_, u32>([ZERO_POINT as u8; 4]));

@@ -19,7 +19,8 @@ impl Avx512 {
     }
 }
 
-/// Given the intrinsic, the compiler splits it in two to shorten a chain, though our kernels have many chains.
+/// This uses assembly because the compiler splits the intrinsic in two to shorten a dependency
+/// chain. That only costs time here, since our kernels have many independent chains.
 #[target_feature(enable = "avx512vnni")]
 #[inline]
 fn dot_pairs(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {

@@ -7,7 +7,7 @@ use super::portable::Portable;
 use super::{avx2::Avx2, avx512::Avx512};
 
 const VARIABLE: &str = "LLAMATTY_ISA";
-/// Those of this architecture, slowest first.
+/// The instruction sets of this architecture, slowest first.
 const FAMILIES: &[&str] = &[
     "scalar",
     #[cfg(target_arch = "x86_64")]

@@ -31,7 +31,7 @@ pub trait Simd: Copy + Send + Sync {
     const BOTH_PANELS: usize;
     /// [`Simd::dot_quads`] sums in 16 bits.
     const NARROW: bool = false;
-    /// [`Simd::dot_quads`] takes 128 from each unsigned byte first.
+    /// Whether [`Simd::dot_quads`] first subtracts 128 from each unsigned byte.
     const SIGNED: bool = false;
 
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -143,7 +143,7 @@ pub trait Simd: Copy + Send + Sync {
     }
 }
 
-/// Asks for a cache line. The address need not be valid.
+/// Prefetches a cache line. The address need not be valid.
 #[inline(always)]
 pub fn prefetch(_address: usize) {
     // SAFETY: every x86-64 has this instruction, and it never faults.

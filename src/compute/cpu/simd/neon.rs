@@ -147,7 +147,7 @@ impl Simd for Neon {
             sums
         }
 
-        // Likewise, it flips the weights once for all the tokens.
+        // In the same way, the compiler flips the weights once for all the tokens.
         fn dot_quads(sums: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I {
             let quad = vgetq_lane_s32::<0>(signed[0]);
             quarters!(|sums, unsigned| sdot(sums, flip(unsigned), quad))

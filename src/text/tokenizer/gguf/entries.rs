@@ -8,9 +8,9 @@ use crate::text::control::is_marker;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Use {
-    /// Merges make it.
+    /// An ordinary token, which merges produce.
     Word,
-    /// Text becomes it wherever it is spelled, before any merge.
+    /// A user-defined token, which is matched in the text before any merging.
     Literal,
     Control {
         hidden: bool,
@@ -25,7 +25,8 @@ pub(super) struct Entry<'a> {
     pub used_as: Use,
 }
 
-/// The tokens in `named` are controls whatever their type, since many files have theirs wrong.
+/// The tokens in `named` become control tokens whatever their type, since many files give them the
+/// wrong one.
 pub(super) fn read<'a>(header: &'a Header, template: &str, named: &[TokenId]) -> Result<Vec<Entry<'a>>, String> {
     let tokens = header.get("tokenizer.ggml.tokens").array().filter(|tokens| tokens.len() > 0);
     let tokens = tokens.ok_or("it lists no tokens")?;
@@ -52,7 +53,8 @@ pub(super) fn read<'a>(header: &'a Header, template: &str, named: &[TokenId]) ->
     (0..).zip(tokens.zip(column("scores")?.zip(column("token_type")?))).map(entry).collect()
 }
 
-/// Such as `<start_of_turn>` and `<|user|>`, which the files of some fine-tunes list as normal tokens.
+/// Recognizes tokens such as `<start_of_turn>` and `<|user|>`, which some fine-tunes list as normal
+/// tokens.
 fn is_role_tag(text: &str) -> bool {
     text.starts_with('<') && text.ends_with('>') && text.contains(['_', '|']) && text.contains(char::is_alphabetic)
 }

@@ -1,4 +1,4 @@
-//! The vocabulary inside a GGUF file, which reads text as llama.cpp does.
+//! The vocabulary inside a GGUF file. It tokenizes text as llama.cpp does.
 
 mod entries;
 mod splitting;
@@ -12,7 +12,7 @@ use self::entries::{Entry, Use};
 use self::splitting::Splitting;
 pub(super) use self::splitting::USUAL_PATTERNS;
 use super::json::byte_level_bytes;
-use super::scored::{Piece, ScoredVocabulary};
+use super::scored::{Piece, SentencePieceVocabulary};
 use crate::format::gguf::Header;
 use crate::text::TokenId;
 use crate::text::control::Control;
@@ -30,22 +30,22 @@ pub(super) struct GgufVocabulary {
 }
 
 enum Words {
-    Scored { vocabulary: ScoredVocabulary, adds_space: bool },
-    Merged { merger: tokenizers::Tokenizer, pieces: Vec<Box<[u8]>> },
+    SentencePiece { vocabulary: SentencePieceVocabulary, adds_space: bool },
+    Bpe { merger: tokenizers::Tokenizer, pieces: Vec<Box<[u8]>> },
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Scored,
-    Merged(Splitting),
+    SentencePiece,
+    Bpe(Splitting),
 }
 
 impl Kind {
     pub fn of(header: &Header) -> Result<Self, String> {
         match (header.get("tokenizer.ggml.model").text(), header.get("tokenizer.ggml.pre").text()) {
-            (Some("llama"), _) => Ok(Self::Scored),
+            (Some("llama"), _) => Ok(Self::SentencePiece),
             (Some("gpt2"), Some(name)) => Splitting::named(name)
-                .map(Self::Merged)
+                .map(Self::Bpe)
                 .ok_or_else(|| format!("has the pre-tokenizer {name:?}, which is not supported; choose another model")),
             (Some("gpt2"), None) => {
                 Err("names no pre-tokenizer, so it would misread text; take a newer conversion of the model".into())
@@ -61,7 +61,7 @@ impl Kind {
     pub fn named(self, header: &Header, role: &str) -> Option<TokenId> {
         let usual = (0..).zip(["unknown", "bos", "eos"]).find(|&(_, name)| name == role).map(|(id, _)| id);
         let given = header.get(&format!("tokenizer.ggml.{role}_token_id")).integer();
-        given.or(usual.filter(|_| matches!(self, Self::Scored)))
+        given.or(usual.filter(|_| matches!(self, Self::SentencePiece)))
     }
 }
 
@@ -71,8 +71,8 @@ impl GgufVocabulary {
         let entries = entries::read(header, template, &named)?;
         let flag = |name: &str, usual| header.get(&format!("tokenizer.ggml.{name}")).flag().unwrap_or(usual);
         let (words, adds_bos) = match kind {
-            Kind::Scored => (Words::scored(&entries, flag("add_space_prefix", true)), true),
-            Kind::Merged(splitting) => (Words::merged(&entries, header, splitting)?, splitting.adds_bos),
+            Kind::SentencePiece => (Words::scored(&entries, flag("add_space_prefix", true)), true),
+            Kind::Bpe(splitting) => (Words::merged(&entries, header, splitting)?, splitting.adds_bos),
         };
         let size = entries.len();
         let bos = kind.named(header, "bos").filter(|&id| (id as usize) < size && flag("add_bos_token", adds_bos));
@@ -82,7 +82,7 @@ impl GgufVocabulary {
         let literals = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(spellings)?;
 
         // GGUF has no field for this: most of Phi-3's control tokens swallow the white space after them.
-        let is_phi_3 = matches!(kind, Kind::Scored) && header.get("general.architecture").text() == Some("phi3");
+        let is_phi_3 = matches!(kind, Kind::SentencePiece) && header.get("general.architecture").text() == Some("phi3");
         let controls = (0..).zip(&entries).filter_map(|(id, Entry { text, used_as, .. })| {
             let Use::Control { hidden } = *used_as else { return None };
             let trims_after = is_phi_3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&&**text);
@@ -113,8 +113,8 @@ impl GgufVocabulary {
 
     pub fn bytes(&self, id: TokenId) -> &[u8] {
         match &self.words {
-            Words::Scored { vocabulary, .. } => vocabulary.bytes(id),
-            Words::Merged { pieces, .. } => pieces.get(id as usize).map_or(&[], |piece| piece),
+            Words::SentencePiece { vocabulary, .. } => vocabulary.bytes(id),
+            Words::Bpe { pieces, .. } => pieces.get(id as usize).map_or(&[], |piece| piece),
         }
     }
 }
@@ -126,7 +126,7 @@ impl Words {
             score: *score,
             control: matches!(used_as, Use::Control { .. } | Use::Unused),
         });
-        Self::Scored { vocabulary: ScoredVocabulary::new(pieces), adds_space }
+        Self::SentencePiece { vocabulary: SentencePieceVocabulary::new(pieces), adds_space }
     }
 
     fn merged(entries: &[Entry], header: &Header, splitting: Splitting) -> tokenizers::Result<Self> {
@@ -161,14 +161,16 @@ impl Words {
             None,
             None,
         );
-        Ok(Self::Merged { merger, pieces })
+        Ok(Self::Bpe { merger, pieces })
     }
 
     fn encode(&self, text: &str) -> tokenizers::Result<Vec<TokenId>> {
         match self {
             _ if text.is_empty() => Ok(Vec::new()),
-            Self::Scored { vocabulary, adds_space } => Ok(vocabulary.encode(&text.replace(SPACE, " "), *adds_space)),
-            Self::Merged { merger, .. } => {
+            Self::SentencePiece { vocabulary, adds_space } => {
+                Ok(vocabulary.encode(&text.replace(SPACE, " "), *adds_space))
+            }
+            Self::Bpe { merger, .. } => {
                 let mut tokens = Vec::new();
                 merger.encode_into(text, &EncodeOptions::no_specials(), &mut tokens)?;
                 Ok(tokens.iter().map(|token| token.id()).collect())

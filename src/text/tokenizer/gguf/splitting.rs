@@ -4,7 +4,7 @@ use tokenizers::SplitDelimiterBehavior::Isolated;
 use tokenizers::pipeline::PreTokenizer;
 use tokenizers::pre_tokenizers::{Sequence, Split, SplitPattern};
 
-// As the publishers spell them, since the tokenizers crate has fast code for exactly these spellings.
+// These keep the publishers' exact spelling, because the tokenizers crate has fast paths for it.
 const GPT_2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const LLAMA_3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const QWEN_2: &str =
@@ -20,16 +20,16 @@ const GPT_4O: &str = concat!(
     r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
-/// These take time in proportion to the text.
+/// The patterns that are known to run in linear time.
 pub const USUAL_PATTERNS: [&str; 5] = [GPT_2, LLAMA_3, QWEN_2, TEKKEN, GPT_4O];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Splitting {
-    /// Each splits the words that the one before it left.
+    /// The patterns apply in order, each to the pieces that the previous one produced.
     patterns: &'static [&'static str],
     /// Whether a word that is in the vocabulary is taken whole, whatever its merges would give.
     pub whole_words: bool,
-    /// Unless the file says otherwise.
+    /// Whether a BOS is added when the file does not say.
     pub adds_bos: bool,
 }
 

@@ -8,7 +8,7 @@ const LANES: usize = 16;
 const BINS_PER_NAT: usize = 8;
 /// The last bin also takes all that is deeper, which at temperature 1 is less likely than 1e-27.
 const BINS: usize = 64 * BINS_PER_NAT;
-/// Depths are summed as whole steps.
+/// Depths are rounded to fixed-point steps, so that they can be summed as integers.
 const STEPS_PER_BIN: usize = 256;
 const STEPS_PER_NAT: f32 = (BINS_PER_NAT * STEPS_PER_BIN) as f32;
 const COUNT_SHIFT: u32 = 40;
@@ -16,26 +16,27 @@ const COUNT_SHIFT: u32 = 40;
 const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
 /// A histogram of depths, which tells how deep a search must go without sorting anything.
-pub struct Profile {
+pub struct Histogram {
     pub best: f32,
-    /// A count above [`COUNT_SHIFT`] and a sum of steps below it, so that a token costs one addition.
+    /// Each bin packs a count above bit [`COUNT_SHIFT`] and a sum of steps below it, so that a
+    /// token costs one addition.
     bins: [u64; BINS],
 }
 
-impl Profile {
+impl Histogram {
     pub fn of(logits: &[f32]) -> Result<Self, BrokenLogits> {
-        let mut profile = Self { best: best(logits).ok_or(BrokenLogits)?, bins: [0; BINS] };
+        let mut histogram = Self { best: best(logits).ok_or(BrokenLogits)?, bins: [0; BINS] };
         let mut steps = [0; 256];
         for block in logits.chunks(steps.len()) {
-            steps.iter_mut().zip(block).for_each(|(steps, logit)| *steps = in_steps(profile.best - logit));
+            steps.iter_mut().zip(block).for_each(|(steps, logit)| *steps = in_steps(histogram.best - logit));
             for &steps in &steps[..block.len()] {
-                profile.bins[bin(steps)] += entry(steps);
+                histogram.bins[bin(steps)] += entry(steps);
             }
         }
-        Ok(profile)
+        Ok(histogram)
     }
 
-    /// Takes out a token that is accounted for elsewhere.
+    /// Removes a token that is counted elsewhere.
     pub fn remove(&mut self, depth: f32) {
         let steps = in_steps(depth);
         self.bins[bin(steps)] -= entry(steps);
@@ -87,7 +88,7 @@ impl Profile {
         ((low * (1.0 - ROUNDING)).max(1.0), high * (1.0 + ROUNDING))
     }
 
-    /// That sum itself, which takes a pass of its own.
+    /// The exact sum of every token's [`weight`], which costs another pass over the logits.
     pub fn total(&self, logits: &[f32], inverse_temperature: f32) -> f64 {
         logits.iter().map(|logit| f64::from(weight(self.best - logit, inverse_temperature))).sum()
     }
@@ -160,10 +161,10 @@ mod tests {
             let spread = random.choice([0.01, 0.2, 5.0, 200.0]).unwrap();
             let logits: Vec<f32> = (0..random.usize(1..200)).map(|_| random.f32() * spread).collect();
             let inverse_temperature = random.choice([1e-6, 0.02, 1.0, 1.4, 20.0, 300.0, f32::MAX]).unwrap();
-            let profile = super::Profile::of(&logits).unwrap();
-            let (least, most) = profile.total_bounds(inverse_temperature);
+            let histogram = super::Histogram::of(&logits).unwrap();
+            let (least, most) = histogram.total_bounds(inverse_temperature);
             assert!(
-                (least..=most).contains(&profile.total(&logits, inverse_temperature)),
+                (least..=most).contains(&histogram.total(&logits, inverse_temperature)),
                 "{spread} at {inverse_temperature}"
             );
         }
