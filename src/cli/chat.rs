@@ -21,7 +21,8 @@ pub struct Args {
     /// The model to chat with, named as for --model [default: the last chat's]
     #[arg(value_name = "MODEL", value_parser = parse::not_empty)]
     name: Option<String>,
-    /// Never right. They are taken so that the slip can be named.
+    /// Extra words are always an error. They are accepted here so that we can explain the mistake
+    /// better than clap would.
     #[arg(hide = true)]
     more_words: Vec<String>,
     /// Reopen a conversation, by its id or the start of that [default: the latest]
@@ -45,9 +46,12 @@ pub fn run(Args { name, more_words, resume, private, mut model, endpoint, engine
         return Err(usage_error(&explain_stray(name)));
     }
     model.model = name.or(model.model);
-    // A slip on the command line is better told there than on a screen that must first be left.
+    // Check the name now, so that a typo is reported in the shell rather than after the chat has
+    // opened.
     let is_local = |name: &str| endpoint.endpoint.is_none() && RemoteId::parse(name).is_none();
-    model.model.as_deref().filter(|name| is_local(name)).map(ModelName::parse).transpose()?;
+    if let Some(name) = model.model.as_deref().filter(|name| is_local(name)) {
+        ModelName::parse(name)?;
+    }
     let hub = Hub::from_environment();
     let mut resumed = None;
     if let Some(id) = resume {
@@ -69,7 +73,8 @@ pub fn run(Args { name, more_words, resume, private, mut model, endpoint, engine
     tui::run(settings, hub, &piped, recollection)
 }
 
-/// What is wrong with a command line that has more words than a model's name, and starts them with `word`.
+/// Explains a command line that has extra words after `word`, where only a model's name was
+/// expected.
 fn explain_stray(word: &str) -> String {
     let cli = Cli::command();
     match nearest(word, cli.get_subcommands().map(clap::Command::get_name)) {

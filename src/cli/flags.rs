@@ -25,7 +25,8 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
-    /// Those that decide how the model reads a conversation and that the history lacks, each after a space.
+    /// Returns the flags that a command must repeat to resume this chat, because they affect the
+    /// prompt and the history does not store them. Each is preceded by a space.
     pub fn for_resuming(&self) -> String {
         let config = self.config.as_ref().map(|path| path.to_string_lossy());
         let flags = [("template", self.template.as_deref()), ("config", config.as_deref())];
@@ -44,7 +45,8 @@ pub struct EndpointFlag {
 }
 
 impl EndpointFlag {
-    /// Returns the flag as a command that resumes must repeat it, after a space and without credentials.
+    /// Selects the endpoint. Returns the flag that resuming must repeat, preceded by a space and
+    /// without credentials.
     pub fn apply(&self, settings: &mut Settings, resumed_model: Option<&str>) -> Result<String, ConfigError> {
         let name = self.endpoint.as_ref().map(|given| settings.start_at(given, resumed_model)).transpose()?;
         Ok(name.map(|name| format!(" --endpoint {}", shell_words::quote(&name))).unwrap_or_default())
@@ -54,10 +56,10 @@ impl EndpointFlag {
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Engine")]
 pub struct EngineFlags {
-    /// How weights are held in memory [default: auto]
+    /// How weights are quantized in memory [default: auto]
     #[arg(long)]
     pub quant: Option<Quant>,
-    /// Tokens that the model can see at once [default: the model's, up to 8192]
+    /// The context window, in tokens [default: the model's, up to 8192]
     #[arg(long, value_name = "N", value_parser = parse::tokens)]
     pub context: Option<usize>,
     /// Threads that run the model [default: one for each physical core]
@@ -66,7 +68,8 @@ pub struct EngineFlags {
     /// Where the model runs [default: auto]
     #[arg(long)]
     pub device: Option<Device>,
-    /// Where guesses at the next tokens come from. It changes the speed, never the reply [default: auto]
+    /// Where speculative decoding gets its draft tokens. It changes the speed, never the reply
+    /// [default: auto]
     #[arg(long, value_name = "auto|off|lookup|MODEL", value_parser = parse::draft)]
     pub draft: Option<Speculation>,
 }
@@ -104,13 +107,14 @@ pub struct ReplyFlags {
     /// The system prompt
     #[arg(short = 'y', long, value_name = "TEXT", value_parser = parse::prose, allow_hyphen_values = true)]
     pub system: Option<String>,
-    /// End the answer before this text, which thinking may hold; may be repeated
+    /// End the answer before this text, but not the thinking; may be repeated
     #[arg(long, value_name = "TEXT", value_parser = parse::not_empty, allow_hyphen_values = true)]
     pub stop: Option<Vec<String>>,
     /// Whether a reasoning model thinks before it answers
     #[arg(long, value_name = "on|off", value_parser = parse::switch)]
     pub think: Option<bool>,
-    /// A named sampling: greedy, precise, balanced, creative, wild, or a [presets.NAME] section of config.toml
+    /// Named sampling settings: greedy, precise, balanced, creative, wild, or a [presets.NAME]
+    /// section of config.toml
     #[arg(long, value_name = "NAME")]
     pub preset: Option<String>,
 }

@@ -62,7 +62,7 @@ enum Command {
     History(history::Args),
     /// Turn text on stdin into a JSON array of token ids
     Tokenize(tokenize::Args),
-    /// Measure how well the model predicts a text, and what quantizing costs
+    /// Measure the model's perplexity on a text, and what quantizing costs
     Score(score::Args),
     /// Measure the engine's speed
     Bench(bench::Args),
@@ -91,7 +91,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 
 pub fn main() -> ExitCode {
     allocator::spare_address_space();
-    // A write past `ulimit -f` then fails as on a full disk, where the signal would end the program.
+    // With SIGXFSZ handled, a write past `ulimit -f` fails as it would on a full disk, rather than
+    // killing the process.
     #[cfg(unix)]
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     let status = run(Cli::parse()).map_or_else(explain, |()| 0);
@@ -103,12 +104,13 @@ pub fn main() -> ExitCode {
     status.into()
 }
 
-/// Returns the exit status.
+/// Prints an error, and returns the exit status for it.
 fn explain(error: anyhow::Error) -> u8 {
     if error.is::<Cancelled>() {
         return INTERRUPTED;
     }
-    // A reader such as `head` has all that it wants.
+    // A closed pipe means that a reader such as `head` has all that it wants, which is not a
+    // failure.
     if error.chain().any(is_closed_pipe) {
         return 0;
     }
@@ -116,13 +118,14 @@ fn explain(error: anyhow::Error) -> u8 {
         note(usage.to_string().trim_end());
         return 2;
     }
-    // Every other file's errors come with its name.
+    // Errors about any other file are wrapped with its name, so a bare I/O error must come from
+    // stdout.
     let is_of_stdout = error.chain().next().is_some_and(|outermost| outermost.is::<io::Error>());
     note(&format!("llamatty: {}{error:#}", if is_of_stdout { "cannot write to stdout: " } else { "" }));
     1
 }
 
-/// Wrong usage that the parser of flags cannot see. It exits with status 2.
+/// Reports wrong usage that clap cannot detect. The exit status is 2.
 pub fn usage_error(message: &str) -> anyhow::Error {
     clap::Error::raw(clap::error::ErrorKind::InvalidValue, message).into()
 }

@@ -28,7 +28,7 @@ enum Action {
     /// Show the catalog, and what the Hugging Face cache, Ollama, LM Studio and llama.cpp hold
     #[command(alias = "ls")]
     List(Listing),
-    /// Download a model and its drafter, make them ready to start, and print the model's path
+    /// Download a model and its draft model, make them ready to start, and print the model's path
     Pull(Target),
     /// Describe a model, without the network
     Info(Target),
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn list(hub: &Hub, json: bool) -> anyhow::Result<()> {
-    /// A path does not push every other row's columns away.
+    /// Longer names, such as paths, overflow their column rather than widening it for every row.
     const WIDEST_NAME: usize = 56;
     let mut models = hub.survey();
     Machine::measure(&Folders::find()?.bandwidth()).mark_best(&mut models);
@@ -127,12 +127,12 @@ fn pull(settings: &Settings) -> anyhow::Result<()> {
     ChatTokenizer::open(&source, request.template.as_deref())?;
     // Loading once proves that it runs, and leaves its packed weights for the next start.
     fetch::engine(&source, &request)?;
-    let mut meter = Meter::new("its drafter");
+    let mut meter = Meter::new("its draft model");
     if let Err(error) = pull_drafter(&Hub::from_environment(), &request, &source, &mut |progress| meter.show(progress))
     {
         ensure!(request.draft == Speculation::Auto, error);
         meter.clear();
-        note(&format!("llamatty: the model is ready, but replies will be slower without its drafter: {error}"));
+        note(&format!("llamatty: the model is ready, but replies will be slower without its draft model: {error}"));
     }
     meter.clear();
     settings.remember_tokenizer(&request);
@@ -142,29 +142,29 @@ fn pull(settings: &Settings) -> anyhow::Result<()> {
 fn info(hub: &Hub, settings: &Settings) -> anyhow::Result<()> {
     let model = settings.model();
     let name = hub.pin(ModelName::parse(model)?);
-    let mut facts = vec![("model", name.id())];
+    let mut fields = vec![("model", name.id())];
     let entry = catalog::find(&name.id());
     let listed = catalog::named(&name.id());
-    facts.extend(listed.map(|entry| ("name", entry.name.clone())));
+    fields.extend(listed.map(|entry| ("name", entry.name.clone())));
     if let Some(entry) = entry {
-        facts.extend([("about", entry.about.clone()), ("licence", entry.licence.clone())]);
+        fields.extend([("about", entry.about.clone()), ("licence", entry.licence.clone())]);
     }
     if let Some(drafter) = entry.and_then(catalog::Entry::drafter) {
         let absence = if hub.holds(&drafter.repository) { "" } else { "; `models pull` fetches it with the model" };
-        facts.push(("drafter", format!("{}{absence}", drafter.name)));
+        fields.push(("drafter", format!("{}{absence}", drafter.name)));
     }
     match (hub.locate(&name), listed) {
-        (Some(path), _) => facts.extend(facts_of(&Source::at(&path, None)?, &settings.folders)?),
+        (Some(path), _) => fields.extend(fields_of(&Source::at(&path, None)?, &settings.folders)?),
         (None, Some(entry)) => {
-            facts.push(("download", format!("{}; not on this machine yet", si(entry.download_bytes()))))
+            fields.push(("download", format!("{}; not on this machine yet", si(entry.download_bytes()))))
         }
         (None, None) if name.repository().is_none() => bail!(HubError::NotInOllama(name.short())),
         (None, None) => bail!("{model} is not on this machine; `llamatty models pull {model}` downloads it"),
     }
-    Ok(facts.iter().try_for_each(|(label, text)| writeln!(io::stdout(), "{label:12}{text}"))?)
+    Ok(fields.iter().try_for_each(|(label, text)| writeln!(io::stdout(), "{label:12}{text}"))?)
 }
 
-fn facts_of(source: &Source, folders: &Folders) -> anyhow::Result<Vec<(&'static str, String)>> {
+fn fields_of(source: &Source, folders: &Folders) -> anyhow::Result<Vec<(&'static str, String)>> {
     let spec = source.spec()?;
     let memory = |quant| source.memory_needed(&EngineOptions { quant, ..Default::default() }).map(si);
     Ok(vec![
@@ -213,7 +213,8 @@ fn remove(hub: &Hub, model: &str, yes: bool, dry_run: bool) -> anyhow::Result<()
 fn show(removal: &Removal) -> io::Result<()> {
     let mut files = removal.files.iter();
     match files.try_for_each(|(path, bytes)| writeln!(io::stdout(), "{:>8}  {}", si(*bytes), path.display())) {
-        // A closed pipe passes for success, which it is only once the files are deleted.
+        // A closed pipe would end the program with status 0, so it must not do so before the files
+        // are deleted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }

@@ -19,7 +19,7 @@ pub struct Man {
 }
 
 pub fn completions(Completions { shell }: Completions, mut program: Command) -> anyhow::Result<()> {
-    // The generator panics if it cannot write.
+    // The script goes to a buffer first, because the generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut program, env!("CARGO_PKG_NAME"), &mut script);
     Ok(io::stdout().write_all(&script)?)

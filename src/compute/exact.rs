@@ -1,7 +1,9 @@
-//! The layouts that hold a file's own integer weights without loss, in about as many bytes.
+//! The layouts that hold a file's quantized weights without loss, in about as many bytes as the
+//! file.
 //!
-//! A weight is `scale * code + offset`, with a scale for each *part* of 16 or 32 columns. The width of the codes picks
-//! the kernel. How the scales are kept is decided as it runs, so that six kernels serve every type of tensor.
+//! A weight is `scale * code + offset`, with a scale for each *part* of 16 or 32 columns. The width
+//! of the codes selects the kernel. The format of the scales is checked at run time, so that six
+//! kernels serve every tensor type.
 //!
 //! A strip is a run of *bands*. A band has the scales and offsets of one or four tiles, and then those tiles' codes.
 
@@ -13,12 +15,13 @@ pub type Quad = [u8; 64];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Exact {
-    /// Of a code: 3, 4, 5, 6 or 8. Codes are stored plus half their range.
+    /// The width of a code: 3, 4, 5, 6 or 8. Codes are stored with half their range added.
     pub bits: usize,
     /// Codes stand for the levels of [`crate::format::blocks::CURVE`].
     pub is_curved: bool,
     pub scales: Scales,
-    /// If so, they are kept as the scales are and after them, and apply to the codes as stored.
+    /// Offsets are stored after the scales and in the same format. They apply to the codes as
+    /// stored.
     pub has_offsets: bool,
 }
 
@@ -31,18 +34,20 @@ pub enum Scales {
     Nested,
 }
 
-/// The parts of a tile.
+/// Returns the number of parts in a tile whose codes have this width.
 pub const fn parts(bits: usize) -> usize {
     if bits.is_multiple_of(3) { 4 } else { 2 }
 }
 
-/// The planes that a tile's codes are cut into, so that fields never straddle bytes: their widths, and lowest bits.
+/// Codes are split into two bit planes, so that no field straddles a byte. Returns each plane's
+/// width and lowest bit.
 pub const fn planes(bits: usize) -> [(usize, usize); 2] {
     let low = 1 << bits.ilog2();
     [(low, 0), (bits - low, low)]
 }
 
-/// Which of a tile's [`Quad`]s holds a plane of one panel and four columns, and from which bit of each byte.
+/// Locates one plane of a panel's four columns. Returns the index of its [`Quad`] in the tile, and
+/// its shift in each byte.
 #[inline(always)]
 pub const fn field((width, lowest): (usize, usize), panel: usize, quad: usize) -> (usize, usize) {
     let bit = (2 * quad + panel) * width;
@@ -50,13 +55,14 @@ pub const fn field((width, lowest): (usize, usize), panel: usize, quad: usize) -
 }
 
 impl Exact {
-    /// llama2.c's.
+    /// The layout of llama2.c's int8 checkpoints.
     pub const INT8: Self = Self { bits: 8, is_curved: false, scales: Scales::F32, has_offsets: false };
 
     pub fn of(blocks: Blocks) -> Self {
         let form = blocks.form();
         let scales = if form.weights == LONG_BLOCK { Scales::Nested } else { Scales::F16 };
-        // Two bits are too rare for a kernel of their own.
+        // Two-bit codes are widened to three, because they are too rare to deserve their own
+        // kernel.
         Self { bits: form.bits.max(3) as usize, is_curved: form.is_curved, scales, has_offsets: form.has_offsets }
     }
 

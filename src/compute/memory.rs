@@ -9,15 +9,16 @@ use crate::limits::{self, OutOfMemory};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
-/// A mapping goes back to the system only with its last block, so weights that move to a GPU must not lie in one.
+/// A mapping is freed only with its last block. Limiting its size lets memory be freed gradually as
+/// weights move to a GPU.
 const LARGEST_SHARED_MAPPING: usize = 128 * HUGE_PAGE;
 
-/// Cuts blocks from shared mappings, so that blocks smaller than a huge page still lie in one.
+/// Allocates blocks from shared mappings, so that blocks smaller than a huge page still lie in one.
 #[derive(Debug, Default)]
 pub struct Arena {
     /// The bytes that are still to be taken. Beyond them, each block gets a mapping of its own.
     expected: usize,
-    /// The mapping being cut, and how much of it is taken.
+    /// The current mapping, and how many of its bytes are taken.
     current: Option<(Arc<MmapRaw>, usize)>,
 }
 
@@ -30,7 +31,8 @@ pub struct Block {
 }
 
 impl Arena {
-    /// For blocks of about so many bytes in all. Even pages that are never touched count against `ulimit`.
+    /// Creates an arena for about `bytes` in all. The estimate matters, because even untouched
+    /// pages count against `ulimit`.
     pub fn expecting(bytes: u64) -> Self {
         Self { expected: bytes.try_into().unwrap_or(usize::MAX), current: None }
     }
@@ -65,7 +67,7 @@ impl Block {
 
     /// The bytes that [`Self::new`] maps.
     pub fn footprint(length: usize) -> usize {
-        // Linux starts a mapping on a huge page only if its length is a whole number of them.
+        // Linux aligns a mapping to a huge page only if its length is a multiple of one.
         if length > HUGE_PAGE { length.next_multiple_of(HUGE_PAGE) } else { length.max(1) }
     }
 }

@@ -1,7 +1,11 @@
 //! Weights as the kernels read them.
 //!
-//! A matrix is cut into strips of 32 rows. Within a strip the rows lie side by side, so one vector instruction on
-//! a broadcast input serves 16 outputs, no sum runs across lanes, and the whole matrix is read front to back.
+//! A matrix is cut into *strips* of 32 rows, and a strip into two *panels* of 16. Within a strip
+//! the rows are interleaved, so one vector instruction on a broadcast input serves 16 outputs, no
+//! sum runs across lanes, and the whole matrix is read front to back.
+//!
+//! Quantized strips are cut further into GEMM *tiles* of 64 columns. A *quad* is four adjacent
+//! columns, which one dot-product instruction multiplies.
 
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
@@ -32,9 +36,9 @@ pub enum Layout {
     F32,
     F16,
     Bf16,
-    /// A file's own integers, without loss.
+    /// A file's own quantized weights, without loss.
     Exact(Exact),
-    /// Strips of [`Q8Tile`]s: smoothed, rotated and rounded by us.
+    /// Strips of [`Q8Tile`]s, which we smoothed, rotated and quantized.
     Q8,
     /// Strips of [`Q4Tile`]s, likewise.
     Q4,
@@ -47,8 +51,8 @@ pub struct Q8Tile {
     pub codes: ByteCodes,
 }
 
-/// The values of 4-bit codes: near the best sixteen for a bell curve, and small enough that a group of them times
-/// activations sums in 16 bits.
+/// The values of 4-bit codes. They are close to the best sixteen for a normal distribution, and
+/// small enough that a group's products with activations sum in 16 bits.
 pub const Q4_LEVELS: [i8; 16] = [-22, -17, -13, -10, -8, -5, -3, -1, 1, 3, 5, 8, 10, 13, 17, 22];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -113,7 +117,7 @@ impl Packed {
         Self::smoothing_bytes(layout, columns) + rows.div_ceil(STRIP) * layout.strip_bytes(columns)
     }
 
-    /// Itself, then its rest.
+    /// Iterates over this matrix and the chain of [`Self::rest`].
     pub fn pieces(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |piece| piece.rest.as_deref())
     }

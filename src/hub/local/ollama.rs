@@ -22,7 +22,7 @@ const PROMPT_ALONE: &str = "{{ .Prompt }}";
 /// What Ollama adds to a model's file when it runs it.
 #[derive(Debug, Clone, Default)]
 pub struct Additions {
-    /// In Go's template language.
+    /// Whether Ollama supplies a chat template, which is written in Go's template language.
     chat_format: bool,
     adapter: bool,
 }

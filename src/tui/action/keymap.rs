@@ -59,7 +59,7 @@ fn read_command(text: &str) -> Result<Command, String> {
     }
 }
 
-/// The key's name as the terminal's events will spell it, from any order and case of its parts.
+/// Normalizes a key's name, written in any order and case, to the spelling that [`Input`] uses.
 fn key_name(written: &str) -> Result<String, String> {
     use KeyCode::*;
     let modifiers = [
@@ -88,7 +88,7 @@ fn key_name(written: &str) -> Result<String, String> {
     }
 }
 
-/// `Ctrl+S` is how people write the key that has no Shift in it.
+/// People write `Ctrl+S` with a capital, but do not mean Shift.
 fn unshifted(code: KeyCode) -> KeyCode {
     code.as_char().map_or(code, |c| KeyCode::Char(c.to_ascii_lowercase()))
 }
@@ -117,7 +117,8 @@ pub fn bound_to(key: &str) -> Option<Command> {
     }
 }
 
-/// The keys that do what an action's help says, the user's first. One with an argument of the user's is not among them.
+/// Returns the keys that do what an action's help says, with the user's first. A key that the user
+/// bound with a custom argument is left out.
 pub fn keys_of(action: &Action) -> Vec<&'static str> {
     let usual = |argument| action.bindings.iter().position(|(_, given)| *given == argument);
     let own = own().iter().filter_map(|Rebinding { key, command }| {

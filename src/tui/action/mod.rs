@@ -1,4 +1,5 @@
-//! All that a user can ask for. This one table drives the keys, the slash commands and the help.
+//! Every action that a user can ask for. This one table drives the keys, the slash commands and the
+//! help.
 //!
 //! A key only stands for a command and its argument, so whatever a key does can also be typed.
 
@@ -233,7 +234,7 @@ pub fn unknown(command: &str) -> String {
     }
 }
 
-/// How a hint should name the way to a command: by its first key, or else by itself.
+/// Returns how a hint should name a command: by its first key, or else as a slash command.
 pub fn shortcut(command: &str) -> String {
     let key = named(command).ok().and_then(|action| keymap::keys_of(action).first().copied());
     key.map_or_else(|| format!("/{command}"), String::from)
@@ -251,7 +252,7 @@ pub fn parse(draft: &str) -> Option<(&str, Option<&str>)> {
     Some((name, Some(argument.trim()).filter(|argument| !argument.is_empty())))
 }
 
-/// Its error says what was expected.
+/// Parses an argument. Its error says what was expected.
 pub type Parser<T> = fn(&str) -> Result<T, String>;
 
 /// The value that a command was given, if any.

@@ -1,7 +1,8 @@
 //! Finding the terminal's background colour without ever waiting for it.
 //!
-//! The question is written like any other output. An answer comes in among the keys, whenever it does, and is picked
-//! out of them there. A library that reads the terminal itself would eat what is typed meanwhile.
+//! The query is written like any other output. The response arrives among the key events, at any
+//! time, and is filtered out there. A library that read the terminal itself would swallow whatever
+//! was typed meanwhile.
 
 use std::io::{self, Write};
 
@@ -11,7 +12,8 @@ use crate::tui::theme::Rgb;
 const ANSWER: &str = "11;rgb";
 const MAX_ANSWER_BYTES: usize = "11;rgba:0000/0000/0000/0000".len();
 
-/// Windows delivers answers in another form, and the Linux console would print the question.
+/// Sends the OSC 11 query, except on Windows, which responds in another form, and on the Linux
+/// console, which would print it.
 pub fn ask(term: &str) -> io::Result<()> {
     if cfg!(windows) || term.starts_with("linux") {
         return Ok(());
@@ -29,41 +31,44 @@ pub fn hinted(colorfgbg: &str) -> Option<Rgb> {
     }
 }
 
-/// To the reader of keys, `ESC ] 11;rgb:… ESC \` is Alt+], some text, and Alt+\.
+/// Filters the response out of the input. crossterm reports `ESC ] 11;rgb:… ESC \` as Alt+], some
+/// text, and Alt+\.
 #[derive(Default)]
 pub struct Listener {
     /// The text since Alt+], while it may be an answer.
-    heard: Option<String>,
+    pending: Option<String>,
 }
 
 impl Listener {
-    /// What the input comes to: itself, nothing yet, a background, or all that was held back in vain.
+    /// Returns the inputs to pass on: this one, none while a response may be under way, a
+    /// background colour, or everything that was held back if it was not a response after all.
     pub fn on_event(&mut self, input: Input) -> Vec<Input> {
-        let Some(mut heard) = self.heard.take() else {
-            self.heard = (input.key() == "Alt+]").then(String::new);
-            return Vec::from_iter(self.heard.is_none().then_some(input));
+        let Some(mut pending) = self.pending.take() else {
+            self.pending = (input.key() == "Alt+]").then(String::new);
+            return Vec::from_iter(self.pending.is_none().then_some(input));
         };
-        let is_answer = heard.starts_with(ANSWER);
+        let is_answer = pending.starts_with(ANSWER);
         let text = if let Input::Text(text) = &input { &**text } else { "" };
         let goes_on = if is_answer {
-            heard.len() < MAX_ANSWER_BYTES && text.chars().all(|c| c.is_ascii_hexdigit() || c == ':' || c == '/')
+            pending.len() < MAX_ANSWER_BYTES && text.chars().all(|c| c.is_ascii_hexdigit() || c == ':' || c == '/')
         } else {
-            ANSWER[heard.len()..].starts_with(text)
+            ANSWER[pending.len()..].starts_with(text)
         };
         match (input.key(), text) {
             // The last two bytes may arrive apart, as Esc and a backslash.
             ("Alt+\\" | "Ctrl+G", _) | (_, "\\") if is_answer => {
-                return Vec::from_iter(parse(&heard).map(Input::Background));
+                return Vec::from_iter(parse(&pending).map(Input::Background));
             }
             ("Esc", _) if is_answer => {}
-            _ if goes_on && !text.is_empty() => heard += text,
+            _ if goes_on && !text.is_empty() => pending += text,
             _ => {
-                let held =
-                    [Input::Key("Alt+]".into())].into_iter().chain((!heard.is_empty()).then_some(Input::Text(heard)));
+                let held = [Input::Key("Alt+]".into())]
+                    .into_iter()
+                    .chain((!pending.is_empty()).then_some(Input::Text(pending)));
                 return held.chain(self.on_event(input)).collect();
             }
         }
-        self.heard = Some(heard);
+        self.pending = Some(pending);
         Vec::new()
     }
 }
@@ -82,7 +87,7 @@ mod tests {
     use super::*;
 
     /// `(`, `)`, `!` and `^` stand for Alt+], Alt+\, Ctrl+G and Esc.
-    fn heard(bytes: &str) -> (String, Vec<Rgb>) {
+    fn filtered(bytes: &str) -> (String, Vec<Rgb>) {
         const KEYS: [(char, &str); 4] = [('(', "Alt+]"), (')', "Alt+\\"), ('!', "Ctrl+G"), ('^', "Esc")];
         let mut listener = Listener::default();
         let mut typed = String::new();
@@ -102,7 +107,7 @@ mod tests {
     #[test]
     fn an_answer_is_picked_out_of_the_keys() {
         for answer in ["(11;rgb:ffff/8080/0000)", "(11;rgb:f/80/000!", "(11;rgba:ff/80/00/ff^\\"] {
-            assert_eq!(heard(&format!("a({answer}b")), ("a(b".into(), vec![Rgb([255, 128, 0])]));
+            assert_eq!(filtered(&format!("a({answer}b")), ("a(b".into(), vec![Rgb([255, 128, 0])]));
         }
         assert_eq!([hinted("15;0"), hinted("0;default;15"), hinted("")], [Some(Rgb::DARK), Some(Rgb::LIGHT), None]);
     }
@@ -112,7 +117,7 @@ mod tests {
 
         #[test]
         fn no_typed_key_is_lost(keys in "[()!^1;ra\\\\]{0,20}\\.") {
-            prop_assert_eq!(heard(&keys), (keys, vec![]));
+            prop_assert_eq!(filtered(&keys), (keys, vec![]));
         }
     }
 }

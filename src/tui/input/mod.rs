@@ -74,7 +74,7 @@ impl Input {
                 return Self::Text(c.into());
             }
             KeyCode::Char(c) if chord.is_empty() => return Self::Text(c.into()),
-            // One key, Ctrl+_, arrives in these guises.
+            // Terminals report Ctrl+_ as any of these.
             KeyCode::Char('7' | '/' | '-' | '_') if chord == KeyModifiers::CONTROL => {
                 modifiers = chord;
                 "_".into()
@@ -101,7 +101,8 @@ impl Input {
     }
 }
 
-/// Terminals send Ctrl+C in any layout, but under the kitty protocol they name the key by the layout's own letter.
+/// Maps a letter to the Latin one on the same key. Under the kitty protocol, terminals report
+/// Ctrl+C by the layout's own letter.
 fn latin_key(letter: char) -> char {
     let mut keys = LAYOUTS.iter().flat_map(|layout| layout.chars().zip('a'..='z'));
     keys.find(|&(own, _)| own == letter).map_or(letter, |(_, latin)| latin)

@@ -13,13 +13,14 @@ use super::Input;
 use super::background::Listener;
 use crate::task;
 
-/// Keys closer together than this come from no hand. The Windows console delivers a paste key by key, and slowly.
+/// Keys that arrive closer together than this were not typed. The Windows console delivers a paste
+/// key by key, and slowly.
 const BURST_GAP: Duration = Duration::from_millis(if cfg!(windows) { 12 } else { 2 });
 /// Once a burst is known to be a paste, its next part is worth a longer wait.
 const PASTE_GAP: Duration = Duration::from_millis(25);
 
-/// A poll of no duration would not even look at what crossterm has read already.
-const GLANCE: Duration = Duration::from_micros(100);
+/// A poll with a zero timeout would not even check the events that crossterm has already read.
+const SHORTEST_POLL: Duration = Duration::from_micros(100);
 
 /// Reads input in batches, until the terminal goes away and the channel closes.
 ///
@@ -28,10 +29,13 @@ pub fn spawn() -> io::Result<Receiver<Vec<Input>>> {
     let (sender, receiver) = crossbeam_channel::bounded(0);
     task::spawn("input", move || {
         let mut listener = Listener::default();
-        // The empty batch is taken only when the receiver has come back for more.
-        while read_batch(&mut listener)
-            .is_ok_and(|batch| sender.send(batch).and_then(|()| sender.send(Vec::new())).is_ok())
-        {}
+        // The channel has no buffer, so sending the empty batch blocks until the receiver has
+        // handled the real one.
+        while let Ok(batch) = read_batch(&mut listener) {
+            if sender.send(batch).is_err() || sender.send(Vec::new()).is_err() {
+                break;
+            }
+        }
     })?;
     Ok(receiver)
 }
@@ -41,21 +45,26 @@ fn read_batch(listener: &mut Listener) -> io::Result<Vec<Input>> {
     loop {
         match event::read()? {
             event::Event::Paste(text) => batch.push_whole(Input::paste(&text)),
-            event => Input::from_event(event)
-                .into_iter()
-                .flat_map(|input| listener.on_event(input))
-                .for_each(|input| batch.push(input)),
+            event => {
+                if let Some(input) = Input::from_event(event) {
+                    for input in listener.on_event(input) {
+                        batch.push(input);
+                    }
+                }
+            }
         }
         // Windows reports every move of the mouse, and none of them is worth a frame.
-        if !(batch.inputs.is_empty() && batch.burst.is_empty() || more_comes(batch.patience())?) {
+        let is_empty = batch.inputs.is_empty() && batch.burst.is_empty();
+        if !is_empty && !has_more_input(batch.timeout())? {
             return Ok(batch.finish());
         }
     }
 }
 
-/// Looks twice, because a poll whose thread was kept waiting past its time does not look at all.
-fn more_comes(patience: Duration) -> io::Result<bool> {
-    Ok(event::poll(patience)? || event::poll(GLANCE)?)
+/// Polls twice, because crossterm does not check for input at all if the thread was descheduled
+/// past the timeout.
+fn has_more_input(timeout: Duration) -> io::Result<bool> {
+    Ok(event::poll(timeout)? || event::poll(SHORTEST_POLL)?)
 }
 
 /// Input that arrived all at once.
@@ -86,15 +95,16 @@ impl Batch {
         self.inputs.push(input);
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         match (self.is_paste, self.burst.is_empty()) {
             (true, _) => PASTE_GAP,
             (false, false) => BURST_GAP,
-            (false, true) => GLANCE,
+            (false, true) => SHORTEST_POLL,
         }
     }
 
-    /// In a paste, every Enter is a line break. Otherwise a closing Enter or Tab is the key: that is how scripts type.
+    /// In a paste, every Enter is a line break. Otherwise a trailing Enter or Tab counts as the
+    /// key, because scripts type that way.
     fn end_burst(&mut self) {
         let burst = std::mem::take(&mut self.burst);
         let text = if std::mem::take(&mut self.is_paste) { &burst } else { burst.trim_end_matches(['\r', '\t']) };

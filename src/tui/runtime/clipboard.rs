@@ -17,7 +17,7 @@ impl Clipboard {
     pub fn spawn(answers: Sender<Finished>) -> io::Result<Self> {
         let (requests, waiting) = crossbeam_channel::unbounded::<(String, String)>();
         task::spawn("clipboard", move || {
-            // On X11 the text can be pasted only while this lives.
+            // On X11, copied text can be pasted only while this object lives.
             let mut system = None;
             waiting.iter().try_for_each(|(text, what)| {
                 let how = catch_panic("the clipboard", || copy(&text, &mut system)).unwrap_or(Copied::Terminal);

@@ -12,7 +12,7 @@ const MAX_BYTES: u64 = 16 << 20;
 const FALLBACK: &str = if cfg!(windows) { "notepad" } else { "vi" };
 const KEYBOARD: &str = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
 
-/// Returns when the editor has ended. It needs the terminal meanwhile.
+/// Opens `text` in the editor and waits for it to exit. The caller must release the terminal first.
 pub fn edit(text: &str) -> TaskResult {
     let named = ["VISUAL", "EDITOR"].into_iter().filter_map(|name| std::env::var(name).ok());
     let editor = named.into_iter().find(|editor| !editor.trim().is_empty()).unwrap_or(FALLBACK.into());
@@ -20,7 +20,8 @@ pub fn edit(text: &str) -> TaskResult {
 }
 
 fn try_edit(editor: &str, text: &str) -> Result<TaskResult, String> {
-    // A whole folder, so that the editor's swap and backup files are private too, and go with it.
+    // A private folder keeps the editor's swap and backup files private too, and they are deleted
+    // with it.
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
@@ -33,7 +34,9 @@ fn try_edit(editor: &str, text: &str) -> Result<TaskResult, String> {
         .map_err(|cause| format!("Cannot run {editor}: {cause}. Set VISUAL or EDITOR to your editor."))?;
     let mut edited = read_text(&path, MAX_BYTES).map_err(|error| {
         // It may hold the only copy of the user's work.
-        let _ = path.exists().then(|| folder.keep());
+        if path.exists() {
+            let _ = folder.keep();
+        }
         format!("Nothing was changed: {error}.")
     })?;
     edited.truncate(edited.strip_suffix('\n').unwrap_or(&edited).len());
@@ -59,12 +62,12 @@ fn run(editor: &str, path: &Path) -> io::Result<ExitStatus> {
         command.stdin(File::options().read(true).write(true).open(KEYBOARD)?);
     }
     let mut child = command.spawn()?;
-    deaf_to_interrupts(|| child.wait())
+    ignoring_interrupts(|| child.wait())
 }
 
 /// Ctrl+C and Ctrl+\ reach every process on the terminal, and are meant for the editor alone.
 #[cfg(unix)]
-fn deaf_to_interrupts<T>(wait: impl FnOnce() -> T) -> T {
+fn ignoring_interrupts<T>(wait: impl FnOnce() -> T) -> T {
     // SAFETY: all zeros is a valid `sigaction`, and the only ones installed are `SIG_IGN` and those that were there.
     unsafe {
         let ignore = libc::sigaction { sa_sigaction: libc::SIG_IGN, ..std::mem::zeroed() };
@@ -82,6 +85,6 @@ fn deaf_to_interrupts<T>(wait: impl FnOnce() -> T) -> T {
 }
 
 #[cfg(not(unix))]
-fn deaf_to_interrupts<T>(wait: impl FnOnce() -> T) -> T {
+fn ignoring_interrupts<T>(wait: impl FnOnce() -> T) -> T {
     wait()
 }

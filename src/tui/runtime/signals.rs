@@ -24,7 +24,7 @@ pub fn listen() -> io::Result<Receiver<Signal>> {
     let (sender, receiver) = crossbeam_channel::unbounded();
     // SIGHUP reaches us only if the shell passes it on, and crossterm reads a closed terminal for ever.
     let hang_up = sender.clone();
-    task::spawn("hang-up", move || closes().then(|| hang_up.send(Signal::End(SIGHUP))))?;
+    task::spawn("hang-up", move || wait_for_hang_up().then(|| hang_up.send(Signal::End(SIGHUP))))?;
     task::spawn("signals", move || {
         let meaning = |number| if number == SIGCONT { Signal::Resumed } else { Signal::End(number) };
         signals.forever().try_for_each(|number| sender.send(meaning(number)))
@@ -34,7 +34,7 @@ pub fn listen() -> io::Result<Receiver<Signal>> {
 
 /// Sleeps until the terminal has been closed. Returns false where the system cannot tell.
 #[cfg(unix)]
-fn closes() -> bool {
+fn wait_for_hang_up() -> bool {
     let mut terminal = libc::pollfd { fd: libc::STDOUT_FILENO, events: libc::POLLHUP, revents: 0 };
     // SAFETY: the pointer is to one `pollfd`, which outlives the call.
     while unsafe { libc::poll(&mut terminal, 1, -1) } < 0

@@ -1,4 +1,4 @@
-//! Taking the terminal over and giving it back. Every way in and out passes through here.
+//! Entering and leaving the terminal's full-screen mode. Every path in or out goes through here.
 
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
@@ -29,7 +29,8 @@ const POP_TITLE: &str = "\x1b[23;0t";
 
 /// The terminal in full-screen mode, for as long as this lives.
 pub struct Terminal {
-    /// Its own `drop` prints, which panics once the terminal has hung up.
+    /// This is never dropped, because its `drop` prints, which panics once the terminal has hung
+    /// up.
     screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Output>>>,
     title: String,
 }
@@ -51,7 +52,8 @@ impl Terminal {
         execute!(self.screen.backend_mut(), EndSynchronizedUpdate)
     }
 
-    /// Giving the terminal back undoes this and the title, so both are set before each frame.
+    /// Restoring the terminal resets the mouse mode and the title, so both are set before each
+    /// frame.
     pub fn set_mouse(&mut self, on: bool) {
         report_mouse(on);
     }
@@ -64,7 +66,7 @@ impl Terminal {
         }
     }
 
-    /// With OSC 52, which reaches the user's own machine over SSH too.
+    /// Copies with OSC 52, which reaches the user's own machine even over SSH.
     pub fn offer_copy(&mut self, text: &str) {
         let _ = execute!(self.screen.backend_mut(), CopyToClipboard::to_clipboard_from(text));
     }
@@ -91,7 +93,7 @@ impl Drop for Terminal {
     }
 }
 
-/// A frame on its way to the terminal, which gets it in one write.
+/// Buffers a frame, so that the terminal gets it in one write.
 #[derive(Default)]
 struct Output(Vec<u8>);
 
@@ -155,7 +157,8 @@ fn reconnect_stdin() {
     }
 }
 
-/// Each step is tried whatever became of the others, and a failure has nowhere to be shown.
+/// Restores the terminal. Every step is tried even if another fails, and errors are ignored because
+/// they cannot be shown.
 pub fn give_back() {
     if TAKEN.swap(false, Ordering::SeqCst) {
         let mut out = io::stdout();

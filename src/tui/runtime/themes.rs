@@ -14,7 +14,8 @@ fn variable(name: &str) -> String {
 }
 
 impl Runtime {
-    /// Takes the look that the settings and the environment ask for.
+    /// Applies the theme, colour depth and background that the settings and the environment ask
+    /// for.
     pub(super) fn dress(&mut self) -> io::Result<()> {
         self.state.appearance.depth = Depth::find(variable);
         self.state.appearance.background = match self.settings.background() {

@@ -6,7 +6,7 @@ use ratatui::style::Color;
 pub struct Rgb(pub [u8; 3]);
 
 impl Rgb {
-    /// Stand for backgrounds of which only the kind is known.
+    /// These stand in for a background that is only known to be dark or light.
     pub const DARK: Self = Self([0x1c; 3]);
     pub const LIGHT: Self = Self([0xff; 3]);
 
@@ -18,7 +18,7 @@ impl Rgb {
         Some(Self(channels))
     }
 
-    /// Goes `share` of the way to `other`.
+    /// Blends towards `other`, by a `share` from 0 to 1.
     pub fn mix(self, other: Self, share: f32) -> Self {
         Self([0, 1, 2].map(|i| (f32::from(self.0[i]) * (1.0 - share) + f32::from(other.0[i]) * share).round() as u8))
     }
@@ -55,7 +55,8 @@ impl Depth {
         }
     }
 
-    /// Of the 256, only the cube and the greys are used: users change the first 16.
+    /// Of the 256 indexed colours, only the cube and the greys are used, because users redefine the
+    /// first 16.
     pub(super) fn nearest(self, Rgb(color @ [red, green, blue]): Rgb) -> Color {
         const LEVELS: [u8; 6] = [0, 95, 135, 175, 215, 255];
         if self == Self::True {

@@ -29,7 +29,7 @@ pub struct Theme {
     pub error: Style,
     /// Laid over what is selected.
     pub selection: Style,
-    /// Laid over each match of a search, and over the one that the search stands on.
+    /// Laid over every match of a search, and over the current match.
     pub found: Style,
     pub found_current: Style,
     /// For tokens, from those that the model was sure of to those that it was not.

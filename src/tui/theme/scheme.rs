@@ -33,7 +33,7 @@ type Colors = [Rgb; ROLES.len()];
 pub struct Scheme {
     pub name: String,
     pub about: String,
-    /// For dark and for light. `None` leaves it to the terminal's own 16.
+    /// The colours for dark and for light backgrounds. `None` uses the terminal's own 16.
     colors: Option<[Colors; 2]>,
 }
 
@@ -56,7 +56,8 @@ pub fn names(folder: &Path) -> Vec<String> {
 }
 
 impl Scheme {
-    /// A file in `folder` beats the built-in theme of its name, and takes from it what it leaves out.
+    /// A file in `folder` overrides the built-in theme of the same name, and inherits the colours
+    /// that it leaves out.
     pub fn load(name: &str, folder: &Path) -> Result<Self, String> {
         let names = names(folder);
         let Some(name) = names.iter().find(|known| known.eq_ignore_ascii_case(name)) else {
@@ -106,7 +107,8 @@ impl Scheme {
         Ok(Self { name: name.into(), about, colors: Some(colors) })
     }
 
-    /// In the order of `ROLES`. For an unknown background, the tones between dark and light, which read on both.
+    /// Returns the colours in the order of `ROLES`. For an unknown background, they are halfway
+    /// between the dark and light ones, which is legible on both.
     pub(super) fn on(&self, background: Option<Rgb>) -> Option<Colors> {
         let [dark, light] = self.colors?;
         let share = background.map_or(0.5, |background| if background.is_dark() { 0.0 } else { 1.0 });

@@ -11,7 +11,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::wrap;
 
 pub struct Found {
-    /// The text's place among those that were searched.
+    /// The text's index among those that were searched.
     pub index: usize,
     /// Which of its graphemes matched.
     pub matched: Vec<u32>,
@@ -36,8 +36,8 @@ pub fn rank<S: AsRef<str>>(query: &str, texts: impl IntoIterator<Item = S>) -> V
 
 /// `text` clipped to `width`, with what matched underlined. It starts `skipped` graphemes into the searched text.
 pub fn highlight(text: &str, skipped: usize, matched: &[u32], width: usize, style: Style) -> Vec<Span<'static>> {
-    let span = |(grapheme, place): (&str, u32)| {
-        Span::styled(grapheme.to_owned(), if matched.contains(&place) { style.bold().underlined() } else { style })
+    let span = |(grapheme, index): (&str, u32)| {
+        Span::styled(grapheme.to_owned(), if matched.contains(&index) { style.bold().underlined() } else { style })
     };
     wrap::clip(text, width).graphemes(true).zip(skipped as u32..).map(span).collect()
 }

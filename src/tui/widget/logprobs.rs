@@ -13,34 +13,39 @@ const PERCENT: usize = 5;
 
 pub struct Chart<'a> {
     pub token: &'a ReplyToken,
-    /// What makes the cut.
+    /// The settings that decide where the cutoff line is drawn.
     pub sampling: Sampling,
-    /// Whether the bars are at that sampling's temperature, or else the model's own probabilities.
+    /// Whether the bars show probabilities at that sampling's temperature, rather than at
+    /// temperature 1.
     pub is_tempered: bool,
-    /// Gives each alternative its digit, and stands on one of them or none.
+    /// If `Some`, each alternative is shown with its digit, and the inner value is the selected
+    /// one.
     pub choice: Option<Option<usize>>,
 }
 
 impl Chart<'_> {
-    /// At most `height` rows. The token that was said, or the one that the choice stands on, is always among them.
+    /// Returns at most `height` rows. They always include the selected alternative, or else the
+    /// sampled token.
     pub fn lines(&self, width: usize, height: usize, theme: &Theme) -> Vec<Line<'static>> {
         let logprobs = &self.token.logprobs.top;
         let chances = self.token.logprobs.chances(&self.sampling);
         let cut = chances.iter().position(|chance| !chance.survives);
-        let said = logprobs.iter().position(|alternative| alternative.id == self.token.id);
-        // `None` is the cut.
+        let sampled = logprobs.iter().position(|alternative| alternative.id == self.token.id);
+        // `None` stands for the cutoff line.
         let mut rows: Vec<Option<usize>> = (0..logprobs.len()).map(Some).collect();
-        rows.splice(cut.unwrap_or(0)..cut.unwrap_or(0), cut.map(|_| None));
-        let needed = self.choice.flatten().or(said);
+        if let Some(cut) = cut {
+            rows.insert(cut, None);
+        }
+        let needed = self.choice.flatten().or(sampled);
         let is_needed_below = needed.is_some() && rows.iter().skip(height).any(|&row| row == needed);
         rows.truncate(height);
         if let Some(last) = rows.last_mut().filter(|_| is_needed_below) {
             *last = needed;
         }
         let line = |row: Option<usize>| match row {
-            Some(rank) => self.alternative(rank, chances[rank], Some(rank) == said, width, theme),
+            Some(rank) => self.alternative(rank, chances[rank], Some(rank) == sampled, width, theme),
             None => {
-                let words = format!(" {} cut ", self.cutter(cut.unwrap_or(0)));
+                let words = format!(" {} cut ", self.cutoff_setting(cut.unwrap_or(0)));
                 Line::styled(format!("{words:┄^width$}"), theme.warning)
             }
         };
@@ -59,7 +64,7 @@ impl Chart<'_> {
     }
 
     /// The first setting, in the order that they apply, to leave out the alternative at `rank`.
-    fn cutter(&self, rank: usize) -> &'static str {
+    fn cutoff_setting(&self, rank: usize) -> &'static str {
         let survives = |sampling| self.token.logprobs.chances(&sampling)[rank].survives;
         match self.sampling {
             Sampling { temperature: 0.0, .. } => "greedy",
@@ -69,8 +74,8 @@ impl Chart<'_> {
         }
     }
 
-    fn alternative(&self, rank: usize, chance: Chance, is_said: bool, width: usize, theme: &Theme) -> Line<'static> {
-        let (text, bar) = match (is_said, chance.survives) {
+    fn alternative(&self, rank: usize, chance: Chance, is_sampled: bool, width: usize, theme: &Theme) -> Line<'static> {
+        let (text, bar) = match (is_sampled, chance.survives) {
             (true, _) => (Style::new().bold(), theme.accent),
             (false, true) => (Style::new(), theme.user),
             (false, false) => (theme.muted, theme.muted),
@@ -79,7 +84,7 @@ impl Chart<'_> {
         if self.choice.is_some() {
             line.push_span(Span::styled(digit(rank).map_or("  ".into(), |digit| format!("{digit} ")), theme.accent));
         }
-        line.push_span(Span::styled(if is_said { "▸ " } else { "  " }, theme.accent));
+        line.push_span(Span::styled(if is_sampled { "▸ " } else { "  " }, theme.accent));
         let room = width.saturating_sub(line.width() + PERCENT + 1);
         let label_width = room * 11 / 20;
         let probability = self.probability(rank, chance);
@@ -100,7 +105,7 @@ pub fn digit(rank: usize) -> Option<char> {
     "1234567890".chars().nth(rank)
 }
 
-/// A token with its white space in sight, because `the` and ` the` are different tokens.
+/// Makes a token's white space visible, because `the` and ` the` are different tokens.
 pub fn label(text: &str) -> String {
     text.replace(' ', "·").replace('\n', "↵").replace('\t', "⇥").replace('\r', "␍")
 }

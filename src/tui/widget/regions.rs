@@ -26,7 +26,7 @@ pub enum Target {
         depth: usize,
         step: isize,
     },
-    /// The draft, or a dialog's text, which is given the click as counted from this corner.
+    /// The draft, or a dialog's text box. It receives clicks relative to this corner.
     Text(Position),
     /// A row of the panel, and the track on it.
     Slider {
@@ -37,7 +37,7 @@ pub enum Target {
     Item(isize),
 }
 
-/// Bottom first.
+/// The regions of a frame, from the bottom layer to the top.
 #[derive(Default)]
 pub struct Regions(Vec<(Rect, Target)>);
 

@@ -11,7 +11,8 @@ use unicode_segmentation::UnicodeSegmentation;
 use crate::text::printable;
 
 const TAB: &str = "    ";
-/// Characters of no width would never fill a row, and a frame costs all the bytes of its rows.
+/// Rows are also limited in bytes, because zero-width characters would never fill one, and drawing
+/// a row costs time for each byte.
 const MAX_ROW_BYTES: usize = 4096;
 
 /// One row's text as it is drawn: harmless to the terminal, and with tabs as spaces.

@@ -33,7 +33,8 @@ impl Layout {
         self.rows(text).partition_point(|row| row.start <= at) - 1
     }
 
-    /// `text` now has `inserted` bytes where it had those of `removed`.
+    /// Updates the rows after an edit, which replaced the range `removed` with `inserted` bytes to
+    /// give `text`.
     pub fn follow(&mut self, text: &str, removed: Range<usize>, inserted: usize) {
         if self.rows.is_empty() {
             return;
@@ -49,7 +50,9 @@ impl Layout {
             kept = self.row_of(text, at + removed.len() - inserted) + 1;
         }
         let moved = |at: usize| at + inserted - removed.len();
-        self.rows[kept..].iter_mut().for_each(|row| *row = moved(row.start)..moved(row.end));
+        for row in &mut self.rows[kept..] {
+            *row = moved(row.start)..moved(row.end);
+        }
         self.rows.splice(first..kept, fresh);
     }
 

@@ -19,7 +19,8 @@ use crate::tui::action::keymap;
 use crate::tui::input::Input;
 use crate::tui::theme::Theme;
 
-/// The draft lives as long as the chat, and its steps hold every message that has passed through it.
+/// Undo is limited because the draft lives as long as the chat, and its steps would hold every
+/// message ever typed.
 const MAX_UNDO_STEPS: usize = 1000;
 const MAX_UNDO_BYTES: usize = 32 << 20;
 
@@ -30,7 +31,7 @@ pub struct Editor {
     cursor: usize,
     undo: Vec<Change>,
     redo: Vec<Change>,
-    /// What the latest keys have been doing, if the next may go on with it.
+    /// The kind of edit that the latest keys made, if the next key may continue it.
     streak: Option<Streak>,
     /// What the last run of cutting keys removed.
     cut: String,
@@ -103,8 +104,8 @@ impl Editor {
         self.replace(0..self.text.len(), text, None);
     }
 
-    /// Returns `None` for input that is not an editor's, and false for one that had nothing to do, such as Up on the
-    /// first row.
+    /// Returns `None` for input that the editor does not handle, and `Some(false)` for input that
+    /// had no effect, such as Up on the first row.
     pub fn handle(&mut self, input: &Input) -> Option<bool> {
         match input {
             Input::Text(text) => Some(self.insert(text)),
@@ -114,7 +115,8 @@ impl Editor {
         }
     }
 
-    /// As [`Editor::handle`], for a box of one line: a paste's lines are joined, and no key begins another.
+    /// Like [`Editor::handle`], for a single-line box: pasted lines are joined, and the new-line
+    /// keys are not handled.
     pub fn handle_line(&mut self, input: &Input) -> Option<bool> {
         match input {
             Input::Text(text) => Some(self.insert(&text.trim_end_matches('\n').replace('\n', " "))),
@@ -163,7 +165,7 @@ impl Editor {
         self.layout.row_of(&self.text, self.cursor)
     }
 
-    /// A paste is a step of its own.
+    /// Inserts text at the cursor. A paste gets its own undo step.
     fn insert(&mut self, text: &str) -> bool {
         let is_typing = text.graphemes(true).nth(1).is_none();
         self.replace(self.cursor..self.cursor, text, is_typing.then_some(Streak::Typing))
@@ -176,10 +178,9 @@ impl Editor {
         let goes_on = streak.is_some() && streak == self.streak;
         let change = self.apply(range, text);
         self.redo.clear();
-        if !(goes_on
-            && streak != Some(Streak::Cutting)
-            && self.undo.last_mut().is_some_and(|last| last.absorb(&change)))
-        {
+        let may_join = goes_on && streak != Some(Streak::Cutting);
+        let is_joined = may_join && self.undo.last_mut().is_some_and(|last| last.absorb(&change));
+        if !is_joined {
             self.undo.push(change);
             self.forget_oldest_steps();
         }
@@ -214,11 +215,17 @@ impl Editor {
     }
 
     fn undo(&mut self) -> bool {
-        self.undo.pop().map(|change| self.revert(change)).map(|change| self.redo.push(change)).is_some()
+        let Some(change) = self.undo.pop() else { return false };
+        let reverse = self.revert(change);
+        self.redo.push(reverse);
+        true
     }
 
     fn redo(&mut self) -> bool {
-        self.redo.pop().map(|change| self.revert(change)).map(|change| self.undo.push(change)).is_some()
+        let Some(change) = self.redo.pop() else { return false };
+        let reverse = self.revert(change);
+        self.undo.push(reverse);
+        true
     }
 
     fn span_to(&self, to: usize) -> Range<usize> {
@@ -229,7 +236,7 @@ impl Editor {
         self.replace(self.span_to(to), "", Some(Streak::Deleting))
     }
 
-    /// Cuts in a row are put back as one.
+    /// Consecutive cuts are joined, so that they are put back together.
     fn cut_to(&mut self, to: usize) -> bool {
         if to != self.cursor && self.streak != Some(Streak::Cutting) {
             self.cut.clear();
