@@ -225,7 +225,7 @@ fn the_drafter_is_fetched_only_with_its_model_and_never_holds_up_a_reply() {
     assert!(stdout(&run(&["models", "info"])).contains("smollm2-135m; `models pull` fetches it"));
 
     server.fail(DRAFTER_LISTING, [Fault::Answer(404, String::new())]);
-    assert!(stderr(&run(&["models", "pull"])).contains("slower without its drafter"));
+    assert!(stderr(&run(&["models", "pull"])).contains("slower without its draft model"));
     run(&["models", "pull"]);
     assert!(stdout(&run(&["models", "remove", "smollm2-135m", "--dry-run"])).contains("-q4"));
 }

@@ -143,9 +143,7 @@ fn longest_chain(environment: &Environment, source: &str) -> Result<usize, Error
     for (count, (token, _)) in tokens.enumerate() {
         in_tag = if matches!(token, Token::BlockEnd | Token::VariableEnd) { 0 } else { in_tag + 1 };
         if count >= MAX_TOKENS || in_tag > MAX_TOKENS_IN_TAG {
-            return Err(refusal(format!(
-                "it has over {MAX_TOKENS} words and signs, or {MAX_TOKENS_IN_TAG} in one tag"
-            )));
+            return Err(refusal(format!("it has over {MAX_TOKENS} Jinja tokens, or {MAX_TOKENS_IN_TAG} in one tag")));
         }
         longest_tag = longest_tag.max(in_tag);
         elifs += usize::from(matches!(token, Token::Ident("elif")));
