@@ -17,13 +17,13 @@ use crate::text::TokenId;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Tokens to read as one prompt
+    /// Tokens to prefill as one prompt
     #[arg(long, value_name = "N", default_value_t = 512)]
     prompt: u32,
     /// Tokens to decode one at a time
     #[arg(long, value_name = "N", default_value_t = 64)]
     generate: u32,
-    /// Tokens already in the context before either
+    /// Tokens already in the KV cache before either
     #[arg(long, value_name = "N", default_value_t = 0)]
     depth: u32,
     /// Run random weights in the shape of this config.json, in place of a model

@@ -48,7 +48,7 @@ pub struct Args {
     /// The system prompt of a chat
     #[arg(short = 'y', long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
-    /// How weights are held in memory
+    /// How weights are quantized in memory
     #[arg(long, value_enum, default_value_t = Quant::Auto)]
     quant: Quant,
     /// Threads that run the model [default: one for each physical core]

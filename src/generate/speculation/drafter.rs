@@ -1,13 +1,15 @@
-//! A small model that sees only the end of the conversation, so that a long one costs it no more than a short one.
+//! The draft model. It sees only a window at the end of the conversation, so a long one costs it no
+//! more than a short one.
 
 use crate::generate::prefix_cache::PrefixCache;
 use crate::model::{Engine, PassError};
 use crate::task::Cancel;
 use crate::text::TokenId;
 
-/// Models rest their attention on the first tokens, and babble without them.
+/// The first tokens are always kept. Models use them as attention sinks, and produce nonsense
+/// without them.
 const ANCHOR: usize = 4;
-/// The bounds of the window when it is placed anew.
+/// The limits on the window's length when it is moved.
 const SHORTEST: usize = 32;
 pub const LONGEST: usize = 384;
 
@@ -17,11 +19,11 @@ pub struct Drafter {
     start: usize,
 }
 
-/// What the drafter must read to be up to date.
+/// The tokens that the draft model needs in its KV cache to be up to date.
 pub struct View {
     start: usize,
     ids: Vec<TokenId>,
-    /// How many of them it has not read yet.
+    /// How many of them still need prefill.
     pub unread: usize,
 }
 
@@ -30,7 +32,8 @@ impl Drafter {
         Self { prefix_cache: PrefixCache::new(engine), start: ANCHOR }
     }
 
-    /// Its window on `ids`. It moves if over `most_unread` of it are new, or once it has grown too long.
+    /// Chooses the window on `ids`. The window moves if more than `most_unread` of its tokens need
+    /// prefill, or if it has grown too long.
     pub fn view(&self, ids: &[TokenId], most_unread: usize) -> View {
         let capacity = self.prefix_cache.info().context.min(3 * LONGEST);
         let width = most_unread.clamp(SHORTEST, LONGEST).min(capacity / 2);

@@ -1,7 +1,13 @@
-//! Speculation: guessing the next tokens cheaply, so that one pass of the main model can draw several.
+//! Speculative decoding: proposing draft tokens cheaply, so that one forward pass of the main model
+//! can sample several. See Leviathan, Kalman and Matias, "Fast Inference from Transformers via
+//! Speculative Decoding" (arXiv:2211.17192).
 //!
-//! A draft is kept only where it equals the main model's own draw, so nothing here can change a reply. Each step is a
-//! bet: the chance that it gains a token, times what a token takes these days, against the time that it costs.
+//! The paper uses rejection sampling, which preserves the distribution. We accept a draft token
+//! only if it equals the main model's own sample, which preserves the very reply. The draft model
+//! shares the sampler's noise to make that likely.
+//!
+//! A token is proposed only if its probability of acceptance, times the current time per token,
+//! exceeds the time that it costs.
 
 mod drafter;
 mod forecast;
@@ -21,25 +27,28 @@ use crate::model::{Engine, PassError};
 use crate::task::Cancel;
 use crate::text::TokenId;
 
-const MOST_DRAFTS: usize = 15;
-/// A reply that ends within this many tokens never pays for the drafter's reading of the prompt.
+const MAX_DRAFT_TOKENS: usize = 15;
+/// A reply that ends within this many tokens never repays the draft model's prefill.
 const SHORT_REPLY: usize = 4;
-/// The most that the drafter may spend on catching up, in short passes of the main model.
+/// The most time that the draft model may spend on prefill to catch up, in short passes of the main
+/// model.
 const CATCH_UP_PASSES: f64 = 8.0;
-/// The passes within which that must be expected to pay off.
+/// Catching up must be expected to pay off within this many passes.
 const HORIZON: f64 = 32.0;
-/// How often a drafter is expected to be right, until it has been tried.
-const USUAL_AGREEMENT: f64 = 0.73;
-/// The likeliest tokens, among which guesses are made.
+/// The acceptance rate that is assumed of a draft model until it has been measured.
+const USUAL_ACCEPTANCE_RATE: f64 = 0.73;
+/// Draft tokens are assumed to come from this many of the main model's likeliest tokens.
 const LEADERS: usize = 8;
-/// A bet must win by a margin, since the chances are rough.
+/// The expected gain is discounted, since the probabilities are rough.
 const CAUTION: f64 = 0.9;
-/// A good draft also opens the way for the next.
+/// An accepted draft token is worth a little more than one token, because it lets the next be
+/// accepted too.
 const FOLLOW_UP: f64 = 1.15;
-/// How much of its weight past evidence keeps with each new piece.
-const MEMORY: f64 = 0.98;
-/// And with each pass without any, so that a drafter that was given up gets another try.
-const FORGIVENESS: f64 = 0.998;
+/// The decay of the running statistics with each new observation.
+const DECAY: f64 = 0.98;
+/// The decay of the acceptance rate with each pass, so that a draft model that was abandoned gets
+/// another try.
+const IDLE_DECAY: f64 = 0.998;
 
 type Arrival = Box<dyn FnMut() -> Option<Box<dyn Engine>> + Send>;
 
@@ -48,16 +57,18 @@ pub struct Speculator {
     /// Gives the drafter's engine once that is ready.
     pub arrival: Option<Arrival>,
     drafter: Option<Drafter>,
-    /// By [`Origin`], the right guesses and the wrong ones for each that their chances foretold.
+    /// For each [`Origin`], the accepted and the rejected tokens, relative to how many were
+    /// predicted.
     hits: [Ratio; 2],
     misses: [Ratio; 2],
-    /// The drafter's right guesses, for each that a usual drafter would have made.
-    agreement: Ratio,
-    /// Tokens for each that plain decoding would have given in the same time.
+    /// The draft model's acceptance rate, relative to the usual one.
+    acceptance: Ratio,
+    /// The speed relative to plain decoding.
     speedup: Ratio,
-    /// How likely the latest draws were to fall outside the [`LEADERS`], where no guess will find them.
+    /// The recent probability of sampling outside the [`LEADERS`], where no draft token will match.
     tail_mass: f64,
-    /// For the tokens that come next, including one that was not worth a row.
+    /// The predictions for the next tokens, including the last one even if it was not worth
+    /// verifying.
     guesses: Vec<Guess>,
     penalizer: Penalizer,
 }
@@ -71,7 +82,7 @@ enum Origin {
 #[derive(Debug, Clone, Copy)]
 struct Guess {
     token: TokenId,
-    /// As its origin sees it.
+    /// The probability of acceptance, as its origin estimates it.
     chance: f64,
     origin: Origin,
 }
@@ -89,58 +100,62 @@ impl Ratio {
         (self.seen + PRIOR) / (self.expected + PRIOR)
     }
 
-    fn add(&mut self, seen: f64, expected: f64, memory: f64) {
-        *self = Self { seen: self.seen * memory + seen, expected: self.expected * memory + expected };
+    fn add(&mut self, seen: f64, expected: f64, decay: f64) {
+        *self = Self { seen: self.seen * decay + seen, expected: self.expected * decay + expected };
     }
 }
 
 impl Speculator {
-    fn welcome_drafter(&mut self) {
+    fn poll_drafter(&mut self) {
         if let Some(engine) = self.arrival.as_mut().and_then(|arrival| arrival()) {
-            (self.drafter, self.arrival) = (Some(Drafter::new(engine)), None);
+            self.drafter = Some(Drafter::new(engine));
+            self.arrival = None;
         }
     }
 
     /// Frees the drafter's memory for the main model. Returns whether there was a drafter.
     pub fn dismiss_drafter(&mut self) -> bool {
-        self.welcome_drafter();
+        self.poll_drafter();
         self.drafter.take().is_some()
     }
 
-    /// Lets the drafter catch up while nobody waits.
+    /// Prefills the draft model while nobody is waiting.
     pub fn read_ahead(&mut self, ids: &[TokenId], cancel: &Cancel) {
-        self.welcome_drafter();
+        self.poll_drafter();
         if let Some(drafter) = &mut self.drafter {
-            // Whatever is wrong will show again when it is asked for a draft.
+            // An error is ignored here, because it will recur when draft tokens are needed.
             let _ = drafter.read(&drafter.view(ids, drafter::LONGEST), 0, cancel);
         }
     }
 
-    /// The reply's ids, and after them the drafts that are worth checking in the next pass.
+    /// Returns the reply's ids, followed by the draft tokens that are worth verifying in the next
+    /// pass.
     pub fn propose(&mut self, reply: &Reply, sampling: &Sampling, main: &PassCosts, cancel: &Cancel) -> Vec<TokenId> {
         let mut ids = reply.ids().to_vec();
-        // A token is worth less once drafting is quick, and bets are smaller while it has been losing.
+        // The time that an accepted token saves. It shrinks when speculation is already fast, and
+        // also, for caution, while speculation has been slower than plain decoding.
         let token_time = CAUTION * main.pass(1) * self.speedup.get().min(1.0 / self.speedup.get());
-        // What the draft so far is worth if it goes on rightly.
-        let mut stake = token_time;
-        self.welcome_drafter();
+        // That saving, times the probability that all the draft tokens so far are accepted.
+        let mut expected_saving = token_time;
+        self.poll_drafter();
         self.guesses.clear();
-        self.agreement.add(0.0, 0.0, FORGIVENESS);
-        for rows in 1..reply.room().min(MOST_DRAFTS + 1) {
+        self.acceptance.add(0.0, 0.0, IDLE_DECAY);
+        for rows in 1..reply.room().min(MAX_DRAFT_TOKENS + 1) {
             let ngram = NgramMatch::find(&ids);
             let chance = |ngram: NgramMatch| ngram.chance() * (1.0 - self.tail_mass);
             let looked_up =
                 ngram.map(|ngram| Guess { token: ngram.token, chance: chance(ngram), origin: Origin::Lookup });
             let ngram_chance = looked_up.map_or(0.0, |guess| self.chance(guess));
-            // Where the lookup is wrong, the drafter is still right half as often as usual.
-            let agreement = (self.usual_agreement() * self.agreement.get()).min(1.0);
-            let hope = agreement.max(ngram_chance + (1.0 - ngram_chance) * agreement / 2.0);
-            let allowance = FOLLOW_UP * stake * hope - main.next_row(rows).max(FOLLOW_UP * stake * ngram_chance);
+            // Where the lookup is wrong, the draft model is still right half as often as usual.
+            let acceptance = (self.usual_acceptance_rate() * self.acceptance.get()).min(1.0);
+            let combined_chance = acceptance.max(ngram_chance + (1.0 - ngram_chance) * acceptance / 2.0);
+            let allowance = FOLLOW_UP * expected_saving * combined_chance
+                - main.next_row(rows).max(FOLLOW_UP * expected_saving * ngram_chance);
             let drafted = self.ask_drafter(reply, &ids, sampling, ngram, allowance, main, cancel);
             let Some(guess) = drafted.or(looked_up) else { break };
             self.guesses.push(guess);
-            stake *= self.chance(guess);
-            if stake < main.next_row(rows) || reply.ends_with(guess.token) {
+            expected_saving *= self.chance(guess);
+            if expected_saving < main.next_row(rows) || reply.ends_with(guess.token) {
                 break;
             }
             ids.push(guess.token);
@@ -148,17 +163,19 @@ impl Speculator {
         ids
     }
 
-    fn usual_agreement(&self) -> f64 {
-        USUAL_AGREEMENT * (1.0 - self.tail_mass)
+    fn usual_acceptance_rate(&self) -> f64 {
+        USUAL_ACCEPTANCE_RATE * (1.0 - self.tail_mass)
     }
 
-    /// Its odds, corrected by its origin's record.
+    /// Returns the probability of acceptance, calibrated by how its origin's predictions have
+    /// fared.
     fn chance(&self, Guess { chance, origin, .. }: Guess) -> f64 {
         let right = chance * self.hits[origin as usize].get();
         right / (right + (1.0 - chance) * self.misses[origin as usize].get())
     }
 
-    /// The drafter's guess at what follows `ids`, if it can be had within `allowance` seconds.
+    /// Returns the draft model's prediction of what follows `ids`, if that takes at most
+    /// `allowance` seconds.
     #[expect(clippy::too_many_arguments)]
     fn ask_drafter(
         &mut self,
@@ -189,12 +206,12 @@ impl Speculator {
             Err(PassError::Cancelled(_)) => return None,
             Err(_) => None,
         };
-        // A drafter that fails is done without.
+        // A draft model that fails is dropped.
         self.drafter.take_if(|_| forecast.is_none());
         forecast.map(|(token, chance)| Guess { token, chance, origin: Origin::Drafter })
     }
 
-    /// Takes note of what the main model thought of one position.
+    /// Updates the estimates from the main model's logprobs at one position.
     pub fn observe(&mut self, logprobs: &TopLogprobs, sampling: &Sampling) {
         let chances = logprobs.chances(sampling);
         let spread = if chances.iter().take(LEADERS).all(|chance| chance.survives) {
@@ -202,11 +219,13 @@ impl Speculator {
         } else {
             0.0
         };
-        // It is quick to rise and slow to fall, because a reply that has gone astray stays so.
+        // The estimate rises quickly and falls slowly, because a reply that has become erratic
+        // tends to stay so.
         let spread = f64::from(spread.max(0.0));
         self.tail_mass += (spread - self.tail_mass) * if spread > self.tail_mass { 0.3 } else { 0.1 };
         if let Some(drafter) = &mut self.drafter {
-            // What the main model nearly said, it may well say next.
+            // The main model's runners-up are likely to come soon, so the draft model's shortlist
+            // must include them.
             drafter
                 .prefix_cache
                 .engine
@@ -214,18 +233,19 @@ impl Speculator {
         }
     }
 
-    /// Learns from the tokens that were `drawn` in the time that drafting and checking `took`.
+    /// Updates the statistics from the tokens that were `drawn`, and the time that proposing and
+    /// verifying `took`.
     pub fn learn(&mut self, drawn: &[TokenId], took: Duration, main: &PassCosts) {
-        let usual = self.usual_agreement();
+        let usual = self.usual_acceptance_rate();
         for (guess, &token) in self.guesses.drain(..).zip(drawn) {
             let right = f64::from(guess.token == token);
-            self.hits[guess.origin as usize].add(right, guess.chance, MEMORY);
-            self.misses[guess.origin as usize].add(1.0 - right, 1.0 - guess.chance, MEMORY);
+            self.hits[guess.origin as usize].add(right, guess.chance, DECAY);
+            self.misses[guess.origin as usize].add(1.0 - right, 1.0 - guess.chance, DECAY);
             if guess.origin == Origin::Drafter {
-                self.agreement.add(right, usual, MEMORY);
+                self.acceptance.add(right, usual, DECAY);
             }
         }
-        // Catching up is paid once, and says nothing of the passes to come.
-        self.speedup.add(drawn.len() as f64, (took.as_secs_f64() / main.pass(1)).min(4.0), MEMORY);
+        // The time is capped, because catching up is paid once and says nothing about later passes.
+        self.speedup.add(drawn.len() as f64, (took.as_secs_f64() / main.pass(1)).min(4.0), DECAY);
     }
 }
