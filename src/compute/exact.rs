@@ -8,7 +8,7 @@
 //! A strip is a run of *bands*. A band has the scales and offsets of one or four tiles, and then those tiles' codes.
 
 use super::packed::{Column, GROUP, QUADS, STRIP};
-use crate::format::blocks::{Blocks, LONG_BLOCK};
+use crate::format::blocks::{Blocks, SUPER_BLOCK};
 
 /// One byte for each of 16 rows and 4 columns.
 pub type Quad = [u8; 64];
@@ -60,7 +60,7 @@ impl Exact {
 
     pub fn of(blocks: Blocks) -> Self {
         let form = blocks.form();
-        let scales = if form.weights == LONG_BLOCK { Scales::Nested } else { Scales::F16 };
+        let scales = if form.weights == SUPER_BLOCK { Scales::Nested } else { Scales::F16 };
         // Two-bit codes are widened to three, because they are too rare to deserve their own
         // kernel.
         Self { bits: form.bits.max(3) as usize, is_curved: form.is_curved, scales, has_offsets: form.has_offsets }
@@ -68,7 +68,7 @@ impl Exact {
 
     #[inline(always)]
     pub fn tiles_per_band(self) -> usize {
-        if self.scales == Scales::Nested { LONG_BLOCK / GROUP } else { 1 }
+        if self.scales == Scales::Nested { SUPER_BLOCK / GROUP } else { 1 }
     }
 
     /// The bytes of a band's common factors, of one tile's scales and offsets, and of one tile's codes.

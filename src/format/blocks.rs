@@ -5,7 +5,7 @@
 use half::f16;
 
 /// The number of weights in a super-block, as the K-quants and IQ4_XS use.
-pub const LONG_BLOCK: usize = 256;
+pub const SUPER_BLOCK: usize = 256;
 /// The non-linear codebook of IQ4_NL and IQ4_XS.
 pub const CURVE: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
@@ -28,7 +28,7 @@ pub enum Blocks {
 
 /// The parameters of a block type, apart from the order of its bits.
 #[derive(Debug, Clone, Copy)]
-pub struct Form {
+pub struct BlockFormat {
     pub weights: usize,
     pub bytes: usize,
     pub bits: u32,
@@ -54,21 +54,21 @@ impl Factors {
 }
 
 impl Blocks {
-    pub const fn form(self) -> Form {
+    pub const fn form(self) -> BlockFormat {
         let (weights, bytes, bits, part, has_offsets) = match self {
             Self::Q4_0 | Self::IQ4_NL => (32, 18, 4, 32, false),
             Self::Q4_1 => (32, 20, 4, 32, true),
             Self::Q5_0 => (32, 22, 5, 32, false),
             Self::Q5_1 => (32, 24, 5, 32, true),
             Self::Q8_0 => (32, 34, 8, 32, false),
-            Self::Q2_K => (LONG_BLOCK, 84, 2, 16, true),
-            Self::Q3_K => (LONG_BLOCK, 110, 3, 16, false),
-            Self::Q4_K => (LONG_BLOCK, 144, 4, 32, true),
-            Self::Q5_K => (LONG_BLOCK, 176, 5, 32, true),
-            Self::Q6_K => (LONG_BLOCK, 210, 6, 16, false),
-            Self::IQ4_XS => (LONG_BLOCK, 136, 4, 32, false),
+            Self::Q2_K => (SUPER_BLOCK, 84, 2, 16, true),
+            Self::Q3_K => (SUPER_BLOCK, 110, 3, 16, false),
+            Self::Q4_K => (SUPER_BLOCK, 144, 4, 32, true),
+            Self::Q5_K => (SUPER_BLOCK, 176, 5, 32, true),
+            Self::Q6_K => (SUPER_BLOCK, 210, 6, 16, false),
+            Self::IQ4_XS => (SUPER_BLOCK, 136, 4, 32, false),
         };
-        Form { weights, bytes, bits, part, has_offsets, is_curved: matches!(self, Self::IQ4_NL | Self::IQ4_XS) }
+        BlockFormat { weights, bytes, bits, part, has_offsets, is_curved: matches!(self, Self::IQ4_NL | Self::IQ4_XS) }
     }
 
     /// Returns the bytes of a block that hold its f16 factors.
@@ -160,7 +160,7 @@ impl Blocks {
     /// Dequantizes whole blocks into `out`.
     pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
         let form = self.form();
-        let mut codes = [0; LONG_BLOCK];
+        let mut codes = [0; SUPER_BLOCK];
         let zero = if form.has_offsets { 0 } else { 1 << (form.bits - 1) };
         for (block, out) in bytes.chunks_exact(form.bytes).zip(out.chunks_exact_mut(form.weights)) {
             let [scales, offsets] = self.unpack(block, &mut codes);

@@ -118,7 +118,7 @@ impl RepoCache {
     }
 
     /// Returns how many bytes of `file` are already on disk.
-    pub fn bytes_held(&self, commit: &str, file: &RemoteFile) -> u64 {
+    pub fn bytes_on_disk(&self, commit: &str, file: &RemoteFile) -> u64 {
         let places = [self.snapshot(commit).join(&file.name), self.blob(&file.id), self.partial(&file.id)];
         places.iter().find_map(|path| path.metadata().ok()).map_or(0, |data| data.len().min(file.size))
     }

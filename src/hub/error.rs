@@ -47,7 +47,7 @@ pub enum HubError {
     #[error(
         "{repository} has no {file}; llamatty needs a whole GGUF file, or config.json, tokenizer.json and safetensors"
     )]
-    Lacks { repository: Repository, file: String },
+    MissingFile { repository: Repository, file: String },
     #[error("{repository} has no {tag}; it has {}", known.join(", "))]
     NoSuchTag { repository: Repository, tag: Tag, known: Vec<String> },
     #[error("{0} has no GGUF files; leave out the tag, or name a repository whose name ends in -GGUF")]

@@ -15,7 +15,7 @@ const OLLAMA_PREFIX: &str = "ollama:";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ModelName {
-    /// Its safetensors weights, or else its usual GGUF file.
+    /// A repository's safetensors weights, or else its default GGUF file.
     Repository(Repository),
     /// One of a repository's GGUF files.
     Tagged(Repository, Tag),

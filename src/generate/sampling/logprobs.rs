@@ -52,7 +52,7 @@ impl TopLogprobs {
         };
         let total = mass_of_best(usize::MAX);
         let nucleus =
-            if sampling.top_p < 1.0 { sampling.top_p * mass_of_best(sampling.most_candidates()) } else { f32::MAX };
+            if sampling.top_p < 1.0 { sampling.top_p * mass_of_best(sampling.max_candidates()) } else { f32::MAX };
 
         let mut chances = vec![Chance::default(); self.top.len()];
         let mut rank = 0;
@@ -60,7 +60,7 @@ impl TopLogprobs {
         for &(logprob, count, index) in &groups {
             let weight = weight(logprob);
             if let Some(index) = index {
-                let stays = rank < sampling.most_candidates() && mass_before < nucleus && weight >= sampling.min_p;
+                let stays = rank < sampling.max_candidates() && mass_before < nucleus && weight >= sampling.min_p;
                 chances[index] = Chance { probability: weight / total, survives: rank == 0 || stays };
             }
             rank += count;

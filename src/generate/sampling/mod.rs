@@ -93,7 +93,7 @@ impl Sampling {
     }
 
     /// How many tokens top-k leaves.
-    pub(super) fn most_candidates(&self) -> usize {
+    pub(super) fn max_candidates(&self) -> usize {
         match self.top_k {
             _ if self.temperature == 0.0 => 1,
             0 => usize::MAX,

@@ -65,7 +65,7 @@ impl Sampler {
     ) -> Result<(TokenId, TopLogprobs), BrokenLogits> {
         let logits = self.penalizer.apply(logits, sampling, history);
         let histogram = Histogram::of(logits)?;
-        let top_k = sampling.most_candidates();
+        let top_k = sampling.max_candidates();
         let inverse_temperature = sampling.inverse_temperature();
 
         // Only tokens near the best one can matter, and the histogram says how near.

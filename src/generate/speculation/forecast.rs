@@ -46,7 +46,7 @@ pub fn forecast(
     let noise_of_best = noise.gumbel(candidates[0].1);
     let score = |(rank, &(depth, id)): (usize, &(f32, TokenId))| {
         let weight = (-depth * sampling.inverse_temperature()).exp();
-        let survives = rank < sampling.most_candidates() && nucleus > 0.0 && weight >= sampling.min_p;
+        let survives = rank < sampling.max_candidates() && nucleus > 0.0 && weight >= sampling.min_p;
         nucleus -= weight;
         // A token beyond the cutoffs can only be sampled if it is the main model's likeliest, so
         // noise does not help it.

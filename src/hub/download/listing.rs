@@ -9,7 +9,7 @@ use crate::hub::{HubError, Repository, tag};
 
 /// The main branch, at one commit.
 pub(super) struct Listing {
-    /// As the hub spells it.
+    /// The repository's name in the hub's own letter case.
     pub repository: Repository,
     pub commit: String,
     entries: Vec<Entry>,
@@ -61,7 +61,7 @@ impl Listing {
             return Err(client.nonsense(format!("{name:?} is no plain file name")));
         }
         let entry = self.entries.iter().find(|entry| entry.path == name);
-        entry.ok_or_else(|| HubError::Lacks { repository: client.repository.clone(), file: name.into() })
+        entry.ok_or_else(|| HubError::MissingFile { repository: client.repository.clone(), file: name.into() })
     }
 
     pub fn size(&self, name: &str, client: &Client) -> Result<u64, HubError> {

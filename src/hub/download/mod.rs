@@ -110,13 +110,13 @@ impl Download<'_> {
     fn fetch(&self, files: &[RemoteFile], progress: &mut dyn FnMut(Progress)) -> Result<(), HubError> {
         let commit = &self.listing.commit;
         let total = files.iter().map(|file| file.size).fold(0, u64::saturating_add);
-        let held: Vec<_> = files.iter().map(|file| self.store.bytes_held(commit, file)).collect();
-        let mut done = held.iter().sum();
+        let on_disk: Vec<_> = files.iter().map(|file| self.store.bytes_on_disk(commit, file)).collect();
+        let mut done = on_disk.iter().sum();
         self.check_room(total - done)?;
         let mut report = |done| progress(Progress { stage: Stage::Downloading, done, total });
         report(done);
-        for (file, held) in files.iter().zip(held) {
-            let others = done - held;
+        for (file, on_disk) in files.iter().zip(on_disk) {
+            let others = done - on_disk;
             transfer::fetch(&self.client, &self.store, commit, file, &mut |bytes| report(others + bytes))?;
             done = others + file.size;
         }

@@ -33,7 +33,7 @@ pub(super) fn fetch(
             break lock;
         }
         // Another program is fetching this file, so report its progress while we wait.
-        progress(store.bytes_held(commit, file));
+        progress(store.bytes_on_disk(commit, file));
         client.cancel.check()?;
         std::thread::sleep(POLL);
     };

@@ -13,7 +13,7 @@ pub type Handled = Result<(), String>;
 
 #[derive(Debug)]
 pub struct Action {
-    /// Without its slash.
+    /// The command's name, without its slash.
     pub command: &'static str,
     /// How the help writes its argument. Empty if it takes none.
     pub argument: &'static str,

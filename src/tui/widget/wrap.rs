@@ -99,7 +99,7 @@ pub fn clip(text: &str, columns: usize) -> String {
     text.graphemes(true).take_while(fits).chain((columns > 0).then_some("…")).collect()
 }
 
-/// As [`clip`], but it keeps the end, as of a path.
+/// Like [`clip`], but keeps the end of the text, which suits a path.
 pub fn clip_start(text: &str, columns: usize) -> String {
     let reversed = |text: &str| text.graphemes(true).rev().collect::<String>();
     reversed(&clip(&reversed(&visible(text)), columns))

@@ -9,7 +9,7 @@ use crate::compute::cpu::pool::Pool;
 use crate::compute::cpu::simd::Simd;
 use crate::compute::exact::{Exact, Quad, Scales, field, parts, planes};
 use crate::compute::packed::{GROUP, Layout, Packed, QUADS, STRIP, ZERO_POINT};
-use crate::format::blocks::LONG_BLOCK;
+use crate::format::blocks::SUPER_BLOCK;
 use crate::format::{Blocks, Encoding, Stack};
 use crate::limits::OutOfMemory;
 
@@ -71,7 +71,7 @@ fn transpose<'a, T: Pod>(rows: impl Iterator<Item = &'a [u8]>, strip: &mut [u8])
 }
 
 /// The codes of one band, row by row.
-type Codes = [[u8; LONG_BLOCK]; STRIP];
+type Codes = [[u8; SUPER_BLOCK]; STRIP];
 
 #[inline(always)]
 fn copy_blocks(blocks: Blocks, rows: &[&[u8]], strip: &mut [u8]) {

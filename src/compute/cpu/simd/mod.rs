@@ -46,7 +46,7 @@ pub trait Simd: Copy + Send + Sync {
     /// Lane `i` takes lane `i ^ DISTANCE`, for a distance of 1, 2, 4 or 8.
     fn swap<const DISTANCE: usize>(self, a: Self::F) -> Self::F;
 
-    /// To the nearest, ties to even.
+    /// Rounds to the nearest integer, with ties to even.
     fn round(self, a: Self::F) -> Self::I;
     fn float(self, a: Self::I) -> Self::F;
     /// `2^a` for `a` up to 127, and 0 for -127.
