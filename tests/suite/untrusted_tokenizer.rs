@@ -115,9 +115,9 @@ fn a_template_cannot_overflow_the_stack_with_long_chains() {
             format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(10 * count / 4)),
         ]
     };
-    chains(100_000).iter().for_each(|source| assert_refused(source, "20000 words"));
+    chains(100_000).iter().for_each(|source| assert_refused(source, "20000 Jinja tokens"));
     for source in chains(1_990) {
-        assert!(render(&source).err().is_none_or(|error| !error.contains("20000 words")));
+        assert!(render(&source).err().is_none_or(|error| !error.contains("20000 Jinja tokens")));
     }
 }
 
