@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::note;
 use crate::config::Settings;
 use crate::files::si;
-use crate::hub::{Hub, ModelName, Need};
+use crate::hub::{Hub, Need};
 use crate::model::{Engine, Source};
 use crate::service::LoadRequest;
 use crate::task::{Cancel, Progress, Stage};
@@ -26,11 +26,9 @@ pub fn tokenizer(settings: &Settings) -> anyhow::Result<(Source, LoadRequest)> {
 }
 
 pub fn source(request: &LoadRequest, need: Need) -> anyhow::Result<Source> {
-    let name = ModelName::parse(&request.model)?;
     let mut meter = Meter::new(&request.model);
-    let (hub, tokenizer) = (Hub::from_environment(), request.tokenizer.clone());
     // Ctrl+C ends the process, and the next run resumes the download.
-    Ok(hub.source(&name, tokenizer, need, &Cancel::default(), &mut |progress| meter.show(progress))?)
+    request.find(&Hub::from_environment(), need, &Cancel::default(), &mut |progress| meter.show(progress))
 }
 
 /// Loads a model's weights.

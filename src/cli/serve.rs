@@ -10,6 +10,7 @@ use super::{note, usage_error};
 use crate::hub::Hub;
 use crate::model::Source;
 use crate::server::{self, Guard, Model, Options, ServerEvent};
+use crate::service::LoadedModel;
 
 /// Not a flag, which other users could read in the list of processes.
 const KEY_VARIABLE: &str = "LLAMATTY_API_KEY";
@@ -51,7 +52,8 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let key = std::env::var_os(KEY_VARIABLE).map(|key| key.to_string_lossy().trim().to_owned());
-    let (key, is_public) = (key.filter(|key| !key.is_empty()), !args.host.to_canonical().is_loopback());
+    let key = key.filter(|key| !key.is_empty());
+    let is_public = !args.host.to_canonical().is_loopback();
     if is_public && key.is_none() {
         let host = args.host;
         return Err(usage_error(&format!(
@@ -67,9 +69,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut meter = Meter::new(settings.model());
     let tell = move |event: ServerEvent| match event {
         ServerEvent::Loading(progress) => meter.show(progress),
-        ServerEvent::Ready(Model { name, context, device, slots, .. }) => {
+        ServerEvent::Ready(Model { name, loaded, .. }) => {
+            let LoadedModel { info, slots, .. } = &**loaded;
             meter.clear();
-            let how = format!("with a context of {}, {slots} at a time, on the {device}", context.tokens);
+            let how = format!("with a context of {}, {slots} at a time, on the {}", info.context, info.device);
             note(&format!("Serving {name} {how}. Ctrl+C stops it"));
         }
         ServerEvent::Trouble(message) => note(&format!("llamatty: {message}")),
@@ -77,7 +80,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let options = Options {
         settings,
         hub: Hub::from_environment(),
-        loader: Source::load,
+        loader: Box::new(Source::load),
         parallel: args.parallel.map(usize::from),
         queue: args.queue.into(),
         guard: Guard { key, hosts: args.allow_host, origins: args.allow_origin, is_public },

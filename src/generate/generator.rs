@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::speculation::Speculator;
-use super::{BrokenLogits, Finish, InvalidSampling, PrefixCache, Request, Sampling, Scheduler, Token};
+use super::{BrokenLogits, Finish, InvalidSampling, PrefixCache, Request, Sampling, Scheduler, SlotId, Token};
 use crate::compute::DeviceFault;
 use crate::model::{ChatTokenizer, ContextSize, Engine, EngineInfo, PassError};
 use crate::task::{Cancel, Cancelled, Progress};
@@ -12,14 +12,14 @@ use crate::text::TokenId;
 /// What a reply reports while it runs.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
-    /// Of the prompt tokens that were not in the cache. The first report has none done, and the last has all.
+    /// Progress through the prompt tokens that were not in the cache. The first report has none done, and the last has all.
     Prefill(Progress),
     Token(Token),
     /// Follows the tokens that it drew.
     Pass(Pass),
-    /// Of loading the model onto the CPU, after its GPU has failed.
+    /// Progress in loading the model onto the CPU, after its GPU has failed.
     Reloading(Progress),
-    /// That is done. One reply hears of it, and all read their tokens again and go on.
+    /// The model is now on the CPU. This is reported to one reply, and all repeat their prefill and go on.
     Moved(Move),
 }
 
@@ -73,12 +73,14 @@ impl From<PassError> for GenerateError {
 pub struct Generator {
     pub(super) prefix_cache: PrefixCache,
     pub(super) speculator: Option<Speculator>,
+    /// The slots that have been used and are free, the least recently used first.
+    pub(super) idle_slots: Vec<SlotId>,
 }
 
 impl Generator {
     /// It draws one token a pass until it is told to draft.
     pub fn new(engine: Box<dyn Engine>) -> Self {
-        Self { prefix_cache: PrefixCache::new(engine), speculator: None }
+        Self { prefix_cache: PrefixCache::new(engine), speculator: None, idle_slots: Vec::new() }
     }
 
     /// Drafts from the conversation's own text.
@@ -102,7 +104,9 @@ impl Generator {
     /// Reads what a prompt is likely to start with.
     pub fn read_ahead(&mut self, ids: &[TokenId], cancel: &Cancel) -> Result<(), PassError> {
         self.prefix_cache.read(ids, 0, cancel)?;
-        self.speculator.iter_mut().for_each(|speculator| speculator.read_ahead(ids, cancel));
+        if let Some(speculator) = &mut self.speculator {
+            speculator.read_ahead(ids, cancel);
+        }
         Ok(())
     }
 
@@ -116,10 +120,14 @@ impl Generator {
         report: &mut dyn FnMut(Step),
     ) -> Result<Finish, GenerateError> {
         let mut scheduler = Scheduler::new(self, chat_tokenizer, 1);
-        scheduler.admit(request)?;
+        let (slot, _) = scheduler.admit(request)?;
         loop {
             if let Some((_, outcome)) = scheduler.step(cancel, &mut |_| sampling(), &mut |_, step| report(step)).pop() {
                 return outcome;
+            }
+            if let Err(cancelled) = cancel.check() {
+                scheduler.leave(slot).into_iter().for_each(|token| report(Step::Token(token)));
+                return Err(cancelled.into());
             }
         }
     }

@@ -16,7 +16,7 @@ pub use sampling::{
     BrokenLogits, Chance, InvalidSampling, Llama2cSampler, Sampler, Sampling, SamplingOverrides, TokenLogprob,
     TopLogprobs,
 };
-pub use scheduler::{Scheduler, SlotId};
+pub use scheduler::{Scheduler, SlotId, SlotPolicy, USUAL_SLOTS, slots_that_fit};
 pub use stop::StopFilter;
 
 use crate::text::TokenId;

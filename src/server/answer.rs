@@ -1,4 +1,4 @@
-//! A request's choices as one response, whole or as a stream of chunks. Each choice is one job of the engine.
+//! A request's choices as one response, whole or as a stream of chunks. Each choice is one job of the service.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -9,16 +9,17 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use crossbeam_channel::Sender;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::choice::Choice;
-use super::engine::Job;
 use super::error::{ApiError, json_response};
-use super::model::{Model, Prompt};
+use super::model::Model;
 use super::request::{CompletionRequest, Form, Kind};
+use super::routes::AppState;
+use super::sink::ReplySink;
+use crate::service::{Job, Prompt, ReplyRequest, Service};
 
 /// A stream that waits for a place, or for a long prompt, sends a comment this often.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -33,66 +34,55 @@ pub struct Answer {
     choices: Vec<Choice>,
     /// The index of the choice that advanced last.
     latest: usize,
-    engine: Sender<Job>,
+    service: Arc<Service>,
     /// Each waits for the choice of this index to read their prompt, and then starts from its cache.
-    held: Vec<(usize, Job)>,
+    held: Vec<(usize, Job, ReplySink)>,
 }
 
 impl Answer {
-    /// Gives the engine the first choice of each prompt.
+    /// Submits the first choice of each prompt.
     pub fn start(
+        AppState { service, log, .. }: AppState,
         model: Arc<Model>,
         completion: &CompletionRequest,
-        prompts: &[Prompt],
-        engine: Sender<Job>,
+        prompts: &[Arc<Prompt>],
         ticket: OwnedSemaphorePermit,
-    ) -> Result<Self, ApiError> {
+    ) -> Self {
         let form = completion.form;
-        let defaults = &model.defaults;
-        let seed = completion.seed.or(defaults.seed).unwrap_or_else(|| fastrand::u64(..));
+        let common = model.reply_request(completion);
         let ticket = Arc::new(ticket);
         let mut choices = Vec::new();
         let mut held = Vec::new();
         for prompt in prompts {
             let first = choices.len();
             for number in 0..form.choices {
-                let (events, receiver) = mpsc::channel(model.context.tokens + 1);
-                choices.push(Choice::new(first + number, form, &model.chat_tokenizer, prompt, receiver));
-                let job = Job {
-                    prompt: prompt.ids.clone(),
-                    assistant_prefix: prompt.assistant_prefix.clone(),
-                    sampling: completion.sampling.over(defaults.sampling),
-                    seed: seed.wrapping_add(number as u64),
-                    max_tokens: completion.max_tokens.unwrap_or(defaults.max_tokens),
-                    stop: completion.stop.as_ref().unwrap_or(&defaults.stop).clone(),
-                    is_raw: form.kind == Kind::Text,
-                    logit_bias: completion.logit_bias.clone(),
-                    wants_logprobs: form.logprobs.is_some(),
-                    events,
-                    ticket: ticket.clone(),
-                };
+                let (events, receiver) = mpsc::channel(model.loaded.info.context + 1);
+                choices.push(Choice::new(first + number, form, &model.loaded.chat_tokenizer, prompt, receiver));
+                let seed = common.seed.wrapping_add(number as u64);
+                let job = Job::Reply(ReplyRequest { tokenized: Some(prompt.clone()), seed, ..common.clone() });
+                let sink = ReplySink::new(events, ticket.clone(), log.clone(), form.logprobs.is_some());
                 if number == 0 {
-                    engine.send(job).map_err(|_| ApiError::stopping())?;
+                    service.submit(job, sink);
                 } else {
-                    held.push((first, job));
+                    held.push((first, job, sink));
                 }
             }
         }
         let prefix = if form.kind == Kind::Chat { "chatcmpl" } else { "cmpl" };
-        Ok(Self {
+        Self {
             id: format!("{prefix}-{:032x}", fastrand::u128(..)),
             created: jiff::Timestamp::now().as_second(),
-            prompt_tokens: prompts.iter().map(Prompt::length).sum(),
+            prompt_tokens: prompts.iter().map(|prompt| prompt.length()).sum(),
             model,
             form,
             choices,
             latest: 0,
-            engine,
+            service,
             held,
-        })
+        }
     }
 
-    /// Dropping this future, or the response's body, tells the engine that the client has left.
+    /// Dropping this future, or the response's body, tells the service that the client has left.
     pub async fn respond(mut self) -> Result<Response, ApiError> {
         if self.form.streams {
             return Ok(self.stream());
@@ -100,7 +90,7 @@ impl Answer {
         while !self.has_ended() {
             self.advance().await?;
         }
-        let tokenizer = self.model.chat_tokenizer.tokenizer();
+        let tokenizer = self.model.loaded.chat_tokenizer.tokenizer();
         let choices = self.choices.iter_mut().filter_map(|choice| choice.take_unsent(tokenizer)).collect();
         Ok(json_response(StatusCode::OK, &self.envelope(choices, Some(self.usage()))))
     }
@@ -127,7 +117,7 @@ impl Answer {
     async fn next_chunk(&mut self) -> Result<String, ApiError> {
         loop {
             self.advance().await?;
-            if let Some(choice) = self.choices[self.latest].take_unsent(self.model.chat_tokenizer.tokenizer()) {
+            if let Some(choice) = self.choices[self.latest].take_unsent(self.model.loaded.chat_tokenizer.tokenizer()) {
                 return Ok(self.chunk(choice));
             }
         }
@@ -142,20 +132,22 @@ impl Answer {
         self.choices.iter().all(|choice| choice.ending.is_some())
     }
 
-    /// Waits until one choice has advanced. They take turns, or the engine would give one up as not being read.
+    /// Waits until one choice has advanced. They take turns, or the service would give one up as not being read.
     async fn advance(&mut self) -> Result<(), ApiError> {
         let count = self.choices.len();
         self.latest = poll_fn(|context| {
             for index in (1..=count).map(|step| (self.latest + step) % count) {
-                if let Poll::Ready(outcome) = self.choices[index].poll_advance(context, &self.model.chat_tokenizer) {
+                if let Poll::Ready(outcome) =
+                    self.choices[index].poll_advance(context, &self.model.loaded.chat_tokenizer)
+                {
                     return Poll::Ready(outcome.map(|()| index));
                 }
             }
             Poll::Pending
         })
         .await?;
-        for (_, job) in self.held.extract_if(.., |(first, _)| *first == self.latest) {
-            self.engine.send(job).map_err(|_| ApiError::stopping())?;
+        for (_, job, sink) in self.held.extract_if(.., |(first, ..)| *first == self.latest) {
+            self.service.submit(job, sink);
         }
         Ok(())
     }

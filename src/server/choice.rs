@@ -5,12 +5,12 @@ use std::task::{Context, Poll};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 
-use super::engine::{Ending, Event};
 use super::error::ApiError;
-use super::model::Prompt;
 use super::request::{Form, Kind};
+use super::sink::{Ending, Event};
 use crate::generate::{Finish, Token, TokenLogprob};
 use crate::model::ChatTokenizer;
+use crate::service::Prompt;
 use crate::text::Tokenizer;
 use crate::text::thinking::{split, without_half_a_tag};
 

@@ -1,35 +1,39 @@
-//! OpenAI's protocol over HTTP. One thread speaks to all clients, and another runs the model for all of them.
+//! OpenAI's protocol over HTTP. One thread speaks to all clients, and submits their requests to the service.
 
 mod answer;
 mod choice;
 mod connections;
-mod engine;
 mod error;
 mod guard;
 mod model;
 mod names;
 mod request;
 mod routes;
+mod sink;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use guard::Guard;
-pub use model::{Loader, Model};
+pub use model::Model;
 use tokio::sync::{Semaphore, oneshot, watch};
 
+use self::routes::AppState;
+use self::sink::{LoadSink, Log};
 use crate::config::Settings;
+use crate::generate::{SlotPolicy, USUAL_SLOTS};
 use crate::hub::Hub;
-use crate::task::{self, Cancel, Progress};
+use crate::service::{EngineLoader, Job, LoadedModel, Local, Service};
+use crate::task::Progress;
 
 /// How long the last errors may take to reach their clients.
-const FAREWELL: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub settings: Settings,
     pub hub: Hub,
-    pub loader: Loader,
+    pub loader: EngineLoader,
     /// Replies that run together. `None` goes by memory.
     pub parallel: Option<usize>,
     /// Requests that may wait for a slot.
@@ -48,28 +52,33 @@ pub enum ServerEvent<'a> {
 pub fn run(
     listener: TcpListener,
     options: Options,
-    mut tell: impl FnMut(ServerEvent) + Send + 'static,
+    tell: impl FnMut(ServerEvent) + Send + 'static,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let (cancel, (jobs, queue)) = (Cancel::default(), crossbeam_channel::unbounded());
-    let ((publish, model), (report_end, mut ended)) = (watch::channel(None), oneshot::channel());
+    let Options { settings, hub, loader, parallel, queue, guard } = options;
+    let log = Log::new(tell);
+    let (publish, model) = watch::channel(None);
     // There is at least one slot. The others are added once the model shows how many fit.
-    let tickets = Arc::new(Semaphore::new(options.queue + 1));
-    let router = routes::router(routes::AppState { model, jobs, tickets: tickets.clone() }, options.guard.clone());
-
-    let capacity = connections::capacity(options.queue + options.parallel.unwrap_or(model::USUAL_SLOTS as usize));
-
-    let engine_cancel = cancel.clone();
-    let mut work = move || {
-        let (model, generator, mut model_loader) = model::load(&options, &engine_cancel, &mut tell)?;
-        let model = Arc::new(model);
-        tickets.add_permits(model.slots - 1);
-        publish.send_replace(Some(model.clone()));
-        tell(ServerEvent::Ready(&model));
-        engine::run(&model, generator, &mut model_loader, &queue, &engine_cancel, &mut tell)
+    let tickets = Arc::new(Semaphore::new(queue + 1));
+    let load = Job::Load(settings.load_request(settings.model()));
+    let local = Local::with_loader(hub.clone(), loader).with_slots(parallel);
+    let on_load = {
+        let log = log.clone();
+        let tickets = tickets.clone();
+        move |loaded: Arc<LoadedModel>| {
+            settings.remember_tokenizer(&settings.load_request(settings.model()));
+            tickets.add_permits(loaded.slots - 1);
+            let model = Arc::new(Model::new(loaded, &settings, hub.clone()));
+            publish.send_replace(Some(model.clone()));
+            log.tell(ServerEvent::Ready(&model));
+        }
     };
-    task::spawn("engine", move || drop(report_end.send(work())))?;
+    let service = Arc::new(Service::spawn(local.with_slot_policy(SlotPolicy::ManyConversations).on_load(on_load)));
+    let (failed, load_failure) = oneshot::channel();
+    service.submit(load, LoadSink { log: log.clone(), failed: Some(failed) });
 
+    let router = routes::router(AppState { model, service: service.clone(), tickets, log }, guard);
+    let capacity = connections::capacity(queue + parallel.unwrap_or(USUAL_SLOTS));
     // Blocking threads only tokenize, and more of them would take the model's cores.
     let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -80,17 +89,18 @@ pub fn run(
         let outcome = tokio::select! {
             biased;
             () = stop => Ok(()),
-            outcome = &mut ended => outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("loading the model crashed"))),
+            Ok(problem) = load_failure => Err(anyhow::anyhow!(problem)),
         };
-        cancel.cancel();
+        let thread = service.shut_down();
         drop(close);
         let wind_down = async {
             let _ = serving.await;
-            if !ended.is_terminated() {
-                let _ = ended.await;
+            // Exiting while a GPU driver is still at work can crash it.
+            while thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };
-        let _ = tokio::time::timeout(FAREWELL, wind_down).await;
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, wind_down).await;
         outcome
     });
     runtime.shutdown_background();

@@ -1,4 +1,4 @@
-//! The paths, and a request's way from the socket to the engine.
+//! The paths, and a request's way from the socket to the service.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +16,11 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 
 use super::answer::Answer;
-use super::engine::Job;
 use super::error::{ApiError, json_response};
 use super::request::{CompletionRequest, Kind};
+use super::sink::Log;
 use super::{Guard, Model};
+use crate::service::Service;
 
 const MAX_BODY_BYTES: usize = 4 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
@@ -30,7 +31,8 @@ const HEALTH: &str = "/health";
 pub struct AppState {
     /// Empty while it loads.
     pub model: watch::Receiver<Option<Arc<Model>>>,
-    pub jobs: crossbeam_channel::Sender<Job>,
+    pub service: Arc<Service>,
+    pub log: Log,
     /// One for each request that runs or waits.
     pub tickets: Arc<Semaphore>,
 }
@@ -103,10 +105,9 @@ impl AppState {
     }
 
     async fn describe(&mut self) -> Result<Value, ApiError> {
-        let Model { name, context, .. } = &*self.loaded().await?;
-        Ok(
-            json!({"id": name, "object": "model", "created": 0, "owned_by": "llamatty", "max_model_len": context.tokens}),
-        )
+        let Model { name, loaded, .. } = &*self.loaded().await?;
+        let context = loaded.info.context;
+        Ok(json!({"id": name, "object": "model", "created": 0, "owned_by": "llamatty", "max_model_len": context}))
     }
 }
 
@@ -123,8 +124,7 @@ async fn complete(mut state: AppState, kind: Kind, body: Body) -> Result<Respons
         reader.prompts(&mut completion).map(|prompts| (completion, prompts, ticket))
     });
     let (completion, prompts, ticket) = tokenized.await.map_err(ApiError::internal)??;
-    let answer = Answer::start(model, &completion, &prompts, state.jobs, ticket)?;
-    answer.respond().await
+    Answer::start(state, model, &completion, &prompts, ticket).respond().await
 }
 
 async fn models(State(mut state): State<AppState>) -> Result<Response, ApiError> {

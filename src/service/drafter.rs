@@ -21,8 +21,8 @@ pub struct Drafting {
     coming: Option<Receiver<Box<dyn Engine>>>,
     /// The bytes of its download, and how many have come.
     download: (u64, Arc<AtomicU64>),
-    /// A reply holds this, and quantizing the drafter waits for it: even at the lowest priority it would slow the reply.
-    pub cores: Arc<Mutex<()>>,
+    /// Quantizing the drafter waits while this is held: even at the lowest priority it would slow a reply.
+    cores: Arc<Mutex<()>>,
     /// Held while the drafter is being quantized.
     quantizing: Arc<Mutex<()>>,
     cancel: Cancel,
@@ -78,8 +78,8 @@ impl Drafting {
         self.coming = task::spawn("drafter", prepare).ok().map(|_| receiver);
     }
 
-    /// Holds up the quantizing of a drafter during `work`, which may be timing the CPU.
-    pub fn while_resting<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// Pauses the quantizing of a drafter during `work`, which needs the cores or is timing them.
+    pub fn while_paused<T>(&self, work: impl FnOnce() -> T) -> T {
         let _cores = self.cores.lock();
         work()
     }
@@ -96,7 +96,7 @@ impl Drafting {
     }
 
     /// Tells a new generator how to draft.
-    pub fn equip_new(
+    pub fn attach(
         &mut self,
         generator: &mut Generator,
         chat_tokenizer: &ChatTokenizer,

@@ -1,7 +1,7 @@
-//! The service of the front ends: the local engine, or the endpoint that the latest load named.
+//! Hands each job to the local engine, or to the endpoint that the latest load named.
 
 use super::remote::Remote;
-use super::{Endpoint, Job, JobContext, JobRunner, Local, Outcome, Pause, PrefillHint, RemoteId};
+use super::{Endpoint, Job, JobContext, JobRunner, LoadRequest, Local, Outcome, Pause, PrefillHint, Queue, RemoteId};
 
 pub struct Engines {
     local: Local,
@@ -15,6 +15,17 @@ impl Engines {
         Self { local, endpoints, remote: None }
     }
 
+    fn load(&mut self, request: LoadRequest, job_context: &JobContext) -> Outcome {
+        if let Some(id) = RemoteId::parse(&request.model) {
+            return self.connect(id, job_context).err().unwrap_or(Outcome::Done);
+        }
+        let outcome = self.local.load(request, job_context);
+        if outcome == Outcome::Done {
+            self.remote = None;
+        }
+        outcome
+    }
+
     fn connect(&mut self, id: RemoteId, job_context: &JobContext) -> Result<(), Outcome> {
         let unknown = "there is no such endpoint; add [endpoints.NAME] to config.toml, or start with --endpoint URL";
         let endpoint = self.endpoints.iter().find(|endpoint| endpoint.name == id.endpoint);
@@ -25,19 +36,13 @@ impl Engines {
 }
 
 impl JobRunner for Engines {
-    fn run(&mut self, job: Job, job_context: &JobContext) -> Outcome {
-        match (&job, &mut self.remote) {
-            (Job::Load(request), _) => match RemoteId::parse(&request.model) {
-                Some(id) => self.connect(id, job_context).err().unwrap_or(Outcome::Done),
-                None => {
-                    let outcome = self.local.run(job, job_context);
-                    self.remote.take_if(|_| outcome == Outcome::Done);
-                    outcome
-                }
-            },
-            (_, Some(remote)) => remote.run(job, job_context),
-            (_, None) => self.local.run(job, job_context),
-        }
+    fn run(&mut self, job: Job, job_context: JobContext, queue: &mut Queue) {
+        let outcome = match (job, &mut self.remote) {
+            (Job::Load(request), _) => self.load(request, &job_context),
+            (job, Some(remote)) => remote.run(job, &job_context),
+            (job, None) => return self.local.run(job, job_context, queue),
+        };
+        job_context.end(outcome);
     }
 
     fn prepare(&mut self, hint: &PrefillHint, pause: &Pause) {

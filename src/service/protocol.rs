@@ -1,24 +1,21 @@
-//! What a front end asks of the service, and what it hears back.
+//! What a front end asks of the service, and the events that it gets back.
 //!
-//! Jobs run in the order sent, and each gets exactly one [`Event::Ended`]. Reports carry their job's id, so a late
-//! one is harmless. Conversations travel as text, so that an engine without a tokenizer of ours can answer too.
+//! Jobs start in the order submitted, and each gets exactly one [`Event::Ended`]. A local model's replies run together
+//! and share passes, and any other job runs alone. A job that is stopped while it is queued ends at once.
 //!
-//! A job that is stopped while it is queued ends at once, ahead of those before it.
+//! Conversations travel as text, so that an engine without a tokenizer of ours can answer too.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Unavailable;
+use super::{Prompt, Unavailable};
 use crate::generate::{Finish, Move, Pass, Sampling, Token};
 use crate::hub::ModelDefaults;
 use crate::id::Id;
 use crate::model::{ContextSize, EngineOptions};
 use crate::task::Progress;
 use crate::text::{Message, TokenId};
-
-/// Chosen by the front end, and never reused.
-pub type JobId = u64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Job {
@@ -83,10 +80,11 @@ pub enum Speculation {
     Model(String),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct ReplyRequest {
-    /// The system prompt, if any, then the whole conversation. The service fits it to the context.
+    /// The system prompt, if any, then the whole conversation.
     pub messages: Vec<Message>,
+    pub overflow: Overflow,
     pub assistant_prefix: AssistantPrefix,
     pub sampling: Sampling,
     pub seed: u64,
@@ -94,6 +92,23 @@ pub struct ReplyRequest {
     pub stop: Vec<String>,
     /// The switch of reasoning models; `None` leaves it to the template.
     pub think: Option<bool>,
+    /// The reply continues the last message as plain text, with no chat template and no thinking. Local models only.
+    pub is_raw: bool,
+    /// Added to these tokens' logits before each token is sampled. Local models only.
+    pub logit_bias: Vec<(TokenId, f32)>,
+    /// What [`LoadedModel::tokenize`](super::LoadedModel::tokenize) gave, if the front end has already called it on a
+    /// thread of its own. `messages` are then not read.
+    pub tokenized: Option<Arc<Prompt>>,
+}
+
+/// What happens to a conversation that is too long for the context.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Overflow {
+    /// The oldest turns are left out, as [`context`](super::context) describes.
+    #[default]
+    DropOldTurns,
+    /// The model reads every message as it is, or the reply is refused.
+    Refuse,
 }
 
 /// What the reply already says. It is not reported again.
@@ -124,12 +139,6 @@ impl AssistantPrefix {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Report {
-    pub job: JobId,
-    pub event: Event,
-}
-
-#[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     Progress(Progress),
     Loaded(ModelInfo),
@@ -139,6 +148,10 @@ pub enum Event {
     Warning(String),
     /// Comes before a reply's first token. An endpoint's count of tokens comes after its last.
     Fitted(Fit),
+    /// A local reply has a slot, whose KV cache already holds this many of its prompt's tokens.
+    Admitted {
+        cached_tokens: usize,
+    },
     /// A text's length in the model's tokens.
     Counted(usize),
     /// `elapsed` counts from the start of the job, on the service's clock. Where the prompt opens the model's
@@ -224,6 +237,42 @@ pub enum Outcome {
     Stopped,
     /// The message cannot fit the context even alone. Nothing was generated, so the front end gives the draft back.
     Refused(String),
-    /// A message for the user that names the cause.
-    Failed(String),
+    Failed(Failure),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// For the user. It names the cause.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The request names a token that the model does not have.
+    InvalidRequest,
+    /// This reply's KV cache could not grow. The others go on.
+    OutOfMemory,
+    /// The engine panicked, which failed every running job. The next reply loads the model again.
+    Crash,
+    Other,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { kind: FailureKind::Other, message }
+    }
+}
+
+impl From<&str> for Failure {
+    fn from(message: &str) -> Self {
+        message.to_owned().into()
+    }
 }

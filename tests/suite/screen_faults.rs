@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use llamatty::chat::store::{Store, Stored};
 use llamatty::config::{Flags, Settings};
 use llamatty::hub::Hub;
-use llamatty::service::{Job, JobContext, JobRunner, Local, Outcome, Pause, PrefillHint};
+use llamatty::service::{Event, Job, JobContext, JobRunner, Local, Outcome, Pause, PrefillHint, Queue, Service};
 use llamatty::tui::{self, Recollection};
 use portable_pty::{PtySize, native_pty_system};
 
@@ -17,21 +17,37 @@ use crate::support::terminal::{CTRL_D, ESC, F6, Terminal, chat_command, command}
 use crate::support::watched::PATIENCE;
 
 /// The real engine, until a message tells it how to fail. Reading ahead always panics.
-struct Faulty(Local);
+struct Faulty(Service);
+
+impl Faulty {
+    /// Passes on the real engine's events, and returns its ending.
+    fn relay(&self, job: Job, job_context: &JobContext) -> Outcome {
+        for event in self.0.stream(job).1 {
+            match event {
+                Event::Ended(outcome) => return outcome,
+                event => job_context.report(event),
+            }
+        }
+        panic!("the job had no ending")
+    }
+}
 
 impl JobRunner for Faulty {
-    fn run(&mut self, job: Job, job_context: &JobContext) -> Outcome {
+    fn run(&mut self, job: Job, job_context: JobContext, _: &mut Queue) {
         let said = if let Job::Reply(request) = &job { request.messages.last().cloned() } else { None };
         match said.as_ref().map(|message| &*message.content) {
             Some("panic now") => panic!("on cue"),
-            Some("panic late") => panic!("after {:?}", self.0.run(job, job_context)),
+            Some("panic late") => panic!("after {:?}", self.relay(job, &job_context)),
             Some("hang") => {
                 fs::write("hangs", "").unwrap();
                 loop {
                     std::thread::park();
                 }
             }
-            _ => self.0.run(job, job_context),
+            _ => {
+                let outcome = self.relay(job, &job_context);
+                job_context.end(outcome);
+            }
         }
     }
 
@@ -46,7 +62,7 @@ fn faulty_chat(home: &Path, test: &str) -> Terminal {
     if std::env::var_os(INSIDE).is_some() {
         let (settings, hub) = (Settings::load(Flags::default()).unwrap(), Hub::from_environment());
         let recollection = Recollection { private: false, resumed: None, system: None, flags: String::new() };
-        tui::run_with(Faulty(Local::new(hub.clone())), settings, hub, "", recollection).unwrap();
+        tui::run_with(Faulty(Service::spawn(Local::new(hub.clone()))), settings, hub, "", recollection).unwrap();
         fs::remove_dir_all(home).unwrap();
         std::process::exit(0);
     }

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use llamatty::config::{Flags, Folders, Layer, Settings};
 use llamatty::hub::Hub;
 use llamatty::model::{Engine, EngineInfo, PassError, Row, SequenceId};
-use llamatty::server::{self, Guard, Loader, Options};
+use llamatty::server::{self, Guard, Options};
+use llamatty::service::EngineLoader;
 use llamatty::task::Cancel;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
@@ -160,7 +161,7 @@ fn a_load_of_64_clients_meets_no_error_but_429_and_leaves_nothing_behind() {
 }
 
 /// Serves the model in `folder` from this process, until the returned function is called.
-pub fn serve_here(folder: &Path, loader: Loader) -> (Client, impl FnOnce() + use<>) {
+pub fn serve_here(folder: &Path, loader: EngineLoader) -> (Client, impl FnOnce() + use<>) {
     let home = folder.parent().unwrap();
     let layer = Layer { model: folder.to_str().map(String::from), ..Layer::default() };
     let settings = Settings::load_from(Flags { layer, ..Flags::default() }, Folders::under(home), |_| None).unwrap();
@@ -197,10 +198,10 @@ impl Engine for Fragile {
 #[test]
 fn requests_wait_for_the_model_and_a_panic_fails_only_those_that_run() {
     static GATE: Mutex<()> = Mutex::new(());
-    let loader: Loader = |source, options, cancel, progress| {
+    let loader: EngineLoader = Box::new(|source, options, cancel, progress| {
         drop(GATE.lock());
         Ok(Box::new(Fragile(source.load(options, cancel, progress)?)))
-    };
+    });
     let home = tempdir().unwrap();
     write_reciter(&home.path().join("model"), &["Hi"]);
     let gate = GATE.lock();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use llamatty::server::Loader;
+use llamatty::service::EngineLoader;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -68,8 +68,9 @@ fn each_choice_is_the_lone_reply_with_the_next_seed_even_with_one_place_and_no_q
 #[test]
 fn the_choices_of_a_request_read_its_prompt_once() {
     static LOG: LazyLock<Arc<Mutex<Log>>> = LazyLock::new(Arc::default);
-    let loader: Loader =
-        |source, options, cancel, progress| Ok(Box::new(Counted(source.load(options, cancel, progress)?, LOG.clone())));
+    let loader: EngineLoader = Box::new(|source, options, cancel, progress| {
+        Ok(Box::new(Counted(source.load(options, cancel, progress)?, LOG.clone())))
+    });
     let home = tempdir().unwrap();
     write_model(home.path(), 1);
     let (client, stop) = serve_here(&home.path().join("tiny"), loader);

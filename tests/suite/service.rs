@@ -7,7 +7,7 @@ use llamatty::generate::{Finish, Sampling};
 use llamatty::hub::Hub;
 use llamatty::model::{Engine, EngineInfo, LoadError, PassError, Row, SequenceId};
 use llamatty::service::{
-    AssistantPrefix, Event, Fit, Job, JobId, LoadRequest, Local, Outcome, ReplyRequest, Report, Service, Speculation,
+    AssistantPrefix, Event, Fit, Job, JobId, JobTable, LoadRequest, Local, Outcome, ReplyRequest, Report, Speculation,
 };
 use llamatty::task::Cancel;
 use llamatty::text::{Message, Role};
@@ -58,7 +58,7 @@ impl Engine for Scripted {
 }
 
 struct Stage {
-    service: Service,
+    service: JobTable,
     cues: Sender<Cue>,
     folder: TempDir,
 }
@@ -94,7 +94,7 @@ impl Stage {
                 Ok(Box::new(Scripted { info, cues: cues.clone(), logits: Vec::new() }))
             }),
         );
-        let stage = Self { service: Service::spawn(local), cues: sender, folder };
+        let stage = Self { service: JobTable::spawn(local), cues: sender, folder };
         stage.service.send(0, stage.load(None));
         assert!(matches!(stage.next().event, Event::Loaded(model) if model.chats && model.context == 64));
         assert_eq!(stage.ending(0).1, Outcome::Done);
@@ -147,15 +147,7 @@ impl Stage {
 }
 
 fn question(text: &str) -> ReplyRequest {
-    ReplyRequest {
-        messages: vec![Message::new(Role::User, text)],
-        assistant_prefix: AssistantPrefix::Empty,
-        sampling: Sampling::default(),
-        seed: 1,
-        max_tokens: 20,
-        stop: Vec::new(),
-        think: None,
-    }
+    ReplyRequest { messages: vec![Message::new(Role::User, text)], seed: 1, max_tokens: 20, ..ReplyRequest::default() }
 }
 
 #[test]
@@ -190,7 +182,9 @@ fn a_crash_ends_one_job_and_the_next_reply_works() {
     let stage = Stage::new();
     stage.service.send(1, Job::Reply(question("?")));
     stage.cue(&[Cue::Say(b'a'), Cue::Crash]);
-    assert!(matches!(stage.ending(1), (text, Outcome::Failed(why)) if text == "a" && why.contains("crashed (on cue)")));
+    assert!(
+        matches!(stage.ending(1), (text, Outcome::Failed(why)) if text == "a" && why.message.contains("crashed (on cue)"))
+    );
     stage.assert_replies(2);
 }
 
@@ -275,6 +269,6 @@ fn a_bad_template_ends_a_long_load_and_the_earlier_model_stays() {
     let stage = Stage::new();
     std::fs::write(stage.folder.path().join("chat_template.jinja"), "{% if %}").unwrap();
     stage.service.send(1, stage.load(Some(2)));
-    assert!(matches!(stage.ending(1).1, Outcome::Failed(cause) if cause.contains("chat_template.jinja")));
+    assert!(matches!(stage.ending(1).1, Outcome::Failed(cause) if cause.message.contains("chat_template.jinja")));
     stage.assert_replies(2);
 }

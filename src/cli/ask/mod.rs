@@ -17,8 +17,7 @@ use crate::files::read_text_from;
 use crate::generate::Finish;
 use crate::hub::Hub;
 use crate::service::{
-    AssistantPrefix, Engines, Event, Job, JobId, LoadRequest, Local, ModelInfo, Outcome, Past, RemoteId, ReplyRequest,
-    Service,
+    Engines, Event, Failure, Job, JobId, JobTable, LoadRequest, Local, ModelInfo, Outcome, Past, RemoteId, ReplyRequest,
 };
 use crate::task::Cancelled;
 use crate::text::{Message, Role};
@@ -78,7 +77,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let resumed_model = resumed_model.filter(|model| hub.holds(model));
     let name = settings.named_model().or(resumed_model).unwrap_or(settings.model());
     let local = Local::new(hub).with_caches(record.as_ref().and(settings.caches()));
-    let service = Service::spawn(Engines::new(local, settings.endpoints()));
+    let service = JobTable::spawn(Engines::new(local, settings.endpoints()));
     let mut meter = Meter::new(name);
     let request = settings.load_request(name);
     let model = load(&service, request.clone(), &mut meter)?;
@@ -104,8 +103,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         }
         None => system.map(|system| Message::new(Role::System, system)).into_iter().chain([question]).collect(),
     };
-    let request =
-        ReplyRequest { messages, assistant_prefix: AssistantPrefix::Empty, sampling, seed, max_tokens, stop, think };
+    let request = ReplyRequest { messages, sampling, seed, max_tokens, stop, think, ..ReplyRequest::default() };
     service.send(REPLY, Job::Reply(request));
 
     let mut output = Output::new(args.json, model.remedy_for_dropped_turns());
@@ -164,7 +162,7 @@ fn whole_prompt(given: Option<String>, read_stdin: bool) -> anyhow::Result<Strin
     }
 }
 
-fn load(service: &Service, request: LoadRequest, meter: &mut Meter) -> anyhow::Result<ModelInfo> {
+fn load(service: &JobTable, request: LoadRequest, meter: &mut Meter) -> anyhow::Result<ModelInfo> {
     service.send(LOAD, Job::Load(request));
     let mut model = None;
     loop {
@@ -183,7 +181,7 @@ fn load(service: &Service, request: LoadRequest, meter: &mut Meter) -> anyhow::R
 
 fn failure(outcome: Outcome) -> anyhow::Error {
     match outcome {
-        Outcome::Failed(message) | Outcome::Refused(message) => anyhow::anyhow!(message),
+        Outcome::Failed(Failure { message, .. }) | Outcome::Refused(message) => anyhow::anyhow!(message),
         _ => Cancelled.into(),
     }
 }

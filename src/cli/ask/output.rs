@@ -13,7 +13,7 @@ use crate::cli::fetch::Meter;
 use crate::cli::note;
 use crate::generate::{Finish, Pass};
 use crate::service::context::describe_dropped;
-use crate::service::{Event, Fit, Outcome, Service};
+use crate::service::{Event, Fit, JobTable, Outcome};
 use crate::text::{TokenId, printable};
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl Output {
 
     pub fn stream(
         &mut self,
-        service: &Service,
+        service: &JobTable,
         meter: &mut Meter,
         mut record: Option<&mut Record>,
     ) -> anyhow::Result<Outcome> {

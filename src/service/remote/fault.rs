@@ -94,7 +94,7 @@ impl Fault {
                 format!(" ({})", plain.take(MAX_QUOTED_CHARS).collect::<String>())
             }
         };
-        Outcome::Failed(match self {
+        let message: String = match self {
             Self::NoThread(cause) => cause,
             Self::Stopped => return Outcome::Stopped,
             Self::Overlong(words) => {
@@ -139,6 +139,7 @@ impl Fault {
             Self::TooMuch => format!("{host} sent more than any answer needs, and was cut off; check the server"),
             Self::Foreign => format!("{host} does not answer in OpenAI's chat protocol; check the URL's /v1"),
             Self::NoModels => format!("{host} lists no models; name one with --model"),
-        })
+        };
+        Outcome::Failed(message.into())
     }
 }

@@ -25,7 +25,7 @@ use request::{ChatRequest, RequestOption};
 use serde_json::Value;
 pub use setting::{Setting, Unavailable};
 
-use super::{Event, Fit, Job, JobContext, JobRunner, ModelInfo, Outcome, RemoteInfo, ReplyRequest};
+use super::{Event, Fit, Job, JobContext, ModelInfo, Outcome, RemoteInfo, ReplyRequest};
 use crate::generate::{Finish, StopFilter};
 use crate::hub::ModelDefaults;
 use crate::service::context::in_view;
@@ -235,9 +235,13 @@ fn relay(
     Ok((if has_stopped { Finish::Stop } else { ending? }, count))
 }
 
-impl JobRunner for Remote {
-    fn run(&mut self, job: Job, job_context: &JobContext) -> Outcome {
+impl Remote {
+    /// Replies run one at a time, since each may teach the next what the endpoint accepts.
+    pub fn run(&mut self, job: Job, job_context: &JobContext) -> Outcome {
         match job {
+            Job::Reply(request) if request.is_raw || !request.logit_bias.is_empty() => {
+                Outcome::Refused("only a local model takes a raw prompt or a logit bias".into())
+            }
             Job::Reply(request) if request.assistant_prefix.is_empty() => {
                 self.reply(&request, job_context).map_or_else(|fault| fault.outcome(&self.endpoint), Outcome::Replied)
             }

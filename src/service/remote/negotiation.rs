@@ -113,39 +113,40 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn exactly_the_refused_fields_are_left_out_whatever_the_server_says(
-            unsupported in prop::sample::subsequence(&FIELDS[..], 0..=FIELDS.len()).prop_shuffle(),
-            manner in 0..4,
-        ) {
-            let reply = ReplyRequest {
-                messages: Vec::new(),
-                assistant_prefix: AssistantPrefix::Empty,
-                sampling: Sampling::default(),
-                seed: 1,
-                max_tokens: 9,
-                stop: Vec::new(),
-                think: Some(true),
-            };
-            let server = |body: &Value| {
-                let Some(field) = unsupported.iter().find(|field| body.get(field).is_some()) else {
-                    return Ok(body.clone());
+            #[test]
+            fn exactly_the_refused_fields_are_left_out_whatever_the_server_says(
+                unsupported in prop::sample::subsequence(&FIELDS[..], 0..=FIELDS.len()).prop_shuffle(),
+                manner in 0..4,
+            ) {
+                let reply = ReplyRequest {
+                    messages: Vec::new(),
+                    assistant_prefix: AssistantPrefix::Empty,
+                    sampling: Sampling::default(),
+                    seed: 1,
+                    max_tokens: 9,
+                    stop: Vec::new(),
+                    think: Some(true),
+    ..ReplyRequest::default()
                 };
-                let error = match manner {
-                    0 => json!({"message": "No", "param": field}),
-                    1 => json!({"message": format!("{field} is unknown")}),
-                    2 => json!({"message": format!("Cannot read {body}")}),
-                    _ => json!({"message": "No"}),
+                let server = |body: &Value| {
+                    let Some(field) = unsupported.iter().find(|field| body.get(field).is_some()) else {
+                        return Ok(body.clone());
+                    };
+                    let error = match manner {
+                        0 => json!({"message": "No", "param": field}),
+                        1 => json!({"message": format!("{field} is unknown")}),
+                        2 => json!({"message": format!("Cannot read {body}")}),
+                        _ => json!({"message": "No"}),
+                    };
+                    Err(Fault::refusal(400, None, &json!({"error": error}).to_string()))
                 };
-                Err(Fault::refusal(400, None, &json!({"error": error}).to_string()))
-            };
-            let accepted = negotiate(&ChatRequest::new(&reply, "model", Dialect::Vllm), Vec::new(), server).unwrap();
-            prop_assert_eq!(accepted.refused.len(), unsupported.len());
-            for field in FIELDS {
-                prop_assert_eq!(accepted.answer.get(field).is_none(), unsupported.contains(&field));
+                let accepted = negotiate(&ChatRequest::new(&reply, "model", Dialect::Vllm), Vec::new(), server).unwrap();
+                prop_assert_eq!(accepted.refused.len(), unsupported.len());
+                for field in FIELDS {
+                    prop_assert_eq!(accepted.answer.get(field).is_none(), unsupported.contains(&field));
+                }
             }
         }
-    }
 }

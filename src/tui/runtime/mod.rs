@@ -30,7 +30,7 @@ use crate::chat::attachment::Attachment;
 use crate::chat::store::StoreWriter;
 use crate::config::Settings;
 use crate::hub::{Hub, ModelDefaults};
-use crate::service::{Engines, Event, Job, JobRunner, Local, RemoteId, Service};
+use crate::service::{Engines, Event, Job, JobRunner, JobTable, Local, RemoteId};
 use crate::task::Stage;
 
 /// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
@@ -70,7 +70,7 @@ pub fn run_with(
         state.attachments.add(Attachment::new("stdin", piped));
     }
     let signals = signals::listen().context(UNSTARTED)?;
-    let service = Service::spawn(runner);
+    let service = JobTable::spawn(runner);
     let tasks = BackgroundTasks::spawn(hub.clone()).context(UNSTARTED)?;
     let terminal = Terminal::open().context(UNUSABLE)?;
     let mut runtime = Runtime {
@@ -103,7 +103,7 @@ struct Runtime {
     settings: Settings,
     hub: Hub,
     tasks: BackgroundTasks,
-    service: Service,
+    service: JobTable,
     writer: StoreWriter,
     terminal: Terminal,
     began_private: bool,

@@ -10,7 +10,7 @@ use crate::config::ReplySettings;
 use crate::files::si;
 use crate::generate::Move;
 use crate::hub::Listed;
-use crate::service::{Event, JobId, ModelInfo, Outcome};
+use crate::service::{Event, Failure, JobId, ModelInfo, Outcome};
 use crate::task::Progress;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::{ModelPicker, RemovalReview};
@@ -99,7 +99,7 @@ impl State {
             (Event::Ended(Outcome::Done), _) => self.loading = None,
             (Event::Ended(outcome), _) => {
                 self.abandon_load();
-                if let Outcome::Failed(problem) | Outcome::Refused(problem) = outcome {
+                if let Outcome::Failed(Failure { message: problem, .. }) | Outcome::Refused(problem) = outcome {
                     return Err(problem);
                 }
             }

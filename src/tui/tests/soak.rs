@@ -88,7 +88,7 @@ impl Soak {
     fn reports(&mut self) -> Vec<Message> {
         let Some(&(job, is_load)) = self.jobs.first() else { return Vec::new() };
         let progress = Progress { stage: Stage::Prefill, done: self.random.u64(..9), total: self.random.u64(..9) };
-        let endings = [Outcome::Stopped, Outcome::Failed(self.text(9)), Outcome::Refused("too long".into())];
+        let endings = [Outcome::Stopped, Outcome::Failed(self.text(9).into()), Outcome::Refused("too long".into())];
         let events = match self.random.u8(..20) {
             0 => vec![Event::Ended(self.pick(&endings))],
             1 => {

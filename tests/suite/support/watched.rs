@@ -8,12 +8,12 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use llamatty::chat::Id;
 use llamatty::generate::DiskCache;
-use llamatty::generate::{Sampling, Token};
+use llamatty::generate::Token;
 use llamatty::hub::Hub;
 use llamatty::model::{Engine, EngineInfo, PassError, Quant, Row, SequenceId};
 use llamatty::service::{
-    AssistantPrefix, Event, Job, JobContext, JobRunner, LoadRequest, Local, Outcome, Past, Pause, PrefillHint,
-    ReplyRequest, Service,
+    Event, Job, JobContext, JobRunner, LoadRequest, Local, Outcome, Past, Pause, PrefillHint, Queue, ReplyRequest,
+    Service,
 };
 use llamatty::task::Cancel;
 use llamatty::text::{Message, Role};
@@ -75,8 +75,8 @@ impl Engine for Counted {
 struct Telling(Local, Sender<PrefillHint>);
 
 impl JobRunner for Telling {
-    fn run(&mut self, job: Job, job_context: &JobContext) -> Outcome {
-        self.0.run(job, job_context)
+    fn run(&mut self, job: Job, job_context: JobContext, queue: &mut Queue) {
+        self.0.run(job, job_context, queue);
     }
 
     fn prepare(&mut self, hint: &PrefillHint, pause: &Pause) {
@@ -91,7 +91,6 @@ pub struct Watched {
     pub service: Service,
     pub log: Arc<Mutex<Log>>,
     prepared: Receiver<PrefillHint>,
-    jobs: u64,
 }
 
 /// Writes `home/tiny`, a chat model with random weights and a token for each byte.
@@ -138,7 +137,7 @@ impl Watched {
             }),
         );
         let local = local.with_caches(limit.map(|limit| DiskCache::new(home.join("cache/conversations"), limit)));
-        let mut watched = Self { service: Service::spawn(Telling(local, tell)), log, prepared, jobs: 0 };
+        let mut watched = Self { service: Service::spawn(Telling(local, tell)), log, prepared };
         let mut request = LoadRequest { model: home.join("tiny").display().to_string(), ..LoadRequest::default() };
         request.engine.cache_dir = Some(home.join("cache/packed"));
         (request.engine.quant, request.engine.threads) = (Quant::Stored, Some(1));
@@ -149,11 +148,10 @@ impl Watched {
 
     /// The tokens that a job reports. It must succeed.
     pub fn run(&mut self, job: Job) -> Vec<Token> {
-        self.jobs += 1;
-        self.service.send(self.jobs, job);
+        let (_, events) = self.service.stream(job);
         let mut tokens = Vec::new();
         loop {
-            match self.service.reports().recv_timeout(PATIENCE).unwrap().event {
+            match events.recv_timeout(PATIENCE).unwrap() {
                 Event::Token { token, .. } => tokens.push(token),
                 Event::Ended(Outcome::Done | Outcome::Replied(_)) => return tokens,
                 Event::Ended(outcome) => panic!("{outcome:?}"),
@@ -163,16 +161,7 @@ impl Watched {
     }
 
     pub fn reply(&mut self, texts: &[&str], seed: u64, max_tokens: usize) -> Vec<Token> {
-        let (messages, assistant_prefix, sampling) = (turns(texts), AssistantPrefix::Empty, Sampling::default());
-        self.run(Job::Reply(ReplyRequest {
-            messages,
-            assistant_prefix,
-            sampling,
-            seed,
-            max_tokens,
-            stop: vec![],
-            think: None,
-        }))
+        self.run(Job::Reply(ReplyRequest { messages: turns(texts), seed, max_tokens, ..ReplyRequest::default() }))
     }
 
     /// Waits until the service has nothing left to do for it.

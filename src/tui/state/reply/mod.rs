@@ -16,7 +16,7 @@ use crate::chat::{Ending, Id, Node, Reply};
 use crate::config::ReplySettings;
 use crate::generate::Finish;
 use crate::service::context::describe_dropped;
-use crate::service::{AssistantPrefix, Event, Fit, Job, JobId, Outcome, ReplyRequest};
+use crate::service::{AssistantPrefix, Event, Failure, Fit, Job, JobId, Outcome, ReplyRequest};
 use crate::task::Progress;
 use crate::text::{Message, Role};
 use crate::tui::action::{Handled, shortcut, shortcuts};
@@ -153,6 +153,7 @@ impl State {
             max_tokens,
             stop,
             think: self.thinks(),
+            ..ReplyRequest::default()
         };
         let job = self.next_job();
         self.send_or_ask(job, request, origin);
@@ -190,13 +191,13 @@ impl State {
             }
             Event::Ended(Outcome::Replied(finish)) => self.end_turn(finish.into()),
             Event::Ended(Outcome::Stopped | Outcome::Done) => self.end_turn(Ending::Interrupted),
-            Event::Ended(Outcome::Refused(problem) | Outcome::Failed(problem)) => {
+            Event::Ended(Outcome::Refused(problem) | Outcome::Failed(Failure { message: problem, .. })) => {
                 self.fail_turn();
                 return Err(problem);
             }
             Event::Pass(pass) => gauges.count_pass(pass),
             Event::Loaded(_) | Event::Moved(_) | Event::Reloaded(_) | Event::Counted(_) => {}
-            Event::Updated(_) | Event::Warning(_) => {}
+            Event::Updated(_) | Event::Warning(_) | Event::Admitted { .. } => {}
         }
         Ok(())
     }
