@@ -6,6 +6,8 @@ pub mod limits;
 
 pub mod task;
 
+pub mod http;
+
 pub mod files;
 
 pub mod spelling;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use super::routes::AppState;
 use super::sink::ReplySink;
 use crate::service::{Job, Prompt, ReplyRequest, Service};
 
-/// A stream that waits for a place, or for a long prompt, sends a comment this often.
+/// A stream that waits for a slot, or for a long prompt, sends a comment this often.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub struct Answer {
@@ -100,21 +100,20 @@ impl Answer {
             let delta = json!({"role": "assistant", "content": ""});
             self.chunk(json!({"index": choice.index, "delta": delta, "finish_reason": null}))
         };
-        let first = (self.form.kind == Kind::Chat).then(|| self.choices.iter().map(role).collect());
+        let first = if self.form.kind == Kind::Chat { self.choices.iter().map(role).collect() } else { Vec::new() };
         let rest = stream::unfold(Some(self), |answer| async {
             let mut answer = answer?;
-            Some(match tokio::time::timeout(KEEP_ALIVE, answer.next_chunk()).await {
-                Err(_) => (": waiting\n\n".into(), Some(answer)),
-                Ok(Err(error)) => (event(&error.body()), None),
-                Ok(Ok(chunk)) if answer.has_ended() => (chunk + &answer.last_events(), None),
-                Ok(Ok(chunk)) => (chunk, Some(answer)),
+            Some(match answer.next_chunk().await {
+                Err(error) => (vec![event(&error.body())], None),
+                Ok(chunk) if answer.has_ended() => ([chunk].into_iter().chain(answer.last_events()).collect(), None),
+                Ok(chunk) => (vec![chunk], Some(answer)),
             })
         });
-        let body = Body::from_stream(stream::iter(first).chain(rest).map(Ok::<String, Infallible>));
-        ([(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")], body).into_response()
+        let events = stream::iter(first).chain(rest.flat_map(stream::iter)).map(Ok::<Event, Infallible>);
+        Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE).text("waiting")).into_response()
     }
 
-    async fn next_chunk(&mut self) -> Result<String, ApiError> {
+    async fn next_chunk(&mut self) -> Result<Event, ApiError> {
         loop {
             self.advance().await?;
             if let Some(choice) = self.choices[self.latest].take_unsent(self.model.loaded.chat_tokenizer.tokenizer()) {
@@ -123,9 +122,9 @@ impl Answer {
         }
     }
 
-    fn last_events(&self) -> String {
+    fn last_events(&self) -> impl Iterator<Item = Event> {
         let usage = self.form.streams_usage.then(|| event(&self.envelope(Vec::new(), Some(self.usage()))));
-        usage.unwrap_or_default() + "data: [DONE]\n\n"
+        usage.into_iter().chain([Event::default().data("[DONE]")])
     }
 
     fn has_ended(&self) -> bool {
@@ -165,7 +164,7 @@ impl Answer {
         })
     }
 
-    fn chunk(&self, choice: Value) -> String {
+    fn chunk(&self, choice: Value) -> Event {
         event(&self.envelope(vec![choice], None))
     }
 
@@ -175,11 +174,12 @@ impl Answer {
             Kind::Chat => "chat.completion",
             Kind::Text => "text_completion",
         };
-        let (id, model) = (&self.id, &self.model.name);
-        json!({"id": id, "object": object, "created": self.created, "model": model, "choices": choices, "usage": usage})
+        let Self { id, created, .. } = self;
+        let model = &self.model.name;
+        json!({"id": id, "object": object, "created": created, "model": model, "choices": choices, "usage": usage})
     }
 }
 
-fn event(data: &Value) -> String {
-    format!("data: {data}\n\n")
+fn event(data: &Value) -> Event {
+    Event::default().data(data.to_string())
 }

@@ -7,13 +7,14 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::answer::Answer;
 use super::error::{ApiError, json_response};
@@ -44,6 +45,11 @@ pub fn router(state: AppState, guard: Guard) -> Router {
             refuse(body, ApiError::new(status, message)).await
         }
     };
+    let guard = Arc::new(guard);
+    // Every origin that gets this far has passed the guard. A preflight has no key, so it comes before that check.
+    let cors =
+        CorsLayer::new().allow_origin(AllowOrigin::mirror_request()).allow_headers(AllowHeaders::mirror_request());
+    // A request passes the layers from the last to the first.
     Router::new()
         .route("/v1/chat/completions", post(|State(state), body| complete(state, Kind::Chat, body)))
         .route("/v1/completions", post(|State(state), body| complete(state, Kind::Text, body)))
@@ -52,30 +58,24 @@ pub fn router(state: AppState, guard: Guard) -> Router {
         .route(HEALTH, get(health))
         .fallback(missing(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(missing(StatusCode::METHOD_NOT_ALLOWED))
-        .layer(from_fn_with_state(Arc::new(guard), admit))
+        .layer(from_fn_with_state(guard.clone(), check_key))
+        .layer(cors)
+        .layer(from_fn_with_state(guard, check_source))
         .with_state(state)
 }
 
-/// Applies the guard, and tells browsers which of their pages it lets in.
-async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    if let Err(error) = guard.check_source(request.headers()) {
-        return refuse(request.into_body(), error).await;
+async fn check_source(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    match guard.check_source(request.headers()) {
+        Err(error) => refuse(request.into_body(), error).await,
+        Ok(()) => next.run(request).await,
     }
-    let [origin, asked] =
-        [header::ORIGIN, header::ACCESS_CONTROL_REQUEST_HEADERS].map(|name| request.headers().get(name).cloned());
-    let mut response = match guard.check_key(request.headers()) {
-        // A browser asks leave before it sends the key.
-        _ if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
+}
+
+async fn check_key(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    match guard.check_key(request.headers()) {
         Err(error) if request.uri().path() != HEALTH => refuse(request.into_body(), error).await,
         _ => next.run(request).await,
-    };
-    let headers = response.headers_mut();
-    if let Some(origin) = origin {
-        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        headers.insert(header::VARY, HeaderValue::from_static("origin"));
-        headers.extend(asked.map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)));
     }
-    response
 }
 
 async fn refuse(body: Body, error: ApiError) -> Response {
@@ -86,11 +86,14 @@ async fn refuse(body: Body, error: ApiError) -> Response {
 /// Reads to the end even past the `limit`: a client that is still sending would see a reset in place of the error.
 async fn read(body: Body, limit: usize) -> Result<Vec<u8>, ApiError> {
     let gather = async {
-        let (mut pieces, mut bytes) = (body.into_data_stream(), Some(Vec::new()));
+        let mut pieces = body.into_data_stream();
+        let mut bytes = Some(Vec::new());
         while let Some(piece) = pieces.next().await {
             let piece = piece.map_err(ApiError::invalid)?;
             bytes.take_if(|bytes| bytes.len() + piece.len() > limit);
-            bytes.iter_mut().for_each(|bytes| bytes.extend_from_slice(&piece));
+            if let Some(bytes) = &mut bytes {
+                bytes.extend_from_slice(&piece);
+            }
         }
         let message = || format!("the request is larger than {} MiB; shorten it", limit >> 20);
         bytes.ok_or_else(|| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message()))
@@ -118,10 +121,10 @@ async fn complete(mut state: AppState, kind: Kind, body: Body) -> Result<Respons
         ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).coded("rate_limit_exceeded")
     })?;
     let model = state.loaded().await?;
-    // The ticket goes along, since this work goes on even if the client leaves.
-    let reader = model.clone();
+    // Tokenizing goes on even if the client leaves, so it holds the ticket.
+    let shared = model.clone();
     let tokenized = tokio::task::spawn_blocking(move || {
-        reader.prompts(&mut completion).map(|prompts| (completion, prompts, ticket))
+        shared.prompts(&mut completion).map(|prompts| (completion, prompts, ticket))
     });
     let (completion, prompts, ticket) = tokenized.await.map_err(ApiError::internal)??;
     Answer::start(state, model, &completion, &prompts, ticket).respond().await

@@ -53,10 +53,12 @@ fn foreign_hosts_and_origins_are_refused_unless_allowed() {
     for origin in ["null", "http://app.test", "https://app.test.other.test", "http://localhost:1"] {
         assert_eq!(get("origin", origin).status(), 403, "{origin}");
     }
-    let asking_leave = [("origin", "https://app.test"), ("access-control-request-headers", "authorization")];
-    let leave = served.client.send("OPTIONS", CHAT, &asking_leave, "");
-    assert_eq!(leave.headers()["access-control-allow-origin"], "https://app.test");
-    assert_eq!(leave.headers()["access-control-allow-headers"], "authorization");
+    let foreign = served.client.send("OPTIONS", CHAT, &[("origin", "https://other.test")], "");
+    assert!(foreign.status() == 403 && !foreign.headers().contains_key("access-control-allow-origin"));
+    let headers = [("origin", "https://app.test"), ("access-control-request-headers", "authorization")];
+    let preflight = served.client.send("OPTIONS", CHAT, &headers, "");
+    assert_eq!(preflight.headers()["access-control-allow-origin"], "https://app.test");
+    assert_eq!(preflight.headers()["access-control-allow-headers"], "authorization");
 }
 
 #[test]
@@ -68,6 +70,13 @@ fn a_key_is_needed_beyond_loopback_and_checked_wherever_it_is_set() {
 
     let served = Served::start(process(home.path()).env("LLAMATTY_API_KEY", "sesame"), &["--model", "model"]);
     let status = |path, key| served.client.send("GET", path, &[("authorization", key)], "").status().as_u16();
+    // A browser sends no key with its preflight, and shows a page the 401 only if that names the page's origin.
+    let origin = format!("http://{}", served.client.0);
+    for (method, status) in [("OPTIONS", 200), ("GET", 401)] {
+        let response = served.client.send(method, "/v1/models", &[("origin", &origin)], "");
+        assert_eq!(response.status(), status);
+        assert_eq!(response.headers()["access-control-allow-origin"], origin);
+    }
     let keys = ["sesame", "Bearer sesam", "Bearer sesame!", "Bearer sesame"];
     assert_eq!(keys.map(|key| status("/v1/models", key)), [401, 401, 401, 200]);
     assert_eq!((served.client.post(CHAT, &asking("?", json!({}))).0, status("/health", "none")), (401, 200));

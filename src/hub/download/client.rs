@@ -1,77 +1,62 @@
-//! Requests to the hub that can be stopped at any moment.
-//!
-//! A blocked socket cannot be interrupted portably, so each request lives on a thread that may be left behind.
+//! Requests to the hub: its token, redirects, ranges, pages and errors.
 
 use std::cell::Cell;
-use std::io::Read;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::http::{Request, Uri};
 
 use super::redirect;
 use super::retries::Retries;
+use crate::http::{self, HttpClient, HttpError, HttpOptions};
 use crate::hub::{Hub, HubError, Repository, Token};
-use crate::task::{self, Cancel, Cancelled};
+use crate::task::Cancel;
 
 /// How often a wait looks at the cancel flag.
 pub(super) const POLL: Duration = Duration::from_millis(25);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 10;
 const MAX_JSON_BYTES: usize = 16 << 20;
-/// Of a thousand files each.
+/// A page lists up to a thousand files.
 const MAX_PAGES: usize = 100;
-const CHUNK_BYTES: usize = 128 << 10;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
-type Response = ureq::http::Response<ureq::Body>;
+type Response<'a> = ureq::http::Response<http::Body<'a>>;
 
 pub(super) struct Client<'a> {
     pub hub: &'a Hub,
     pub repository: &'a Repository,
     pub cancel: &'a Cancel,
-    agent: ureq::Agent,
+    http: HttpClient<'a>,
     has_answered: Cell<bool>,
-    /// From then on, requests go without it.
+    /// Once the hub has refused the token, requests go without it.
     is_token_refused: Cell<bool>,
 }
 
-pub(super) struct Body {
+pub(super) struct Body<'a> {
     /// False when the server ignored the range, and sends the file from its start.
     pub resumed: bool,
     /// The query that asks for the next page.
     next_page: Option<String>,
-    chunks: Receiver<std::io::Result<Vec<u8>>>,
+    bytes: http::Body<'a>,
 }
 
 impl<'a> Client<'a> {
     pub fn new(hub: &'a Hub, repository: &'a Repository, cancel: &'a Cancel) -> Self {
-        // Proxies come from the environment by default.
-        let config = ureq::Agent::config_builder()
-            .user_agent(concat!("llamatty/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-            // Its own redirects would take the token to any port of the hub's host.
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_resolve(Some(CONNECT_TIMEOUT))
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_per_read(Some(hub.patience))
-            .timeout_per_write(Some(hub.patience));
+        let options = HttpOptions { connect_timeout: CONNECT_TIMEOUT, stall_timeout: hub.patience, uses_proxy: true };
         let is_unsendable = |token: &Token| !token.secret.bytes().all(|byte| byte.is_ascii_graphic());
         Self {
             hub,
             repository,
             cancel,
-            agent: config.build().new_agent(),
+            http: HttpClient::new(options, cancel),
             has_answered: Cell::new(false),
             is_token_refused: Cell::new(hub.token.as_ref().is_some_and(is_unsendable)),
         }
     }
 
-    /// Whether the hub has answered any request well.
+    /// Whether any request has succeeded.
     pub fn has_answered(&self) -> bool {
         self.has_answered.get()
     }
@@ -82,11 +67,11 @@ impl<'a> Client<'a> {
     }
 
     /// The hub redirects small files within itself, where the token is needed, and large ones to other hosts.
-    fn call(&self, path: &str, range: Option<String>) -> Result<Response, HubError> {
+    fn call(&self, path: &str, range: Option<String>) -> Result<Response<'a>, HubError> {
         let first: Uri = format!("{}/{path}", self.hub.endpoint).parse().map_err(|error| self.unreachable(error))?;
         let mut address = first.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.agent.get(&address).header("Accept-Encoding", "identity");
+            let mut request = Request::get(&address).header("Accept-Encoding", "identity");
             let sends_token = !self.is_token_refused.get() && redirect::is_on_hub(&address, &first);
             let token = self.hub.token.as_ref().filter(|_| sends_token);
             if let Some(token) = token {
@@ -95,7 +80,8 @@ impl<'a> Client<'a> {
             if let Some(range) = &range {
                 request = request.header("Range", range);
             }
-            let response = interruptible(self.cancel, || request.call())?.map_err(|error| self.explain(error))?;
+            let request = request.body(None).map_err(|error| self.unreachable(error))?;
+            let response = self.http.send(request).map_err(|error| self.explain(error))?;
             // The hub refuses an expired token even for a public file, which it would give to a stranger.
             if token.is_some() && refuses_token(&response) {
                 self.is_token_refused.set(true);
@@ -111,7 +97,7 @@ impl<'a> Client<'a> {
     }
 
     /// Asks for `path` from byte `offset` on, and up to `end`.
-    pub fn get(&self, path: &str, offset: u64, end: Option<u64>) -> Result<Body, HubError> {
+    pub fn get(&self, path: &str, offset: u64, end: Option<u64>) -> Result<Body<'a>, HubError> {
         let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
         let response = self.call(path, (offset > 0 || end.is_some()).then(|| format!("bytes={offset}-{last}")))?;
         self.check_status(&response)?;
@@ -123,25 +109,15 @@ impl<'a> Client<'a> {
             return Err(self.interrupted("the hub sent another part of the file"));
         }
         let next_page = header(&response, "Link").and_then(next_query);
-        let mut reader = response.into_body().into_reader();
-        let (sender, chunks) = bounded(16);
-        task::spawn("download", move || {
-            let mut buffer = vec![0; CHUNK_BYTES];
-            loop {
-                let chunk = reader.read(&mut buffer).map(|length| buffer[..length].to_vec());
-                let last = !chunk.as_ref().is_ok_and(|chunk| !chunk.is_empty());
-                if sender.send(chunk).is_err() || last {
-                    break;
-                }
-            }
-        })?;
-        Ok(Body { resumed, next_page, chunks })
+        Ok(Body { resumed, next_page, bytes: response.into_body() })
     }
 
     /// The next bytes of a body, or `None` at its end.
-    pub fn read(&self, body: &Body) -> Result<Option<Vec<u8>>, HubError> {
-        let chunk = receive(&body.chunks, self.cancel)?.map_err(|error| self.interrupted(error))?;
-        Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+    pub fn read(&self, body: &mut Body) -> Result<Option<Vec<u8>>, HubError> {
+        body.bytes.chunk().map_err(|error| match error {
+            HttpError::Transport(error) => self.interrupted(error.into_io()),
+            error => self.explain(error),
+        })
     }
 
     pub fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, HubError> {
@@ -150,7 +126,8 @@ impl<'a> Client<'a> {
 
     /// A JSON array that may go on over several pages.
     pub fn pages<T: DeserializeOwned>(&self, path: &str, query: &str) -> Result<Vec<T>, HubError> {
-        let (mut items, mut query) = (Vec::new(), query.to_owned());
+        let mut items = Vec::new();
+        let mut query = query.to_owned();
         for _ in 0..MAX_PAGES {
             let (page, next): (Vec<T>, _) = self.page(&format!("{path}?{query}"))?;
             items.extend(page);
@@ -162,9 +139,9 @@ impl<'a> Client<'a> {
 
     fn page<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>), HubError> {
         let attempt = || {
-            let body = self.get(path, 0, None)?;
+            let mut body = self.get(path, 0, None)?;
             let mut bytes = Vec::new();
-            while let Some(chunk) = self.read(&body)? {
+            while let Some(chunk) = self.read(&mut body)? {
                 bytes.extend(chunk);
                 if bytes.len() > MAX_JSON_BYTES {
                     return Err(self.nonsense("the listing is too long"));
@@ -184,12 +161,12 @@ impl<'a> Client<'a> {
     /// Makes `start`, the first bytes of a file, at least `length` long.
     pub fn read_up_to(&self, path: &str, length: u64, start: &mut Vec<u8>) -> Result<(), HubError> {
         let attempt = |start: &mut Vec<u8>| {
-            let body = self.get(path, start.len() as u64, Some(length))?;
+            let mut body = self.get(path, start.len() as u64, Some(length))?;
             if !body.resumed {
                 start.clear();
             }
             while (start.len() as u64) < length {
-                start.extend(self.read(&body)?.ok_or_else(|| self.interrupted("the file ended early"))?);
+                start.extend(self.read(&mut body)?.ok_or_else(|| self.interrupted("the file ended early"))?);
             }
             Ok(())
         };
@@ -222,20 +199,22 @@ impl<'a> Client<'a> {
         })
     }
 
-    fn explain(&self, error: ureq::Error) -> HubError {
+    fn explain(&self, error: HttpError) -> HubError {
         use std::io::ErrorKind::{ConnectionAborted, ConnectionReset, UnexpectedEof};
-        let cause = match error {
-            ureq::Error::Io(cause) if matches!(cause.kind(), ConnectionAborted | ConnectionReset | UnexpectedEof) => {
-                return self.interrupted(cause);
-            }
-            ureq::Error::Io(cause) => cause.to_string(),
-            other => other.to_string(),
-        };
-        self.unreachable(cause)
+        match error {
+            HttpError::Cancelled(cancelled) => cancelled.into(),
+            HttpError::Thread(refused) => refused.into(),
+            HttpError::Transport(ureq::Error::Io(cause)) => match cause.kind() {
+                ConnectionAborted | ConnectionReset | UnexpectedEof => self.interrupted(cause),
+                _ => self.unreachable(cause),
+            },
+            HttpError::Transport(cause) => self.unreachable(cause),
+        }
     }
 
     fn unreachable(&self, cause: impl ToString) -> HubError {
-        let (repository, endpoint) = (self.repository.clone(), self.hub.endpoint.clone());
+        let repository = self.repository.clone();
+        let endpoint = self.hub.endpoint.clone();
         HubError::Unreachable { repository, endpoint, cause: cause.to_string() }
     }
 
@@ -276,26 +255,4 @@ fn wait_asked(response: &Response) -> Option<Duration> {
 fn next_query(links: &str) -> Option<String> {
     let next = links.split('<').find(|link| link.contains("rel=\"next\""))?;
     Some(next.split_once('>')?.0.split_once('?')?.1.into())
-}
-
-/// Runs a call that may block, and abandons it if the work is stopped.
-pub(super) fn interruptible<T: Send + 'static>(
-    cancel: &Cancel,
-    call: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, HubError> {
-    cancel.check()?;
-    let (sender, result) = bounded(1);
-    task::spawn("download", move || drop(sender.send(call())))?;
-    Ok(receive(&result, cancel)?)
-}
-
-fn receive<T>(channel: &Receiver<T>, cancel: &Cancel) -> Result<T, Cancelled> {
-    loop {
-        cancel.check()?;
-        match channel.recv_timeout(POLL) {
-            Ok(value) => return Ok(value),
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => panic!("a download thread ended without an answer"),
-        }
-    }
 }

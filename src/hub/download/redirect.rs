@@ -1,16 +1,22 @@
 //! Where a redirect leads, and whether the token may go there.
 
+use fluent_uri::UriRef;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ureq::http::Uri;
 
-/// The address that the `Location` header of the answer to `from` names.
+/// RFC 3986 forbids these in a path or a query, but servers send them all the same.
+const FORBIDDEN: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'[').add(b'\\').add(b']').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
+
+/// The address that the `Location` header of the response to `from` names.
 pub(super) fn follow(from: &Uri, location: &str) -> Option<Uri> {
-    let (scheme, authority) = (from.scheme_str()?, from.authority()?);
-    let address = match location {
-        _ if location.starts_with("//") => format!("{scheme}:{location}"),
-        _ if location.starts_with('/') => format!("{scheme}://{authority}{location}"),
-        _ if location.split(['/', '?']).next()?.contains(':') => location.into(),
-        _ => format!("{scheme}://{authority}{}/{location}", from.path().rsplit_once('/')?.0),
+    // A valid reference stays byte for byte, since its query may be signed.
+    let parse = |text: &str| {
+        let escaped = || UriRef::parse(utf8_percent_encode(text, FORBIDDEN).to_string());
+        UriRef::parse(text.to_owned()).or_else(|_| escaped()).ok()
     };
+    let base = fluent_uri::Uri::try_from(parse(&from.to_string())?).ok()?;
+    let address = parse(location)?.resolve_against(&base).ok()?.into_string();
     address.parse().ok().filter(|to: &Uri| matches!(to.scheme_str(), Some("http" | "https")))
 }
 
@@ -32,10 +38,24 @@ mod tests {
     #[test]
     fn a_location_may_be_relative() {
         let from = "http://a/b/c/d;p?q".parse().unwrap();
-        for (location, to) in [("g?y", "http://a/b/c/g?y"), ("/g", "http://a/g"), ("//g", "http://g/")] {
+        for (location, to) in [
+            ("g?y", "http://a/b/c/g?y"),
+            ("/g", "http://a/g"),
+            ("//g", "http://g/"),
+            ("?y", "http://a/b/c/d;p?y"),
+            ("../g", "http://a/b/g"),
+        ] {
             assert_eq!(follow(&from, location).unwrap(), to);
         }
         assert_eq!(follow(&from, "g:h"), None);
+    }
+
+    #[test]
+    fn a_signed_address_is_kept_and_a_sloppy_one_is_escaped() {
+        let from = "http://[::1]:8/a".parse().unwrap();
+        let signed = "https://cdn.test/f?name=UTF-8''a%2Fb&Signature=x~y_";
+        assert_eq!(follow(&from, signed).unwrap(), signed);
+        assert_eq!(follow(&from, "/m[1] b.gguf").unwrap(), "http://[::1]:8/m%5B1%5D%20b.gguf");
     }
 
     #[test]

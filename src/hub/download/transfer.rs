@@ -1,15 +1,16 @@
 //! One file, from the hub into the cache: locked, resumed, retried and verified.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 
-use super::client::{Client, POLL, interruptible};
+use super::client::{Client, POLL};
 use super::retries::Retries;
 use crate::hub::HubError;
 use crate::hub::blob::{Checksum, RemoteFile};
 use crate::hub::cache::RepoCache;
 use crate::hub::error::disk;
+use crate::task::{self, Cancel};
 
 /// The size of each range request, for a file that is too large for one response. It is large
 /// because the hub limits the rate of requests.
@@ -50,10 +51,18 @@ pub(super) fn fetch(
             other => other?,
         }
         let Partial { disk_file, path, .. } = partial;
-        interruptible(client.cancel, move || disk_file.sync_all())?.map_err(disk(&path))?;
+        sync(disk_file, client.cancel)?.map_err(disk(&path))?;
         store.add_blob(&file.id)?;
     }
     store.link(commit, file)
+}
+
+/// Flushing gigabytes can take long and cannot be interrupted, so a thread does it that a stop leaves behind.
+fn sync(file: File, cancel: &Cancel) -> Result<io::Result<()>, HubError> {
+    cancel.check()?;
+    let (sender, result) = crossbeam_channel::bounded(1);
+    task::spawn("sync", move || drop(sender.send(file.sync_all())))?;
+    Ok(cancel.wait_for(&result)?.expect("syncing does not panic"))
 }
 
 /// A download in progress, under a name that no program loads.
@@ -114,12 +123,12 @@ impl<'a> Partial<'a> {
         let largest = self.client.hub.largest_whole_file;
         let range_end = self.file.size.min(self.length + RANGE_BYTES.min(largest));
         let end = (self.file.size > largest).then_some(range_end);
-        let body = self.client.get(path, self.length, end)?;
+        let mut body = self.client.get(path, self.length, end)?;
         if !body.resumed {
             self.restart()?;
         }
         while self.length < self.file.size {
-            let chunk = match self.client.read(&body)? {
+            let chunk = match self.client.read(&mut body)? {
                 Some(chunk) => chunk,
                 None if end == Some(self.length) => break,
                 None => return Err(self.client.interrupted("the file ended early")),
