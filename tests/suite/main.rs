@@ -72,6 +72,7 @@ mod serve_limits;
 #[cfg(feature = "server")]
 mod serve_requests;
 mod service;
+mod service_batching;
 mod shell;
 mod speculation;
 mod thinking;

@@ -103,7 +103,8 @@ impl Stage {
 
     fn load(&self, threads: Option<usize>) -> Job {
         let mut request = LoadRequest { model: self.folder.path().display().to_string(), ..LoadRequest::default() };
-        (request.engine.threads, request.draft) = (threads, Speculation::Off);
+        request.engine.threads = threads;
+        request.draft = Speculation::Off;
         Job::Load(request)
     }
 
@@ -178,6 +179,16 @@ fn a_queued_job_stops_at_once_and_leaves_the_running_one_alone() {
 }
 
 #[test]
+fn a_stopped_reply_keeps_what_might_have_begun_a_stop_string() {
+    let stage = Stage::new();
+    stage.service.send(1, Job::Reply(ReplyRequest { stop: vec!["ab".into()], ..question("?") }));
+    stage.cue(&[Cue::Say(b'a')]);
+    while !matches!(stage.next().event, Event::Pass(_)) {}
+    stage.service.stop(1);
+    assert_eq!(stage.ending(1), ("a".into(), Outcome::Stopped));
+}
+
+#[test]
 fn a_crash_ends_one_job_and_the_next_reply_works() {
     let stage = Stage::new();
     stage.service.send(1, Job::Reply(question("?")));
@@ -211,10 +222,10 @@ fn a_message_is_measured_or_refused_without_the_engine() {
 }
 
 #[test]
-fn an_opening_takes_room_and_is_not_reported_again() {
+fn an_assistant_prefix_takes_room_and_is_not_reported_again() {
     let stage = Stage::new();
-    let openings = [AssistantPrefix::Text("?".repeat(44)), AssistantPrefix::Tokens(vec![u32::from(b'?') + 3; 44])];
-    for (job, assistant_prefix) in (1..).zip(openings) {
+    let prefixes = [AssistantPrefix::Text("?".repeat(44)), AssistantPrefix::Tokens(vec![u32::from(b'?') + 3; 44])];
+    for (job, assistant_prefix) in (1..).zip(prefixes) {
         stage.service.send(job, Job::Reply(ReplyRequest { assistant_prefix, ..question("?") }));
         stage.cue(&[Cue::Say(b'a')]);
         assert_eq!(stage.ending(job), ("a".into(), Outcome::Replied(Finish::ContextFull)));
@@ -222,7 +233,7 @@ fn an_opening_takes_room_and_is_not_reported_again() {
 }
 
 #[test]
-fn dropping_the_worker_does_not_wait_for_a_stuck_engine() {
+fn dropping_the_service_does_not_wait_for_a_stuck_engine() {
     let stage = Stage::new();
     stage.service.send(1, Job::Reply(question("?")));
     stage.cue(&[Cue::Hang]);
