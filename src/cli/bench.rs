@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -73,10 +73,12 @@ pub fn run(args: Args) -> Result<()> {
     let tokens: Vec<TokenId> = (0..needed).map(|_| random.u32(..info.vocabulary as u32)).collect();
 
     engine.forward(&Row::run(0, 0, &tokens[..depth], 0), &Cancel::default())?;
-    let prefill_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..prompt], 1), prompt.min(info.batch))?;
-    let decode_tok_s = rate(&mut *engine, &Row::run(0, depth, &tokens[depth..][..generate], generate), 1)?;
-    let attended = spec.attended(depth + generate.div_ceil(2));
-    let decode_bytes = info.weight_bytes + info.cache_bytes_per_position * attended as u64;
+    let prefill_tok_s =
+        rate(&mut *engine, &tokens, &Row::run(0, depth, &tokens[depth..][..prompt], 1), prompt.min(info.batch))?;
+    let decode_tok_s = rate(&mut *engine, &tokens, &Row::run(0, depth, &tokens[depth..][..generate], generate), 1)?;
+    let length = depth + generate.div_ceil(2);
+    let cache_bytes = (info.cache_bytes_per_position * length as u64) as f64 * spec.attended_share(length);
+    let decode_bytes = info.weight_bytes + cache_bytes as u64;
 
     let mut out = io::stdout();
     if args.json {
@@ -84,10 +86,12 @@ pub fn run(args: Args) -> Result<()> {
         return Ok(writeln!(out, "{}", serde_json::to_string(&figures)?)?);
     }
     let grouped = &tokens[depth..][..generate / GROUP * GROUP];
-    let grouped_tok_s = rate(&mut *engine, &Row::run(0, depth, grouped, generate), GROUP)?;
+    let grouped_tok_s = rate(&mut *engine, &tokens, &Row::run(0, depth, grouped, generate), GROUP)?;
+    engine.release(0);
     let logits = engine.forward(&Row::run(0, 0, &[0], 1), &Cancel::default())?.to_vec();
-    let (mut sampler, sampling) = (Sampler::new(0), Sampling::default());
-    let draw = median_seconds(|| Ok(sampler.draw(&logits, &sampling, &[], 0).map(drop)?))?;
+    let mut sampler = Sampler::new(0);
+    let sampling = Sampling::default();
+    let draw = median_seconds(|| timed(|| Ok(sampler.draw(&logits, &sampling, &[], 0).map(drop)?)))?;
     drop(engine);
 
     let (owner, peak, bandwidth) = if info.is_on_gpu() {
@@ -118,24 +122,31 @@ pub fn run(args: Args) -> Result<()> {
     Ok(writeln!(out, "drawing from {} tokens takes {:.0} µs", logits.len(), draw * 1e6)?)
 }
 
-/// Rows a second, fed `per_pass` at a time. Every repetition overwrites the last, so nothing is reused.
-fn rate(engine: &mut dyn Engine, rows: &[Row], per_pass: usize) -> Result<f64> {
-    if rows.is_empty() {
-        return Ok(0.0);
-    }
+/// Rows a second, fed `per_pass` at a time. Each repetition starts from the `tokens` before the rows, and reuses no more.
+fn rate(engine: &mut dyn Engine, tokens: &[TokenId], rows: &[Row], per_pass: usize) -> Result<f64> {
+    let Some(first) = rows.first() else { return Ok(0.0) };
     let cancel = Cancel::default();
-    engine.forward(&rows[..per_pass.min(32)], &cancel)?;
-    let seconds =
-        median_seconds(|| Ok(rows.chunks(per_pass).try_for_each(|pass| engine.forward(pass, &cancel).map(drop))?))?;
-    Ok(rows.len() as f64 / seconds)
+    let mut run = |rows: &[Row]| {
+        let reached = engine.rewind(0, first.position);
+        engine.forward(&Row::run(0, reached, &tokens[reached..first.position], 0), &cancel)?;
+        engine.checkpoint(0);
+        timed(|| Ok(rows.chunks(per_pass).try_for_each(|pass| engine.forward(pass, &cancel).map(drop))?))
+    };
+    run(&rows[..per_pass.min(32)])?;
+    Ok(rows.len() as f64 / median_seconds(|| run(rows))?)
 }
 
-fn median_seconds(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
-    let (mut times, began) = (Vec::new(), Instant::now());
+fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let start = Instant::now();
+    work()?;
+    Ok(start.elapsed())
+}
+
+fn median_seconds(mut measure: impl FnMut() -> Result<Duration>) -> Result<f64> {
+    let mut times = Vec::new();
+    let began = Instant::now();
     while began.elapsed().as_secs_f64() < SECONDS_PER_MEASURE || times.is_empty() {
-        let start = Instant::now();
-        work()?;
-        times.push(start.elapsed());
+        times.push(measure()?);
     }
     times.sort();
     Ok(times[times.len() / 2].as_secs_f64())

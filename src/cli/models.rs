@@ -10,7 +10,7 @@ use super::{note, usage_error};
 use crate::config::{Folders, Settings};
 use crate::files::si;
 use crate::hub::{Hub, HubError, Machine, ModelName, Removal, bytes_on_disk, catalog};
-use crate::model::{ChatTokenizer, EngineOptions, Quant, Source};
+use crate::model::{ChatTokenizer, EngineOptions, Quant, Source, Spec};
 use crate::service::{Speculation, pull_drafter};
 use crate::text::printable;
 
@@ -182,11 +182,8 @@ fn fields_of(source: &Source, folders: &Folders) -> anyhow::Result<Vec<(&'static
         ),
         ("parameters", format!("{:.1} million", spec.parameters() as f64 / 1e6)),
         ("layers", spec.layers.len().to_string()),
-        ("width", format!("{}, feed-forward {}", spec.dim, spec.hidden)),
-        (
-            "heads",
-            format!("{} of size {}, {} for keys and values", spec.heads.query, spec.heads.size, spec.heads.key_value),
-        ),
+        ("width", format!("{}, feed-forward {}", spec.dim, spec.widest(|layer| layer.hidden))),
+        ("heads", describe_heads(&spec)),
         ("vocabulary", spec.vocabulary.to_string()),
         ("context", spec.context.to_string()),
     ])
@@ -229,4 +226,16 @@ fn delete(removal: Removal, dry_run: bool) -> anyhow::Result<()> {
         note(&format!("Freed {size}"));
     }
     Ok(())
+}
+
+/// Each arrangement of heads that any layer has.
+fn describe_heads(spec: &Spec) -> String {
+    let mut kinds = Vec::new();
+    for heads in spec.attention_layers().map(|layer| layer.heads) {
+        let kind = format!("{} of size {}, {} for keys and values", heads.query, heads.size, heads.key_value);
+        if !kinds.contains(&kind) {
+            kinds.push(kind);
+        }
+    }
+    kinds.join("; ")
 }

@@ -64,17 +64,28 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut engine = fetch::engine(&source, &request)?;
     let is_reference = source.quant_for(request.engine.quant, &spec) == Quant::Stored && !engine.info().is_on_gpu();
-    (request.engine.quant, request.engine.device) = (Quant::Stored, Device::Cpu);
+    request.engine.quant = Quant::Stored;
+    request.engine.device = Device::Cpu;
     let mut stored = (!is_reference && !args.no_kl).then(|| fetch::engine(&source, &request)).transpose()?;
-    let (info, cancel, mut meter) = (engine.info().clone(), Cancel::default(), Meter::new(&request.model));
-    let (mut loss, mut divergence, mut done) = (0.0, 0.0, 0);
+    let info = engine.info().clone();
+    let cancel = Cancel::default();
+    let mut meter = Meter::new(&request.model);
+    let mut loss = 0.0;
+    let mut divergence = 0.0;
+    let mut done = 0;
     if let Some(warning) = info.context_size().warning(request.engine.context) {
         note(&format!("llamatty: {warning}"));
     }
     for window in windows(&tokens, info.context) {
+        engine.release(0);
+        if let Some(stored) = &mut stored {
+            stored.release(0);
+        }
         for batch in window.chunks(info.batch) {
             let logits = engine.forward(batch, &cancel)?;
-            npy.as_mut().map(|npy| npy.append(logits)).transpose()?;
+            if let Some(npy) = &mut npy {
+                npy.append(logits)?;
+            }
             let reference = stored.as_mut().map(|stored| stored.forward(batch, &cancel)).transpose()?;
             for (row, logits) in logits.chunks(vocabulary).enumerate() {
                 done += 1;
@@ -88,9 +99,12 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     meter.clear();
-    npy.map(Npy::finish).transpose()?;
+    if let Some(npy) = npy {
+        npy.finish()?;
+    }
 
-    let (loss, divergence) = (loss / (done - 1).max(1) as f64, (!args.no_kl).then_some(divergence / done as f64));
+    let loss = loss / (done - 1).max(1) as f64;
+    let divergence = (!args.no_kl).then_some(divergence / done as f64);
     let report = if args.json {
         serde_json::json!({"tokens": done, "loss": loss, "perplexity": loss.exp(), "kl": divergence}).to_string()
     } else {

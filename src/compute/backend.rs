@@ -6,37 +6,44 @@ use super::{Heads, Pairing};
 use crate::limits::OutOfMemory;
 use crate::task::Cancel;
 
-/// A cache is saved and restored in blocks of this many positions.
+/// A KV cache is saved and restored in blocks of this many positions.
 pub const CACHE_BLOCK: usize = 64;
+/// A KV cache takes and gives up memory in pages of this many positions.
+pub const CACHE_PAGE: usize = 256;
 
-/// Where a row's token stands.
+/// Where a row's key and value belong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Place {
+pub struct CachePosition {
     /// An index into the caches that are passed along with it.
     pub cache: usize,
     pub position: usize,
 }
 
-/// The memory that some passes will need.
-pub struct Demand<'a> {
-    /// The last place that is written in each cache. What lies beyond it is no longer needed.
-    pub ends: &'a [Place],
-    /// The rows of the largest batch.
+/// The memory that the next batch needs.
+pub struct Demand<'a, KvCache> {
+    pub groups: Vec<CacheGroup<'a, KvCache>>,
     pub rows: usize,
     /// About how much the caller's buffers will grow.
     pub buffer_bytes: usize,
 }
 
+/// KV caches that always hold the same pages, so that a device may allocate for them together.
+pub struct CacheGroup<'a, KvCache> {
+    pub caches: Vec<&'a mut KvCache>,
+    /// The pages that will be read or written, in ascending order. The contents of all others may be discarded.
+    pub pages: Vec<usize>,
+}
+
 /// What a projection reads. Naming the step before it lets a device fuse the two.
 pub enum Input<'a, Buffer, Vector> {
     Plain(&'a Buffer),
-    /// Each row over its root mean square, times `gain`.
+    /// RMSNorm: each row divided by its root mean square, times `gain`.
     Normed {
         rows: &'a Buffer,
         gain: &'a Vector,
         epsilon: f32,
     },
-    /// `activation(left half) * right half` of each row.
+    /// `activation(left half) * right half` of each row, as in SwiGLU and GeGLU.
     Gated(&'a Buffer, Activation),
 }
 
@@ -53,7 +60,7 @@ pub enum Step<'a, Buffer, Vector> {
     Bias(&'a Vector),
     /// Adds the same row of another buffer.
     Add(&'a Buffer),
-    /// Cuts the `columns` into runs as long as `gain`, and puts each over its root mean square, times `gain`.
+    /// Cuts the `columns` into runs as long as `gain`, and applies RMSNorm to each.
     Norm {
         gain: &'a Vector,
         columns: Range<usize>,
@@ -61,24 +68,22 @@ pub enum Step<'a, Buffer, Vector> {
     },
 }
 
-/// Rotary embeddings.
+/// Rotary position embeddings (RoPE).
 pub struct Rotation<'a, Buffer> {
     pub pairing: Pairing,
-    /// For each row, some cosines and then as many sines. If that is less than a head, the rest of each head stays.
-    pub turns: &'a Buffer,
+    /// For each row, some cosines and then as many sines. If that is less than a head, the rest is not rotated.
+    pub cos_sin: &'a Buffer,
 }
 
-/// What the queries of one layer attend to, and how sharply.
 #[derive(Debug, Clone, Copy)]
-pub struct Reach {
-    pub layer: usize,
-    /// The last so many positions, if not all.
+pub struct AttentionParams {
+    /// With a sliding window, a query sees only this many positions, its own included.
     pub window: Option<usize>,
     /// What the products of queries and keys are multiplied by.
     pub scale: f32,
 }
 
-impl Reach {
+impl AttentionParams {
     /// The first position that a query at `position` sees.
     pub fn start(self, position: usize) -> usize {
         self.window.map_or(0, |window| (position + 1).saturating_sub(window))
@@ -98,21 +103,27 @@ pub trait Backend {
     type Vector;
     /// Takes the shape of what is written to it, and keeps its memory from pass to pass.
     type Buffer: Default;
-    /// The keys and values of one sequence. It grows as positions are stored.
-    type Cache;
+    /// The keys and values of one layer of one sequence. It grows as positions are stored.
+    type KvCache;
 
-    fn cache(&mut self, layers: usize, heads: Heads) -> Self::Cache;
+    /// Whether [`Self::reserve`] frees the pages that are not asked for. Only then do windowed layers get a ring.
+    const FREES_PAGES: bool;
 
-    /// Makes sure of the memory for what follows. A device that reports running out from [`Self::finish`] need not.
-    fn reserve(&mut self, _caches: &mut [Self::Cache], _demand: Demand) -> Result<(), OutOfMemory> {
+    fn kv_cache(&mut self, heads: Heads) -> Self::KvCache;
+
+    /// What one position takes in a KV cache that is made now.
+    fn kv_bytes_per_position(&self, heads: Heads) -> usize;
+
+    /// Allocates what the next batch needs. A device that reports running out from [`Self::finish`] need not.
+    fn reserve(&mut self, _demand: Demand<Self::KvCache>) -> Result<(), OutOfMemory> {
         Ok(())
     }
 
-    /// Appends to `out` the keys and values of a block that has been stored whole, and nothing of any other position.
-    fn save(&mut self, cache: &Self::Cache, block: usize, out: &mut Vec<u8>);
+    /// Appends one block of each cache to `out`. The bytes hold nothing of any position outside the block.
+    fn save(&mut self, caches: &[&Self::KvCache], block: usize, out: &mut Vec<u8>);
 
     /// Puts back what [`Self::save`] gave for this block, on a device of the same kind.
-    fn restore(&mut self, cache: &mut Self::Cache, block: usize, bytes: &[u8]);
+    fn restore(&mut self, caches: &mut [&mut Self::KvCache], block: usize, bytes: &[u8]);
 
     /// Starts a pass. Once `cancel` is raised, operations may return with their output unfinished.
     fn begin(&mut self, cancel: &Cancel);
@@ -126,23 +137,22 @@ pub trait Backend {
 
     fn apply(&mut self, rows: &mut Self::Buffer, step: Step<Self::Buffer, Self::Vector>);
 
-    /// Writes each row's keys and values at its place. The queries and keys are rotated first, the queries in place.
+    /// Writes each row's keys and values at its position. The queries and keys are rotated first, the queries in place.
     fn store(
         &mut self,
         qkv: &mut Self::Buffer,
         rotation: Option<Rotation<Self::Buffer>>,
-        places: &[Place],
-        caches: &mut [Self::Cache],
-        layer: usize,
+        positions: &[CachePosition],
+        caches: &mut [&mut Self::KvCache],
     );
 
     /// Lets each row's queries attend to its cache, up to and including its own position.
     fn attend(
         &mut self,
         qkv: &Self::Buffer,
-        places: &[Place],
-        caches: &[Self::Cache],
-        reach: Reach,
+        positions: &[CachePosition],
+        caches: &[&Self::KvCache],
+        params: AttentionParams,
         out: &mut Self::Buffer,
     );
 
@@ -170,6 +180,6 @@ pub const ROW_BLOCK: usize = super::packed::STRIP;
 pub trait Excerpt: Backend {
     fn first_blocks(&mut self, matrix: &Self::Matrix, blocks: usize) -> Self::Matrix;
 
-    /// Copies a block of `matrix` to a `place` in an excerpt of it.
-    fn copy_block(&mut self, matrix: &Self::Matrix, block: usize, excerpt: &mut Self::Matrix, place: usize);
+    /// Copies a block of `matrix` over the block at `index` in an excerpt of it.
+    fn copy_block(&mut self, matrix: &Self::Matrix, block: usize, excerpt: &mut Self::Matrix, index: usize);
 }

@@ -65,6 +65,18 @@ impl Block {
         Ok(Self { mapping: map(length)?, start: 0, length })
     }
 
+    /// Blocks that share one mapping, and so its huge pages. It goes back to the system with the last of them.
+    pub fn several(lengths: &[usize]) -> Result<Vec<Self>, OutOfMemory> {
+        let mapping = map(lengths.iter().map(|length| length.next_multiple_of(CACHE_LINE)).sum())?;
+        let mut blocks = Vec::new();
+        let mut start = 0;
+        for &length in lengths {
+            blocks.push(Self { mapping: mapping.clone(), start, length });
+            start += length.next_multiple_of(CACHE_LINE);
+        }
+        Ok(blocks)
+    }
+
     /// The bytes that [`Self::new`] maps.
     pub fn footprint(length: usize) -> usize {
         // Linux aligns a mapping to a huge page only if its length is a multiple of one.

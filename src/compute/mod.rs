@@ -12,8 +12,8 @@ mod shape;
 mod tests;
 
 pub use backend::{
-    Activation, Backend, CACHE_BLOCK, Demand, DeviceFault, Excerpt, Input, Output, Place, ROW_BLOCK, Reach, Rotation,
-    Step,
+    Activation, AttentionParams, Backend, CACHE_BLOCK, CACHE_PAGE, CacheGroup, CachePosition, Demand, DeviceFault,
+    Excerpt, Input, Output, ROW_BLOCK, Rotation, Step,
 };
 pub use memory::Arena;
 pub use shape::{Heads, Pairing};

@@ -24,11 +24,11 @@ impl Heads {
     }
 }
 
-/// Which two channels of a head turn together in rotary embeddings.
+/// Which two channels of a head RoPE rotates together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 pub enum Pairing {
     /// `2i` with `2i + 1`, as in llama2.c.
     Adjacent,
-    /// The first half of those that turn with the second, as in transformers.
+    /// The first half of the rotated channels with the second, as in transformers.
     Halves,
 }

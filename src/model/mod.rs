@@ -8,6 +8,7 @@ mod gpu;
 #[cfg(not(feature = "gpu"))]
 #[path = "gpu/absent.rs"]
 mod gpu;
+mod layers;
 mod load;
 mod memory;
 mod options;
@@ -16,6 +17,7 @@ mod scoring;
 mod shortlist;
 mod source;
 mod spec;
+mod state;
 mod tensors;
 mod transformer;
 mod weights;
@@ -29,4 +31,5 @@ pub use memory::Memory;
 pub use options::{Device, EngineOptions, Quant};
 pub use scoring::{divergence, log_sum_exp};
 pub use source::{LoadError, Source};
-pub use spec::{Family, LayerKind, Rope, Spec};
+pub use spec::{AttentionSpec, Family, LayerSpec, MixerSpec, Rope, Spec};
+pub use state::{Part, REWIND_MARGIN, RingSize};

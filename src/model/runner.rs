@@ -2,7 +2,7 @@
 
 use super::shortlist::Shortlist;
 use super::transformer::Transformer;
-use super::{Engine, EngineInfo, PassError, Row, SequenceId};
+use super::{Engine, EngineInfo, Part, PassError, Row, SequenceId};
 use crate::compute::{Backend, CACHE_BLOCK, Excerpt};
 use crate::task::Cancel;
 use crate::text::TokenId;
@@ -11,31 +11,25 @@ pub struct Runner<B: Backend> {
     pub transformer: Transformer<B>,
     pub info: EngineInfo,
     pub fingerprint: Option<String>,
-    /// The positions that each sequence holds.
-    lengths: Vec<usize>,
     shortlist: Option<Shortlist<B::Matrix>>,
     logits: Vec<f32>,
 }
 
 impl<B: Backend> Runner<B> {
     pub fn new(transformer: Transformer<B>, info: EngineInfo, fingerprint: Option<String>) -> Self {
-        Self { transformer, info, fingerprint, lengths: Vec::new(), shortlist: None, logits: Vec::new() }
+        Self { transformer, info, fingerprint, shortlist: None, logits: Vec::new() }
     }
 
-    fn length(&mut self, sequence: SequenceId) -> &mut usize {
-        self.lengths.resize(self.lengths.len().max(sequence + 1), 0);
-        &mut self.lengths[sequence]
-    }
-
-    /// Cuts a sequence back to the first of its `rows`, and checks that they can follow.
-    fn admit(&mut self, rows: &[Row]) -> Result<(), PassError> {
+    /// Checks that the `rows` of one sequence continue it.
+    fn check(&mut self, rows: &[Row]) -> Result<(), PassError> {
         let EngineInfo { vocabulary, context, .. } = self.info;
-        let Row { sequence, position, .. } = rows[0];
-        let kept = self.length(sequence);
-        *kept = position.min(*kept);
-        for (length, &Row { position, token, .. }) in (*kept..).zip(rows) {
+        let state = self.transformer.sequence(rows[0].sequence);
+        if state.resume_point(state.length()) != state.length() {
+            return Err(PassError::Incomplete);
+        }
+        for (length, &Row { position, token, .. }) in (state.length()..).zip(rows) {
             if position != length {
-                return Err(PassError::Gap { position, length });
+                return Err(PassError::Position { position, length });
             } else if position >= context {
                 return Err(PassError::ContextFull { position, context });
             } else if token as usize >= vocabulary {
@@ -47,11 +41,13 @@ impl<B: Backend> Runner<B> {
 }
 
 impl<B: Excerpt> Runner<B> {
-    /// The keys and values of a block that the sequence has begun.
-    fn block(&mut self, sequence: SequenceId, block: usize) -> Option<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(self.info.block_bytes());
-        self.transformer.save(sequence, block, &mut bytes);
-        self.transformer.backend.finish().is_ok().then_some(bytes)
+    /// One part of a block that the sequence has at least begun.
+    fn block(&mut self, sequence: SequenceId, block: usize, part: Part) -> Option<Vec<u8>> {
+        let Transformer { sequences, backend, .. } = &mut self.transformer;
+        let state = sequences.get(sequence).filter(|state| state.holds(block, part))?;
+        let mut bytes = Vec::with_capacity(self.info.block_bytes(part));
+        state.save(backend, block, part, &mut bytes);
+        backend.finish().is_ok().then_some(bytes)
     }
 }
 
@@ -64,21 +60,38 @@ where
     }
 
     fn forward(&mut self, rows: &[Row], cancel: &Cancel) -> Result<&[f32], PassError> {
-        rows.chunk_by(|a, b| a.sequence == b.sequence).try_for_each(|rows| self.admit(rows))?;
-        self.transformer.reserve(rows, self.info.batch).map_err(|cause| {
-            let tokens = rows.iter().map(|row| row.position + 1).max().unwrap_or(0);
-            PassError::Memory { tokens, cause }
-        })?;
+        by_sequence(rows).try_for_each(|rows| self.check(rows))?;
+        let logit_rows = rows.iter().filter(|row| row.needs_logits).count();
         self.logits.clear();
-        self.logits.reserve_exact(rows.iter().filter(|row| row.needs_logits).count() * self.info.vocabulary);
         for batch in rows.chunks(self.info.batch) {
-            let passed = self.transformer.forward(batch, cancel, &mut self.logits);
+            self.transformer.reserve(batch, logit_rows).map_err(|cause| {
+                let tokens = rows.iter().map(|row| row.position + 1).max().unwrap_or(0);
+                PassError::Memory { tokens, cause }
+            })?;
+            self.logits.reserve_exact((logit_rows * self.info.vocabulary).saturating_sub(self.logits.len()));
+            let outcome = self.transformer.forward(batch, cancel, &mut self.logits);
             self.transformer.backend.finish()?;
-            passed.and(cancel.check())?;
+            outcome.and(cancel.check())?;
+            for rows in by_sequence(batch) {
+                self.transformer.sequence(rows[0].sequence).advance(rows[0].position + rows.len());
+            }
         }
-        rows.iter().for_each(|row| self.lengths[row.sequence] = row.position + 1);
-        self.shortlist.iter().for_each(|shortlist| shortlist.spread(&mut self.logits, self.info.vocabulary));
+        if let Some(shortlist) = &self.shortlist {
+            shortlist.spread(&mut self.logits, self.info.vocabulary);
+        }
         Ok(&self.logits)
+    }
+
+    fn rewind(&mut self, sequence: SequenceId, position: usize) -> usize {
+        self.transformer.sequence(sequence).rewind(position)
+    }
+
+    fn resume_point(&self, sequence: SequenceId, position: usize) -> usize {
+        self.transformer.sequences.get(sequence).map_or(0, |state| state.resume_point(position))
+    }
+
+    fn checkpoint(&mut self, sequence: SequenceId) {
+        self.transformer.sequence(sequence).checkpoint();
     }
 
     fn narrow_to(&mut self, likely: &[TokenId]) {
@@ -92,38 +105,45 @@ where
 
     fn release(&mut self, sequence: SequenceId) {
         self.transformer.release(sequence);
-        *self.length(sequence) = 0;
     }
 
     fn fingerprint(&self) -> Option<&str> {
         self.fingerprint.as_deref()
     }
 
-    fn save(&mut self, sequence: SequenceId, block: usize) -> Option<Vec<u8>> {
-        if block < *self.length(sequence) / CACHE_BLOCK { self.block(sequence, block) } else { None }
+    fn save(&mut self, sequence: SequenceId, block: usize, part: Part) -> Option<Vec<u8>> {
+        let is_whole = block < self.transformer.sequence(sequence).length() / CACHE_BLOCK;
+        if is_whole { self.block(sequence, block, part) } else { None }
+    }
+
+    fn restore(&mut self, sequence: SequenceId, block: usize, part: Part, bytes: &[u8]) -> bool {
+        let whole_blocks = self.transformer.sequence(sequence).length() / CACHE_BLOCK;
+        let has_a_place = match part {
+            Part::Global => block <= whole_blocks && block < self.info.context / CACHE_BLOCK,
+            Part::Local => block < whole_blocks,
+        };
+        has_a_place
+            && bytes.len() == self.info.block_bytes(part)
+            && self.transformer.restore(sequence, block, part, bytes).is_ok()
     }
 
     fn copy_last_block(&mut self, from: SequenceId, to: SequenceId, length: usize) -> bool {
-        if !(1..=*self.length(from)).contains(&length) {
+        if !(1..=self.transformer.sequence(from).length()).contains(&length) {
             return false;
         }
-        // What the block holds past `length` is never read, as after a sequence was cut back.
         let block = (length - 1) / CACHE_BLOCK;
-        let is_copied = self.block(from, block).is_some_and(|bytes| self.restore(to, block, &bytes));
-        if is_copied {
-            *self.length(to) = length;
+        let [Some(global), Some(local)] = Part::ALL.map(|part| self.block(from, block, part)) else { return false };
+        if !self.restore(to, block, Part::Global, &global) {
+            return false;
         }
-        is_copied
+        // Without memory for the local part, the sequence resumes from the start of the block.
+        self.restore(to, block, Part::Local, &local);
+        // What the block holds past `length` is never read, as after a rewind.
+        self.transformer.sequence(to).truncate(length);
+        true
     }
+}
 
-    fn restore(&mut self, sequence: SequenceId, block: usize, bytes: &[u8]) -> bool {
-        let fits = bytes.len() == self.info.block_bytes()
-            && block <= *self.length(sequence) / CACHE_BLOCK
-            && block < self.info.context / CACHE_BLOCK;
-        let is_restored = fits && self.transformer.restore(sequence, block, bytes).is_ok();
-        if is_restored {
-            *self.length(sequence) = (block + 1) * CACHE_BLOCK;
-        }
-        is_restored
-    }
+fn by_sequence(rows: &[Row]) -> impl Iterator<Item = &[Row]> {
+    rows.chunk_by(|a, b| a.sequence == b.sequence)
 }

@@ -97,7 +97,8 @@ impl Source {
             (_, quant) => spec.weight_bytes(quant),
         };
         let positions = spec.context_for(options.context).min(SHORT_CONVERSATION);
-        Ok(weights + (positions * Precision::I16.bytes_per_position(spec.layers.len(), spec.heads)) as u64)
+        let cache = spec.attention_layers().map(|layer| positions * Precision::I16.bytes_per_position(layer.heads));
+        Ok(weights + cache.sum::<usize>() as u64)
     }
 
     /// Whether a limit on this process may leave no room to read the vocabulary and the weights at the same time.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::weights::{InFiles, Layer, Weights};
-use super::{LoadError, Source, Spec};
+use super::layers::{Attention, Block, FeedForward, GatedMlp, Mixer, Norms, RmsNorm};
+use super::weights::{InFiles, Weights};
+use super::{AttentionSpec, LayerSpec, LoadError, MixerSpec, Source, Spec};
 use crate::format::gguf::Gguf;
 use crate::format::llama2c::{Checkpoint, Section};
 use crate::format::safetensors::Shards;
@@ -19,7 +20,7 @@ type Names = [&'static str; 2];
 
 const QKV: [Names; 3] =
     [["self_attn.q_proj", "attn_q"], ["self_attn.k_proj", "attn_k"], ["self_attn.v_proj", "attn_v"]];
-const HEAD_NORMS: [Names; 2] = [["self_attn.q_norm", "attn_q_norm"], ["self_attn.k_norm", "attn_k_norm"]];
+const QK_NORM: [Names; 2] = [["self_attn.q_norm", "attn_q_norm"], ["self_attn.k_norm", "attn_k_norm"]];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Naming {
@@ -39,68 +40,108 @@ pub struct Wanted {
 /// Each matrix and vector as the tensors that are joined to make it.
 pub type Manifest = Weights<Vec<Wanted>, Vec<Wanted>>;
 
+/// Names the tensors under one prefix of a file.
+struct Scope<'a> {
+    spec: &'a Spec,
+    naming: Naming,
+    has: &'a dyn Fn(&str) -> bool,
+    prefix: String,
+}
+
+impl Scope<'_> {
+    fn tensor(&self, names: Names, ending: &str, shape: &[usize]) -> Wanted {
+        let name = format!("{}{}.{ending}", self.prefix, names[self.naming as usize]);
+        Wanted { name, shape: shape.to_vec(), offset: 0.0 }
+    }
+
+    fn matrix(&self, names: Names, shape: [usize; 2]) -> Vec<Wanted> {
+        vec![self.tensor(names, "weight", &shape)]
+    }
+
+    fn norm(&self, names: Names, width: usize) -> RmsNorm<Vec<Wanted>> {
+        let offset = if self.naming == Naming::Gguf { 0.0 } else { self.spec.family.gain_offset };
+        let gain = vec![Wanted { offset, ..self.tensor(names, "weight", &[width]) }];
+        RmsNorm { gain, epsilon: self.spec.norm_epsilon }
+    }
+
+    fn norms(&self, pre: Names, post: Names) -> Norms<Vec<Wanted>> {
+        let &Spec { family, dim, .. } = self.spec;
+        Norms { pre: self.norm(pre, dim), post: family.post_norms.then(|| self.norm(post, dim)) }
+    }
+
+    fn block(&self, layer: &LayerSpec) -> Block<Vec<Wanted>, Vec<Wanted>> {
+        // In transformers, what `post_attention_layernorm` means depends on the family.
+        let before = if self.spec.family.post_norms { "pre_feedforward_layernorm" } else { "post_attention_layernorm" };
+        Block {
+            mixer_norms: self
+                .norms(["input_layernorm", "attn_norm"], ["post_attention_layernorm", "post_attention_norm"]),
+            mixer: match layer.mixer {
+                MixerSpec::Attention(attention) => Mixer::Attention(self.attention(attention)),
+            },
+            feed_forward_norms: self.norms([before, "ffn_norm"], ["post_feedforward_layernorm", "post_ffw_norm"]),
+            feed_forward: FeedForward::Dense(self.mlp(layer.hidden)),
+        }
+    }
+
+    fn attention(&self, spec: AttentionSpec) -> Attention<Vec<Wanted>, Vec<Wanted>> {
+        let &Spec { family, dim, .. } = self.spec;
+        let heads = spec.heads;
+        let qkv = |ending, columns: &[usize]| {
+            let part = |(names, rows)| self.tensor(names, ending, &[&[rows], columns].concat());
+            let fused = part((["self_attn.qkv_proj", "attn_qkv"], heads.projected_width()));
+            let rows = [heads.query, heads.key_value, heads.key_value].map(|count| count * heads.size);
+            if family.fused || (self.has)(&fused.name) {
+                vec![fused]
+            } else {
+                QKV.into_iter().zip(rows).map(part).collect()
+            }
+        };
+        Attention {
+            spec,
+            qkv: qkv("weight", &[dim]),
+            qkv_bias: family.qkv_bias.then(|| qkv("bias", &[])),
+            qk_norm: family.qk_norm.then(|| QK_NORM.map(|names| self.norm(names, heads.size))),
+            output: self.matrix(["self_attn.o_proj", "attn_output"], [dim, heads.output_width()]),
+        }
+    }
+
+    fn mlp(&self, hidden: usize) -> GatedMlp<Vec<Wanted>> {
+        let &Spec { family, dim, .. } = self.spec;
+        let gate_up = if family.fused {
+            self.matrix(["mlp.gate_up_proj", "ffn_up"], [2 * hidden, dim])
+        } else {
+            let separate = [["mlp.gate_proj", "ffn_gate"], ["mlp.up_proj", "ffn_up"]];
+            separate.map(|names| self.matrix(names, [hidden, dim])).concat()
+        };
+        let down = self.matrix(["mlp.down_proj", "ffn_down"], [dim, hidden]);
+        GatedMlp { activation: family.activation, gate_up, down }
+    }
+}
+
 impl Manifest {
     /// Where files differ in their names, `has` tells which this one uses.
     pub fn of(spec: &Spec, naming: Naming, has: &dyn Fn(&str) -> bool) -> Self {
-        let &Spec { family, dim, hidden, vocabulary, heads, .. } = spec;
         let prefixes = PREFIXES.into_iter().find(|[body, _]| has(&format!("{body}norm.weight")));
         let [body, head] = if naming == Naming::Gguf { [""; 2] } else { prefixes.unwrap_or(PREFIXES[0]) };
-        let offset = if naming == Naming::Gguf { 0.0 } else { family.gain_offset };
-        let wanted = |prefix: &str, names: Names, ending: &str, shape: &[usize]| Wanted {
-            name: format!("{prefix}{}.{ending}", names[naming as usize]),
-            shape: shape.to_vec(),
-            offset: if ending == "weight" { offset } else { 0.0 },
-        };
-        let layer = |index: usize| {
-            let prefix = &format!("{body}{}.{index}.", ["layers", "blk"][naming as usize]);
-            let weight = |names, shape: &[usize]| vec![wanted(prefix, names, "weight", shape)];
-            let qkv = |ending, columns: &[usize]| {
-                let part = |(names, rows)| wanted(prefix, names, ending, &[&[rows], columns].concat());
-                let fused = part((["self_attn.qkv_proj", "attn_qkv"], heads.projected_width()));
-                let rows = [heads.query, heads.key_value, heads.key_value].map(|count| count * heads.size);
-                if family.fused || has(&fused.name) {
-                    vec![fused]
-                } else {
-                    QKV.into_iter().zip(rows).map(part).collect()
-                }
-            };
-            let gate_up = if family.fused {
-                weight(["mlp.gate_up_proj", "ffn_up"], &[2 * hidden, dim])
-            } else {
-                [["mlp.gate_proj", "ffn_gate"], ["mlp.up_proj", "ffn_up"]]
-                    .map(|names| weight(names, &[hidden, dim]))
-                    .concat()
-            };
-            let post_norm = |names| family.post_norms.then(|| weight(names, &[dim]));
-            // In transformers, what `post_attention_layernorm` means depends on the family.
-            let before = if family.post_norms { "pre_feedforward_layernorm" } else { "post_attention_layernorm" };
-            Layer {
-                attention_norm: weight(["input_layernorm", "attn_norm"], &[dim]),
-                qkv: qkv("weight", &[dim]),
-                qkv_bias: family.qkv_bias.then(|| qkv("bias", &[])),
-                head_norms: family.head_norms.then(|| HEAD_NORMS.map(|names| weight(names, &[heads.size]))),
-                attention_output: weight(["self_attn.o_proj", "attn_output"], &[dim, heads.output_width()]),
-                attention_post_norm: post_norm(["post_attention_layernorm", "post_attention_norm"]),
-                feed_forward_norm: weight([before, "ffn_norm"], &[dim]),
-                gate_up,
-                down: weight(["mlp.down_proj", "ffn_down"], &[dim, hidden]),
-                feed_forward_post_norm: post_norm(["post_feedforward_layernorm", "post_ffw_norm"]),
-            }
-        };
-        let embedding = wanted(body, ["embed_tokens", "token_embd"], "weight", &[vocabulary, dim]);
-        let output = wanted(head, ["lm_head", "output"], "weight", &[vocabulary, dim]);
+        let scope = |prefix: &str| Scope { spec, naming, has, prefix: prefix.into() };
+        let layers = ["layers", "blk"][naming as usize];
+        let block = |(index, layer)| scope(&format!("{body}{layers}.{index}.")).block(layer);
+        let table = [spec.vocabulary, spec.dim];
+        let embedding = scope(body).matrix(["embed_tokens", "token_embd"], table);
+        let output = scope(head).matrix(["lm_head", "output"], table);
         // A file needs only one of two tied tensors, and exporters differ in which they keep.
-        let only_output = spec.tied && !has(&embedding.name) && has(&output.name);
+        let only_output = spec.tied && !has(&embedding[0].name) && has(&output[0].name);
         Self {
-            embedding: vec![if only_output { output.clone() } else { embedding }],
-            layers: (0..spec.layers.len()).map(layer).collect(),
-            norm: vec![wanted(body, ["norm", "output_norm"], "weight", &[dim])],
-            output: (!spec.tied).then(|| vec![output]),
+            embedding: if only_output { output.clone() } else { embedding },
+            blocks: spec.layers.iter().enumerate().map(block).collect(),
+            norm: scope(body).norm(["norm", "output_norm"], spec.dim),
+            output: (!spec.tied).then_some(output),
         }
     }
 
     pub fn names(self) -> Vec<String> {
-        let (mut matrices, mut vectors) = (Vec::new(), Vec::new());
+        let mut matrices = Vec::new();
+        let mut vectors = Vec::new();
         self.map_all(|parts, _| matrices.extend(parts), |parts| vectors.extend(parts));
         matrices.into_iter().chain(vectors).map(|wanted| wanted.name).collect()
     }
@@ -149,34 +190,39 @@ impl Stored {
                 if Spec::from_checkpoint(&checkpoint.header).as_ref() != Ok(spec) {
                     return Err(checkpoint.file.changed().into());
                 }
-                Self { weights: from_checkpoint(&checkpoint)?, files: vec![checkpoint.file], kind: None }
+                Self { weights: from_checkpoint(&checkpoint, spec)?, files: vec![checkpoint.file], kind: None }
             }
         })
     }
 }
 
-fn from_checkpoint(checkpoint: &Checkpoint) -> Result<InFiles, FileError> {
+fn from_checkpoint(checkpoint: &Checkpoint, spec: &Spec) -> Result<InFiles, FileError> {
     use Section::*;
-    let layer = |index| {
+    let norm = |tensor: Tensor| RmsNorm { gain: tensor.to_vec(), epsilon: spec.norm_epsilon };
+    let block = |(index, attention)| {
         let tensor = |section| checkpoint.tensor(section, index);
-        Ok(Layer {
-            attention_norm: tensor(AttentionNorm)?.to_vec(),
-            qkv: Stack::new([tensor(Query)?, tensor(Key)?, tensor(Value)?]),
-            attention_output: Stack::new([tensor(AttentionOutput)?]),
-            feed_forward_norm: tensor(FeedForwardNorm)?.to_vec(),
-            gate_up: Stack::new([tensor(Gate)?, tensor(Up)?]),
-            down: Stack::new([tensor(Down)?]),
-            qkv_bias: None,
-            head_norms: None,
-            attention_post_norm: None,
-            feed_forward_post_norm: None,
+        Ok(Block {
+            mixer_norms: Norms { pre: norm(tensor(AttentionNorm)?), post: None },
+            mixer: Mixer::Attention(Attention {
+                spec: attention,
+                qkv: Stack::new([tensor(Query)?, tensor(Key)?, tensor(Value)?]),
+                qkv_bias: None,
+                qk_norm: None,
+                output: Stack::new([tensor(AttentionOutput)?]),
+            }),
+            feed_forward_norms: Norms { pre: norm(tensor(FeedForwardNorm)?), post: None },
+            feed_forward: FeedForward::Dense(GatedMlp {
+                activation: spec.family.activation,
+                gate_up: Stack::new([tensor(Gate)?, tensor(Up)?]),
+                down: Stack::new([tensor(Down)?]),
+            }),
         })
     };
     let table = |section| checkpoint.tensor(section, 0).map(|tensor| Stack::new([tensor]));
     Ok(Weights {
         embedding: table(Embedding)?,
-        layers: (0..checkpoint.header.layers).map(layer).collect::<Result<_, FileError>>()?,
-        norm: checkpoint.tensor(FinalNorm, 0)?.to_vec(),
+        blocks: spec.attention_layers().enumerate().map(block).collect::<Result<_, FileError>>()?,
+        norm: norm(checkpoint.tensor(FinalNorm, 0)?),
         output: (!checkpoint.header.tied).then(|| table(Output)).transpose()?,
     })
 }

@@ -1,10 +1,10 @@
 //! The forward pass, written once for every device and every kind of weight.
 
+use super::layers::{Buffers, Pass};
+use super::state::{Part, SequenceState};
 use super::weights::Weights;
-use super::{Row, Spec};
-use crate::compute::Input::{Gated, Normed, Plain};
-use crate::compute::Output::{Add, Replace};
-use crate::compute::{Backend, CACHE_BLOCK, Demand, Input, Place, Reach, Rotation, Step};
+use super::{Row, SequenceId, Spec};
+use crate::compute::{Backend, CACHE_BLOCK, CachePosition, Demand, Output, Step};
 use crate::limits::OutOfMemory;
 use crate::task::{Cancel, Cancelled};
 
@@ -12,10 +12,10 @@ pub struct Transformer<B: Backend> {
     pub spec: Spec,
     pub backend: B,
     pub weights: Weights<B::Matrix, B::Vector>,
-    /// One for each sequence.
-    caches: Vec<B::Cache>,
-    scratch: Scratch<B::Buffer>,
-    /// The largest pass for which there was found to be room.
+    /// By [`SequenceId`].
+    pub sequences: Vec<SequenceState<B::KvCache>>,
+    buffers: Buffers<B::Buffer>,
+    /// The largest pass for which memory has been reserved.
     reserved: PassSize,
 }
 
@@ -28,55 +28,110 @@ struct PassSize {
 }
 
 impl PassSize {
-    /// A little more than [`Scratch`], the back end's copies of its inputs, and the logits that are read out.
+    /// A little more than the [`Buffers`], the back end's copies of its inputs, and the logits that are read out.
     fn bytes(self, spec: &Spec) -> usize {
-        let row = 4 * spec.dim + spec.heads.projected_width() + 2 * spec.heads.output_width() + 4 * spec.hidden;
+        let row = 4 * spec.dim + spec.widest(|layer| layer.mixer.widths()[0]);
+        let row = row + 2 * spec.widest(|layer| layer.mixer.widths()[1]) + 4 * spec.widest(|layer| layer.hidden);
         (self.batch * row + (self.logits_in_batch + self.logits) * spec.vocabulary) * size_of::<f32>()
     }
 }
 
-/// Each has one row for each token.
-#[derive(Default)]
-struct Scratch<Buffer> {
-    /// `[dim]`, the residual stream.
-    x: Buffer,
-    /// `[queries + keys + values]`
-    qkv: Buffer,
-    /// `[queries]`
-    attended: Buffer,
-    /// `[2 * hidden]`
-    gate_up: Buffer,
-    /// `[dim]`, on its way into the residual stream.
-    branch: Buffer,
-    /// `[vocabulary]`
-    logits: Buffer,
-    /// For each rope, `[cosines + sines]`
-    turns: Vec<Buffer>,
-}
-
 impl<B: Backend> Transformer<B> {
     pub fn new(spec: Spec, backend: B, weights: Weights<B::Matrix, B::Vector>) -> Self {
-        Self { spec, backend, weights, caches: Vec::new(), scratch: Scratch::default(), reserved: PassSize::default() }
+        let mut buffers = Buffers::default();
+        buffers.residual.dim = spec.dim;
+        Self { spec, backend, weights, sequences: Vec::new(), buffers, reserved: PassSize::default() }
     }
 
-    /// Makes sure of the memory for running `rows` in batches of `batch`, so that no pass runs out midway.
+    /// Runs one batch, and appends the logits of the rows that need them to `out`.
     ///
-    /// Each of their sequences loses what it holds after its last row.
-    pub fn reserve(&mut self, rows: &[Row], batch: usize) -> Result<(), OutOfMemory> {
-        let lasts = rows.chunk_by(|a, b| a.sequence == b.sequence).filter_map(<[Row]>::last);
-        let ends: Vec<_> = lasts.map(|row| Place { cache: row.sequence, position: row.position }).collect();
-        ends.iter().for_each(|end| self.open(end.cache));
-        let batch = batch.min(rows.len());
-        let logits = rows.iter().filter(|row| row.needs_logits).count();
+    /// The caller advances the sequences once the device has finished.
+    pub fn forward(&mut self, rows: &[Row], cancel: &Cancel, out: &mut Vec<f32>) -> Result<(), Cancelled> {
+        self.backend.begin(cancel);
+        self.embed(rows);
+        let Self { spec, backend, weights, sequences, buffers, .. } = self;
+        let positions = rows.iter().map(|row| CachePosition { cache: row.sequence, position: row.position }).collect();
+        let pairing = spec.pairing;
+        let mut pass = Pass { backend, buffers, sequences, positions, pairing, layer: 0, output_rows: None };
+        for (layer, block) in weights.blocks.iter().enumerate() {
+            pass.layer = layer;
+            if layer + 1 == weights.blocks.len() {
+                pass.output_rows = Some((0..rows.len()).filter(|&row| rows[row].needs_logits).collect());
+            }
+            block.forward(&mut pass);
+            cancel.check()?;
+        }
+        if !pass.is_empty() {
+            let normed = weights.norm.of(&buffers.residual.x);
+            backend.project(normed, weights.output(), Output::Replace(&mut buffers.logits));
+            backend.read(&buffers.logits, out);
+        }
+        cancel.check()
+    }
+
+    /// Starts the residual stream from the rows' tokens, and computes RoPE's tables for their positions.
+    fn embed(&mut self, rows: &[Row]) {
+        for row in rows {
+            self.sequence(row.sequence);
+        }
+        let Self { spec, backend, weights, buffers, .. } = self;
+        buffers.rope_cos_sin.resize_with(spec.ropes.len(), Default::default);
+        for (rope, table) in spec.ropes.iter().zip(&mut buffers.rope_cos_sin) {
+            backend.write(&Vec::from_iter(rows.iter().flat_map(|row| rope.cos_sin(row.position))), rows.len(), table);
+        }
+        let tokens: Vec<_> = rows.iter().map(|row| row.token).collect();
+        backend.embed(&weights.embedding, &tokens, &mut buffers.residual.x);
+        if spec.family.scaled_embedding {
+            backend.apply(&mut buffers.residual.x, Step::Scale((spec.dim as f32).sqrt()));
+        }
+    }
+
+    /// Reserves the memory for a batch, so that it cannot run out midway. Its whole pass gives so many rows of `logits`.
+    ///
+    /// Checkpoints only save time, so if memory is short, those of all sequences are given up.
+    pub fn reserve(&mut self, batch: &[Row], logits: usize) -> Result<(), OutOfMemory> {
         let size = PassSize {
-            batch: self.reserved.batch.max(batch),
-            logits_in_batch: self.reserved.logits_in_batch.max(logits.min(batch)),
+            batch: self.reserved.batch.max(batch.len()),
+            logits_in_batch: self.reserved.logits_in_batch.max(logits.min(batch.len())),
             logits: self.reserved.logits.max(logits),
         };
         let buffer_bytes = size.bytes(&self.spec) - self.buffer_bytes();
-        self.backend.reserve(&mut self.caches, Demand { ends: &ends, rows: batch, buffer_bytes })?;
+        if let Err(refusal) = self.reserve_pages(batch, buffer_bytes) {
+            if !self.free_checkpoints()? {
+                return Err(refusal);
+            }
+            self.reserve_pages(batch, buffer_bytes)?;
+        }
         self.reserved = size;
         Ok(())
+    }
+
+    fn reserve_pages(&mut self, batch: &[Row], buffer_bytes: usize) -> Result<(), OutOfMemory> {
+        for row in batch {
+            self.sequence(row.sequence);
+        }
+        let mut groups = Vec::new();
+        for (id, state) in self.sequences.iter_mut().enumerate() {
+            if let Some(last) = batch.iter().rfind(|row| row.sequence == id) {
+                state.trim();
+                groups.extend(state.demands(last.position + 1));
+            }
+        }
+        self.backend.reserve(Demand { groups, rows: batch.len(), buffer_bytes })
+    }
+
+    /// Returns whether there were any.
+    fn free_checkpoints(&mut self) -> Result<bool, OutOfMemory> {
+        let mut groups = Vec::new();
+        for state in &mut self.sequences {
+            if state.drop_checkpoints() {
+                state.trim();
+                groups.extend(state.demands(state.length()));
+            }
+        }
+        let were_any = !groups.is_empty();
+        self.backend.reserve(Demand { groups, rows: 0, buffer_bytes: 0 })?;
+        Ok(were_any)
     }
 
     /// About what the buffers take once the largest pass that was reserved for has run.
@@ -84,99 +139,28 @@ impl<B: Backend> Transformer<B> {
         self.reserved.bytes(&self.spec)
     }
 
-    /// Runs one batch, and appends the logits of the rows that need them to `out`.
-    pub fn forward(&mut self, rows: &[Row], cancel: &Cancel, out: &mut Vec<f32>) -> Result<(), Cancelled> {
-        rows.iter().for_each(|row| self.open(row.sequence));
-        let Self { spec, backend, weights, caches, scratch, .. } = self;
-        let Scratch { x, qkv, attended, gate_up, branch, logits, turns } = scratch;
-        let &mut Spec { family, dim, heads, norm_epsilon: epsilon, attention_scale: scale, .. } = spec;
-        let norm = |gain, columns| Step::Norm { gain, columns, epsilon };
-        let tokens: Vec<_> = rows.iter().map(|row| row.token).collect();
-        let mut places: Vec<_> = rows.iter().map(|row| Place { cache: row.sequence, position: row.position }).collect();
-
-        backend.begin(cancel);
-        turns.resize_with(spec.ropes.len(), Default::default);
-        for (rope, turns) in spec.ropes.iter().zip(&mut *turns) {
-            backend.write(&Vec::from_iter(rows.iter().flat_map(|row| rope.turns(row.position))), rows.len(), turns);
-        }
-        backend.embed(&weights.embedding, &tokens, x);
-        if family.scaled_embedding {
-            backend.apply(x, Step::Scale((dim as f32).sqrt()));
-        }
-        for (index, (layer, kind)) in weights.layers.iter().zip(&spec.layers).enumerate() {
-            backend.project(Normed { rows: x, gain: &layer.attention_norm, epsilon }, &layer.qkv, Replace(qkv));
-            if let Some(bias) = &layer.qkv_bias {
-                backend.apply(qkv, Step::Bias(bias));
-            }
-            if let Some([query_gain, key_gain]) = &layer.head_norms {
-                backend.apply(qkv, norm(query_gain, 0..heads.output_width()));
-                backend.apply(qkv, norm(key_gain, heads.key_columns()));
-            }
-            let rotation = kind.rope.map(|rope| Rotation { pairing: spec.pairing, turns: &turns[rope] });
-            backend.store(qkv, rotation, &places, caches, index);
-
-            // Once the last keys and values are stored, a row that needs no logits has no more to give.
-            if index + 1 == weights.layers.len() {
-                let needed: Vec<_> = (0..rows.len()).filter(|&row| rows[row].needs_logits).collect();
-                if needed.is_empty() {
-                    return cancel.check();
-                }
-                places = needed.iter().map(|&row| places[row]).collect();
-                backend.retain(x, &needed);
-                backend.retain(qkv, &needed);
-            }
-
-            backend.attend(qkv, &places, caches, Reach { layer: index, window: kind.window, scale }, attended);
-            let post_norm = layer.attention_post_norm.as_ref().map(|gain| norm(gain, 0..dim));
-            add(backend, Plain(attended), &layer.attention_output, post_norm, [branch, x]);
-
-            let normed = Normed { rows: &*x, gain: &layer.feed_forward_norm, epsilon };
-            backend.project(normed, &layer.gate_up, Replace(gate_up));
-            let post_norm = layer.feed_forward_post_norm.as_ref().map(|gain| norm(gain, 0..dim));
-            add(backend, Gated(gate_up, family.activation), &layer.down, post_norm, [branch, x]);
-            cancel.check()?;
-        }
-        backend.project(Normed { rows: x, gain: &weights.norm, epsilon }, weights.output(), Replace(logits));
-        backend.read(logits, out);
-        cancel.check()
-    }
-
-    pub fn save(&mut self, sequence: usize, block: usize, out: &mut Vec<u8>) {
-        self.backend.save(&self.caches[sequence], block, out);
-    }
-
-    pub fn restore(&mut self, sequence: usize, block: usize, bytes: &[u8]) -> Result<(), OutOfMemory> {
-        self.open(sequence);
-        let end = Place { cache: sequence, position: (block + 1) * CACHE_BLOCK - 1 };
-        self.backend.reserve(&mut self.caches, Demand { ends: &[end], rows: 0, buffer_bytes: 0 })?;
-        self.backend.restore(&mut self.caches[sequence], block, bytes);
+    /// See [`SequenceState::restore`]. Nothing changes if there is no memory for it.
+    pub fn restore(&mut self, sequence: SequenceId, block: usize, part: Part, bytes: &[u8]) -> Result<(), OutOfMemory> {
+        self.sequence(sequence);
+        let state = &mut self.sequences[sequence];
+        let groups = vec![state.demand(part, block * CACHE_BLOCK..(block + 1) * CACHE_BLOCK)];
+        self.backend.reserve(Demand { groups, rows: 0, buffer_bytes: 0 })?;
+        state.restore(&mut self.backend, block, part, bytes);
         Ok(())
     }
 
-    fn open(&mut self, sequence: usize) {
-        while sequence >= self.caches.len() {
-            self.caches.push(self.backend.cache(self.spec.layers.len(), self.spec.heads));
+    /// A sequence is empty when it is first named.
+    pub fn sequence(&mut self, sequence: SequenceId) -> &mut SequenceState<B::KvCache> {
+        while sequence >= self.sequences.len() {
+            self.sequences.push(SequenceState::new(&self.spec, &mut self.backend));
         }
+        &mut self.sequences[sequence]
     }
 
-    /// Frees a sequence's keys and values.
-    pub fn release(&mut self, sequence: usize) {
-        if let Some(cache) = self.caches.get_mut(sequence) {
-            *cache = self.backend.cache(self.spec.layers.len(), self.spec.heads);
+    /// Frees a sequence's state.
+    pub fn release(&mut self, sequence: SequenceId) {
+        if let Some(state) = self.sequences.get_mut(sequence) {
+            *state = SequenceState::new(&self.spec, &mut self.backend);
         }
     }
-}
-
-/// Adds a projection to the residual stream `x`. One that is normalized first goes by way of `branch`.
-fn add<B: Backend>(
-    backend: &mut B,
-    input: Input<B::Buffer, B::Vector>,
-    weights: &B::Matrix,
-    norm: Option<Step<B::Buffer, B::Vector>>,
-    [branch, x]: [&mut B::Buffer; 2],
-) {
-    let Some(norm) = norm else { return backend.project(input, weights, Add(x)) };
-    backend.project(input, weights, Replace(branch));
-    backend.apply(branch, norm);
-    backend.apply(x, Step::Add(branch));
 }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use super::layers::{Block, RmsNorm};
 use crate::compute::packed::Packed;
 use crate::format::Stack;
 
@@ -10,29 +11,10 @@ use crate::format::Stack;
 pub struct Weights<Matrix, Vector> {
     /// `[vocabulary, dim]`
     pub embedding: Matrix,
-    pub layers: Vec<Layer<Matrix, Vector>>,
-    pub norm: Vector,
+    pub blocks: Vec<Block<Matrix, Vector>>,
+    pub norm: RmsNorm<Vector>,
     /// `[vocabulary, dim]`, unless it is the embedding.
     pub output: Option<Matrix>,
-}
-
-#[derive(Clone)]
-pub struct Layer<Matrix, Vector> {
-    pub attention_norm: Vector,
-    /// `[queries + keys + values, dim]`
-    pub qkv: Matrix,
-    pub qkv_bias: Option<Vector>,
-    /// `[head size]`, for the queries and for the keys.
-    pub head_norms: Option<[Vector; 2]>,
-    /// `[dim, queries]`
-    pub attention_output: Matrix,
-    pub attention_post_norm: Option<Vector>,
-    pub feed_forward_norm: Vector,
-    /// `[2 * hidden, dim]`
-    pub gate_up: Matrix,
-    /// `[dim, hidden]`
-    pub down: Matrix,
-    pub feed_forward_post_norm: Option<Vector>,
 }
 
 /// What a matrix does, as far as that decides how many bits it needs.
@@ -45,6 +27,35 @@ pub enum Role {
     Plain,
 }
 
+/// A change of the form in which weights are held, such as from a file's tensors to packed matrices.
+pub trait Convert<Matrix, Vector> {
+    type Matrix;
+    type Vector;
+    type Error;
+
+    fn matrix(&mut self, matrix: Matrix, role: Role) -> Result<Self::Matrix, Self::Error>;
+
+    fn vector(&mut self, vector: Vector) -> Result<Self::Vector, Self::Error>;
+}
+
+impl<Matrix, Vector, M, V, E, F, G> Convert<Matrix, Vector> for (F, G)
+where
+    F: FnMut(Matrix, Role) -> Result<M, E>,
+    G: FnMut(Vector) -> Result<V, E>,
+{
+    type Matrix = M;
+    type Vector = V;
+    type Error = E;
+
+    fn matrix(&mut self, matrix: Matrix, role: Role) -> Result<M, E> {
+        self.0(matrix, role)
+    }
+
+    fn vector(&mut self, vector: Vector) -> Result<V, E> {
+        self.1(vector)
+    }
+}
+
 impl<Matrix, Vector> Weights<Matrix, Vector> {
     pub fn output(&self) -> &Matrix {
         self.output.as_ref().unwrap_or(&self.embedding)
@@ -52,9 +63,8 @@ impl<Matrix, Vector> Weights<Matrix, Vector> {
 
     /// The matrices that a pass multiplies by.
     pub fn projections(&self) -> impl Iterator<Item = &Matrix> {
-        let layers =
-            self.layers.iter().flat_map(|layer| [&layer.qkv, &layer.attention_output, &layer.gate_up, &layer.down]);
-        layers.chain([self.output()])
+        let blocks = self.blocks.iter().flat_map(|block| [block.mixer.matrices(), block.feed_forward.matrices()]);
+        blocks.flatten().chain([self.output()])
     }
 
     /// Every matrix once, in the order of [`Self::map`].
@@ -77,28 +87,15 @@ impl<Matrix, Vector> Weights<Matrix, Vector> {
 
     pub fn try_map<M, V, E>(
         self,
-        mut matrix: impl FnMut(Matrix, Role) -> Result<M, E>,
-        mut vector: impl FnMut(Vector) -> Result<V, E>,
+        matrix: impl FnMut(Matrix, Role) -> Result<M, E>,
+        vector: impl FnMut(Vector) -> Result<V, E>,
     ) -> Result<Weights<M, V>, E> {
-        let convert_layer = |layer: Layer<Matrix, Vector>| {
-            Ok(Layer {
-                attention_norm: vector(layer.attention_norm)?,
-                qkv: matrix(layer.qkv, Role::Sensitive)?,
-                qkv_bias: layer.qkv_bias.map(&mut vector).transpose()?,
-                head_norms: layer.head_norms.map(|[query, key]| Ok([vector(query)?, vector(key)?])).transpose()?,
-                attention_output: matrix(layer.attention_output, Role::Plain)?,
-                attention_post_norm: layer.attention_post_norm.map(&mut vector).transpose()?,
-                feed_forward_norm: vector(layer.feed_forward_norm)?,
-                gate_up: matrix(layer.gate_up, Role::Plain)?,
-                down: matrix(layer.down, Role::Sensitive)?,
-                feed_forward_post_norm: layer.feed_forward_post_norm.map(&mut vector).transpose()?,
-            })
-        };
+        let to = &mut (matrix, vector);
         Ok(Weights {
-            layers: self.layers.into_iter().map(convert_layer).collect::<Result<_, E>>()?,
-            norm: vector(self.norm)?,
-            output: self.output.map(|output| matrix(output, Role::Table)).transpose()?,
-            embedding: matrix(self.embedding, Role::Table)?,
+            blocks: self.blocks.into_iter().map(|block| block.convert(to)).collect::<Result<_, E>>()?,
+            norm: self.norm.convert::<Matrix, _>(to)?,
+            output: self.output.map(|output| to.0(output, Role::Table)).transpose()?,
+            embedding: to.0(self.embedding, Role::Table)?,
         })
     }
 }

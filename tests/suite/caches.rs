@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use llamatty::model::{CACHE_BLOCK, EngineOptions, Quant, Row, Source};
+use llamatty::model::{CACHE_BLOCK, EngineOptions, Part, Quant, Row, Source};
 use llamatty::service::{Job, LoadRequest, Speculation};
 use llamatty::task::Cancel;
 use safetensors::Dtype;
@@ -45,15 +45,21 @@ fn blocks_carry_every_bit_of_their_positions_and_none_of_any_other() {
         let options = EngineOptions { quant, threads: Some(2), ..engine_options() };
         let mut engine = Source::at(folder.path(), None).unwrap().load(&options, &cancel, &mut |_| {}).unwrap();
         let expected = engine.forward(&Row::run(0, 0, &tokens, 10), &cancel).unwrap().to_vec();
-        let blocks: Vec<_> = (0..).map_while(|block| engine.save(0, block)).collect();
+        let blocks: Vec<_> = (0..).map_while(|block| engine.save(0, block, Part::Global)).collect();
         assert_eq!(blocks.len(), 5);
+        assert_eq!(engine.rewind(0, 320), 320);
         engine.forward(&Row::run(0, 320, &[1; 10], 0), &cancel).unwrap();
-        assert!(engine.save(0, 4).unwrap() == blocks[4]);
+        assert!(engine.save(0, 4, Part::Global).unwrap() == blocks[4]);
 
-        assert!(!engine.restore(2, 1, &blocks[1]) && !engine.restore(2, 0, &blocks[0][1..]));
-        assert!(blocks.iter().enumerate().all(|(block, bytes)| engine.restore(2, block, bytes)));
+        assert!(
+            !engine.restore(2, 1, Part::Global, &blocks[1]) && !engine.restore(2, 0, Part::Global, &blocks[0][1..])
+        );
+        assert!(blocks.iter().enumerate().all(|(block, bytes)| engine.restore(2, block, Part::Global, bytes)));
         assert!(engine.forward(&Row::run(2, 320, &tokens[320..], 10), &cancel).unwrap() == expected);
-        assert!(engine.restore(2, 5, &blocks[0]) && !engine.restore(2, 6, &blocks[0]), "the context ends");
+        assert!(
+            engine.restore(2, 5, Part::Global, &blocks[0]) && !engine.restore(2, 6, Part::Global, &blocks[0]),
+            "the context ends"
+        );
     }
 }
 

@@ -33,6 +33,7 @@ fn load(path: &Path, quant: Quant) -> Box<dyn Engine> {
 }
 
 fn logits(engine: &mut dyn Engine, tokens: &[u32]) -> Vec<f32> {
+    assert_eq!(engine.rewind(0, 0), 0);
     engine.forward(&Row::run(0, 0, tokens, tokens.len()), &Cancel::default()).unwrap().to_vec()
 }
 
@@ -179,6 +180,7 @@ fn logits_are_the_same_bits_for_any_batches_threads_and_neighbours() {
                 let (wanted, extra) = (random.usize(..=count), random.usize(..3));
                 let fed = [&tokens[done..][..count], &TOKENS[..extra]].concat();
                 let rows = [Row::run(1, 0, &TOKENS[..extra], 0), Row::run(0, done, &fed, wanted + extra)].concat();
+                assert_eq!([engine.rewind(1, 0), engine.rewind(0, done)], [0, done]);
                 let found = &engine.forward(&rows, &Cancel::default()).unwrap()[..wanted * vocabulary];
                 done += count;
                 assert!(found == &expected[(done - wanted) * vocabulary..done * vocabulary], "{quant:?} at {done}");
@@ -194,10 +196,16 @@ fn bad_rows_and_a_stop_are_errors_that_leave_the_engine_usable() {
     let mut engine = load(folder.path(), Quant::Stored);
     let (expected, go, stop) = (logits(&mut *engine, &TOKENS), Cancel::default(), Cancel::default());
     stop.cancel();
+    let earlier = engine.forward(&Row::run(0, 3, &[1], 1), &go);
+    assert!(matches!(earlier, Err(PassError::Position { position: 3, length: 11 })));
+    assert_eq!([99, 0].map(|position| engine.rewind(0, position)), [11, 0]);
     assert!(matches!(engine.forward(&Row::run(0, 0, &[9999], 1), &go), Err(PassError::UnknownToken { .. })));
     assert!(matches!(engine.forward(&Row::run(0, 0, &[1; 65], 1), &go), Err(PassError::ContextFull { .. })));
     assert!(matches!(engine.forward(&Row::run(0, 0, &[1; 5], 1), &stop), Err(PassError::Cancelled(_))));
-    assert!(matches!(engine.forward(&Row::run(0, 1, &[1], 1), &go), Err(PassError::Gap { position: 1, length: 0 })));
+    assert!(matches!(
+        engine.forward(&Row::run(0, 1, &[1], 1), &go),
+        Err(PassError::Position { position: 1, length: 0 })
+    ));
     engine.release(0);
     assert_eq!(logits(&mut *engine, &TOKENS), expected);
 }

@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use llamatty::model::{Engine, EngineOptions, Quant, Row, Source, Spec};
+use half::bf16;
+use llamatty::model::{Engine, EngineOptions, Part, Quant, Row, Source, Spec};
 use llamatty::task::{Cancel, Stage};
-use safetensors::SafeTensors;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
 use tempfile::{TempDir, tempdir};
 
 use crate::support::program::engine_options;
@@ -45,15 +47,24 @@ impl Case {
         folder
     }
 
+    fn all_logits(&self, engine: &mut dyn Engine) -> Vec<f32> {
+        let tokens = self.stored::<u32>("tokens");
+        engine.forward(&Row::run(0, 0, &tokens, tokens.len()), &Cancel::default()).unwrap().to_vec()
+    }
+
     /// How far the engine is from what `peer` gave with the same context.
     fn error(&self, engine: &mut dyn Engine, peer: &str) -> f64 {
         let (mut tokens, context) = (self.stored::<u32>("tokens"), engine.info().context);
         tokens.truncate(context);
         let mut rows = Row::run(0, 0, &tokens, 0);
         rows.iter_mut().rev().step_by(STRIDE).for_each(|row| row.needs_logits = true);
-        let expected = self.stored::<f32>(&format!("{peer} {context}")).into_iter().map(f64::from).collect();
+        let expected = widened(self.stored(&format!("{peer} {context}")));
         relative_error(engine.forward(&rows, &Cancel::default()).unwrap(), &[expected])
     }
+}
+
+fn widened(values: Vec<f32>) -> Vec<f64> {
+    values.into_iter().map(f64::from).collect()
 }
 
 fn options(quant: Quant, context: usize) -> EngineOptions {
@@ -79,27 +90,73 @@ fn gives_the_logits_of_others(name: &str, context: usize) {
     assert_eq!(engine.info().weights, "BF16");
 }
 
+/// Copies a file of bf16 weights, with as much noise in the layers' matrices as the best sixteen levels would cause.
+fn add_rounding_noise(from: &Path, to: &Path, seed: u64) {
+    /// The share of a bell curve's variance that is lost, from Max, "Quantizing for minimum distortion" (1960).
+    const DISTORTION: f32 = 0.0095;
+    let file = fs::read(from).unwrap();
+    let mut tensors = SafeTensors::deserialize(&file).unwrap().tensors();
+    tensors.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut rounded = Vec::new();
+    for (name, view) in tensors {
+        assert_eq!(view.dtype(), Dtype::BF16);
+        let stored: Vec<bf16> = bytemuck::pod_collect_to_vec(view.data());
+        let mut values: Vec<_> = stored.into_iter().map(f32::from).collect();
+        if name.contains("layers.") && view.shape().len() == 2 {
+            let variance = values.iter().map(|value| value * value).sum::<f32>() / values.len() as f32;
+            let width = (12.0 * DISTORTION * variance).sqrt();
+            for value in &mut values {
+                *value += width * (random.f32() - 0.5);
+            }
+        }
+        rounded.push((name, view.shape().to_vec(), values));
+    }
+    let views = rounded.iter().map(|(name, shape, values)| {
+        (name, TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values)).unwrap())
+    });
+    fs::write(to, safetensors::serialize(views, None).unwrap()).unwrap();
+}
+
 /// Rounding also takes the cache to 16 bits, and runs the model on another back end first.
 fn quantizes_and_keeps_its_bits(name: &str) {
     let case = Case::named(name);
     let folder = case.folder("config-new.json");
-    for (path, peer, quant, weights, most) in
-        [(folder.path(), "transformers", Quant::Q8, "q8", 0.08), (&case.gguf(), "llama.cpp", Quant::Q4, "q4", 0.6)]
-    {
-        let mut engine = load(path, &options(quant, CONTEXT));
-        let error = case.error(&mut *engine, peer);
-        assert!(error < most && engine.info().weights.starts_with(weights), "{}: {error}", engine.info().weights);
+    let mut engine = load(folder.path(), &options(Quant::Q8, CONTEXT));
+    let error = case.error(&mut *engine, "transformers");
+    assert!(error < 0.08 && engine.info().weights == "q8", "{}: {error}", engine.info().weights);
+
+    // Random weights amplify any rounding, so four bits are held against what ideal rounding does to the same model.
+    let logits = |path: &Path| case.all_logits(&mut *load(path, &options(Quant::Stored, CONTEXT)));
+    let exact = [widened(logits(&case.0))];
+    let ideal_errors = [1, 2, 3].map(|seed| {
+        add_rounding_noise(&case.0.join("model.safetensors"), &folder.path().join("model.safetensors"), seed);
+        relative_error(&logits(folder.path()), &exact)
+    });
+    let ideal = ideal_errors.iter().sum::<f64>() / 3.0;
+    // GGUF leaves out the windows of some families, so its model may differ from the one that was measured.
+    let original = case.folder("config-new.json");
+    for (path, allowed) in [(original.path(), ideal), (&case.gguf(), 1.25 * ideal)] {
+        let mut engine = load(path, &options(Quant::Q4, CONTEXT));
+        let error = relative_error(&case.all_logits(&mut *engine), &[widened(logits(path))]);
+        assert_eq!(engine.info().weights, "q4");
+        assert!(error < allowed, "{path:?}: {error}, where ideal rounding gives {ideal}");
     }
 
     let (tokens, go) = (case.stored::<u32>("tokens"), Cancel::default());
     let mut whole = load(&case.0, &options(Quant::Stored, CONTEXT));
     let expected = whole.forward(&Row::run(0, 0, &tokens, tokens.len() - 192), &go).unwrap().to_vec();
     let mut pieced = load(&case.0, &EngineOptions { threads: Some(3), ..options(Quant::Stored, CONTEXT) });
-    assert!((0..3).all(|block| pieced.restore(1, block, &whole.save(0, block).unwrap())));
+    whole.release(0);
+    whole.forward(&Row::run(0, 0, &tokens[..200], 0), &go).unwrap();
+    for part in Part::ALL {
+        assert!((0..3).all(|block| pieced.restore(1, block, part, &whole.save(0, block, part).unwrap())));
+    }
     let mut found = Vec::new();
     for ends in [192, 193, 250, 259, 274, 275, 277, tokens.len()].windows(2) {
         let fed = &tokens[ends[0]..ends[1]];
         let rows = [Row::run(0, 0, &tokens[..2], 0), Row::run(1, ends[0], fed, fed.len())].concat();
+        pieced.release(0);
         found.extend_from_slice(pieced.forward(&rows, &go).unwrap());
     }
     assert!(found == expected);

@@ -51,14 +51,18 @@ impl Engine for Scripted {
         self.passes.lock().unwrap().push(rows.len());
         self.logits.clear();
         for row in rows {
-            assert!(row.position <= self.cache.len() && row.position < self.info.context);
-            self.cache.truncate(row.position);
+            assert!(row.position == self.cache.len() && row.position < self.info.context);
             self.cache.push(row.token);
             if row.needs_logits {
                 self.logits.extend((self.script)(&self.cache));
             }
         }
         Ok(&self.logits)
+    }
+
+    fn rewind(&mut self, _: SequenceId, position: usize) -> usize {
+        self.cache.truncate(position);
+        self.cache.len()
     }
 
     fn release(&mut self, _: SequenceId) {
@@ -81,6 +85,10 @@ impl Engine for Doomed {
     fn forward(&mut self, rows: &[Row], cancel: &Cancel) -> Result<&[f32], PassError> {
         self.passes = self.passes.checked_sub(1).ok_or(DeviceFault("lost".into()))?;
         self.engine.forward(rows, cancel)
+    }
+
+    fn rewind(&mut self, sequence: SequenceId, position: usize) -> usize {
+        self.engine.rewind(sequence, position)
     }
 
     fn release(&mut self, _: SequenceId) {}
@@ -107,6 +115,7 @@ fn scripted(context: usize, script: Script) -> Scripted {
         device_detail: String::new(),
         weight_bytes: 0,
         cache_bytes_per_position: 0,
+        ring: None,
     };
     Scripted { info, script, cache: Vec::new(), logits: Vec::new(), passes: Arc::default() }
 }

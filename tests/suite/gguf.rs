@@ -193,7 +193,7 @@ fn gemma_gets_what_its_files_leave_out() {
     let largest = json!({
         "block_count": 62, "embedding_length": 5376, "attention.head_count": 32, "attention.key_length": 128,
     });
-    assert_eq!(spec(largest, &[]).attention_scale, 168_f32.sqrt().recip());
+    assert_eq!(spec(largest, &[]).attention_layers().next().unwrap().scale, 168_f32.sqrt().recip());
 
     // As Ollama writes the 4B and the 1B model, and as llama.cpp does.
     let with_vision = spec(json!({"vision.block_count": 27}), &[("v.post_layernorm.weight", 0)]);

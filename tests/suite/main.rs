@@ -20,6 +20,7 @@ mod history;
 mod hub;
 mod hub_faults;
 mod hub_gguf;
+mod layers;
 mod measure;
 #[cfg(target_os = "linux")]
 mod memory;
@@ -75,6 +76,7 @@ mod service;
 mod service_batching;
 mod shell;
 mod speculation;
+mod state;
 mod thinking;
 mod tokenize;
 mod untrusted_tokenizer;

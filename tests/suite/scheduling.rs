@@ -37,6 +37,7 @@ fn cramped(capacity: usize, cache_bytes_per_position: u64) -> (Generator, Length
         device_detail: String::new(),
         weight_bytes: 1,
         cache_bytes_per_position,
+        ring: None,
     };
     let lengths = Lengths::default();
     (Generator::new(Box::new(Cramped { info, capacity, lengths: lengths.clone(), logits: Vec::new() })), lengths)
@@ -59,6 +60,10 @@ impl Engine for Cramped {
         logits[VOCABULARY - 1] = 100.0;
         self.logits = logits.repeat(rows.iter().filter(|row| row.needs_logits).count());
         Ok(&self.logits)
+    }
+
+    fn rewind(&mut self, _: SequenceId, position: usize) -> usize {
+        position
     }
 
     fn release(&mut self, sequence: SequenceId) {

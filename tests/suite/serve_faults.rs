@@ -199,6 +199,10 @@ impl Engine for Fragile {
         self.0.forward(rows, cancel)
     }
 
+    fn rewind(&mut self, sequence: SequenceId, position: usize) -> usize {
+        self.0.rewind(sequence, position)
+    }
+
     fn release(&mut self, sequence: SequenceId) {
         self.0.release(sequence);
     }

@@ -54,6 +54,10 @@ impl Engine for Scripted {
         Ok(&self.logits)
     }
 
+    fn rewind(&mut self, _: SequenceId, position: usize) -> usize {
+        position
+    }
+
     fn release(&mut self, _: SequenceId) {}
 }
 
@@ -90,6 +94,7 @@ impl Stage {
                     device_detail: String::new(),
                     weight_bytes: 0,
                     cache_bytes_per_position: 0,
+                    ring: None,
                 };
                 Ok(Box::new(Scripted { info, cues: cues.clone(), logits: Vec::new() }))
             }),

@@ -58,6 +58,10 @@ impl Engine for Lent {
         Ok(&self.logits)
     }
 
+    fn rewind(&mut self, sequence: SequenceId, position: usize) -> usize {
+        self.engine.lock().unwrap().rewind(sequence, position)
+    }
+
     fn release(&mut self, _: SequenceId) {}
 }
 
@@ -156,6 +160,7 @@ fn a_narrowed_engine_keeps_the_logits_of_common_and_named_tokens() {
         let whole = engine.forward(&rows, &Cancel::default()).unwrap().to_vec();
         engine.narrow_to(&(5000..20_000).collect::<Vec<_>>());
         engine.narrow_to(&[21_000, 4500, 99_999]);
+        engine.release(0);
         let narrowed = engine.forward(&rows, &Cancel::default()).unwrap();
         for (whole, narrowed) in whole.chunks(VOCABULARY).zip(narrowed.chunks(VOCABULARY)) {
             assert!([0, 4000, 4500, 19_999, 21_000].iter().all(|&id| narrowed[id] == whole[id]));

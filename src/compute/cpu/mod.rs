@@ -18,7 +18,7 @@ mod tests;
 use std::collections::HashMap;
 
 use attention::Attention;
-pub use attention::{Cache, Precision};
+pub use attention::{KvCache, Precision};
 use buffer::Buffer;
 use input::Input;
 use lookahead::Lookahead;
@@ -29,18 +29,18 @@ use simd::{Simd, dispatch};
 use steps::Step;
 
 use super::packed::Packed;
-use super::{Arena, Backend, Demand, Excerpt, Heads, Output, Place, ROW_BLOCK, Reach, Rotation};
+use super::{Arena, AttentionParams, Backend, CachePosition, Demand, Excerpt, Heads, Output, ROW_BLOCK, Rotation};
 use crate::format::Stack;
 use crate::limits::{OutOfMemory, check_room};
 use crate::task::Cancel;
 
-/// With more, arithmetic sets the pace and not memory.
+/// A pass over more tokens than this is bound by arithmetic and not by memory, so prefetching does not help it.
 const FEW_TOKENS: usize = 8;
 
 pub struct Cpu {
     pub isa: Isa,
     pub pool: Pool,
-    /// Of the caches made from now on.
+    /// The precision of the KV caches that are made from now on.
     pub precision: Precision,
     inputs: matmul::Scratch,
     partials: Buffer,
@@ -96,38 +96,52 @@ impl Backend for Cpu {
     type Matrix = Packed;
     type Vector = Vec<f32>;
     type Buffer = Buffer;
-    type Cache = Cache;
+    type KvCache = KvCache;
 
-    fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
-        Cache::new(self.precision, layers, heads)
+    const FREES_PAGES: bool = true;
+
+    fn kv_cache(&mut self, heads: Heads) -> KvCache {
+        KvCache::new(self.precision, heads)
     }
 
-    fn reserve(&mut self, caches: &mut [Cache], demand: Demand) -> Result<(), OutOfMemory> {
+    fn kv_bytes_per_position(&self, heads: Heads) -> usize {
+        self.precision.bytes_per_position(heads)
+    }
+
+    fn reserve(&mut self, mut demand: Demand<KvCache>) -> Result<(), OutOfMemory> {
         let mut page_bytes = 0;
+        let mut block_bytes = 0;
         let mut partials = self.reserved_partials;
-        for end in demand.ends {
-            let cache = &mut caches[end.cache];
-            cache.shrink_to(end.position);
-            page_bytes += cache.missing_bytes(end.position);
-            partials = partials.max(attention::partial_floats(cache.heads, demand.rows, end.position));
+        for group in &mut demand.groups {
+            group.recycle();
+            page_bytes += group.missing_bytes();
+            block_bytes = block_bytes.max(group.caches.iter().map(|cache| cache.block_bytes()).sum());
+            for cache in &group.caches {
+                partials = partials.max(attention::partial_floats(cache.heads, demand.rows, group.pages.len()));
+            }
         }
         let bytes = demand.buffer_bytes + page_bytes + (partials - self.reserved_partials) * size_of::<f32>();
         if bytes > 0 {
             // Saving or restoring a block passes it through a buffer.
-            let block_bytes = caches.first().map_or(0, Cache::block_bytes);
             check_room((bytes + block_bytes) as u64)?;
+            demand.groups.iter_mut().try_for_each(|group| group.allocate())?;
         }
-        demand.ends.iter().try_for_each(|end| caches[end.cache].grow_to(end.position))?;
         self.reserved_partials = partials;
         Ok(())
     }
 
-    fn save(&mut self, cache: &Cache, block: usize, out: &mut Vec<u8>) {
-        cache.save(block, out);
+    fn save(&mut self, caches: &[&KvCache], block: usize, out: &mut Vec<u8>) {
+        for cache in caches {
+            cache.save(block, out);
+        }
     }
 
-    fn restore(&mut self, cache: &mut Cache, block: usize, bytes: &[u8]) {
-        cache.restore(block, bytes);
+    fn restore(&mut self, caches: &mut [&mut KvCache], block: usize, mut bytes: &[u8]) {
+        for cache in caches {
+            let (share, rest) = bytes.split_at(cache.block_bytes());
+            cache.restore(block, share);
+            bytes = rest;
+        }
     }
 
     fn begin(&mut self, cancel: &Cancel) {
@@ -166,18 +180,30 @@ impl Backend for Cpu {
         &mut self,
         qkv: &mut Buffer,
         rotation: Option<Rotation<Buffer>>,
-        places: &[Place],
-        caches: &mut [Cache],
-        layer: usize,
+        positions: &[CachePosition],
+        caches: &mut [&mut KvCache],
     ) {
         if let Some(rotation) = rotation {
-            dispatch!(self.isa, |s| attention::rope(s, &mut self.pool, qkv, caches[places[0].cache].heads, rotation));
+            dispatch!(self.isa, |s| attention::rope(
+                s,
+                &mut self.pool,
+                qkv,
+                caches[positions[0].cache].heads,
+                rotation
+            ));
         }
-        dispatch!(self.isa, |s| attention::store(s, &mut self.pool, qkv, places, caches, layer));
+        dispatch!(self.isa, |s| attention::store(s, &mut self.pool, qkv, positions, caches));
     }
 
-    fn attend(&mut self, qkv: &Buffer, places: &[Place], caches: &[Cache], reach: Reach, out: &mut Buffer) {
-        let attention = Attention { qkv, places, caches, reach };
+    fn attend(
+        &mut self,
+        qkv: &Buffer,
+        positions: &[CachePosition],
+        caches: &[&KvCache],
+        params: AttentionParams,
+        out: &mut Buffer,
+    ) {
+        let attention = Attention { qkv, positions, caches, params };
         dispatch!(self.isa, |s| attention.run(s, &mut self.pool, &mut self.partials, out));
     }
 
@@ -199,8 +225,8 @@ impl Excerpt for Cpu {
         excerpt
     }
 
-    fn copy_block(&mut self, matrix: &Packed, block: usize, excerpt: &mut Packed, place: usize) {
-        let strip = excerpt.parts_mut().1.nth(place).expect("the place is in the excerpt");
+    fn copy_block(&mut self, matrix: &Packed, block: usize, excerpt: &mut Packed, index: usize) {
+        let strip = excerpt.parts_mut().1.nth(index).expect("the block is in the excerpt");
         strip.copy_from_slice(matrix.strips(block..block + 1));
     }
 }

@@ -1,10 +1,10 @@
 //! Storing keys and values, and attending to them.
 
 use super::buffer::Buffer;
-use super::cache::{Cache, SPAN};
+use super::cache::{KvCache, SPAN};
 use super::device::Device;
 use super::kernel::{Kernel, THREADS, word};
-use crate::compute::{Pairing, Place, Reach, Rotation};
+use crate::compute::{AttentionParams, CachePosition, Pairing, Rotation};
 
 /// Rows attend in waves whose partial results take about this much.
 const PARTIAL_BYTES: usize = 32 << 20;
@@ -17,13 +17,14 @@ const MOST_QUERIES: usize = 16;
 struct Run {
     first_row: usize,
     rows: usize,
-    start: Place,
+    start: CachePosition,
 }
 
-/// The longest runs that do not go on into a place that `begins` one.
-fn runs(places: &[Place], begins: impl Fn(Place) -> bool) -> impl Iterator<Item = Run> {
-    let follows = move |a: &Place, b: &Place| a.cache == b.cache && a.position + 1 == b.position && !begins(*b);
-    places.chunk_by(follows).scan(0, |next_row, run| {
+/// The longest runs that do not go on into a position that `begins` one.
+fn runs(positions: &[CachePosition], begins: impl Fn(CachePosition) -> bool) -> impl Iterator<Item = Run> {
+    let follows =
+        move |a: &CachePosition, b: &CachePosition| a.cache == b.cache && a.position + 1 == b.position && !begins(*b);
+    positions.chunk_by(follows).scan(0, |next_row, run| {
         let first_row = std::mem::replace(next_row, *next_row + run.len());
         Some(Run { first_row, rows: run.len(), start: run[0] })
     })
@@ -33,23 +34,24 @@ pub fn store(
     device: &mut Device,
     qkv: &Buffer,
     rotation: Option<Rotation<Buffer>>,
-    places: &[Place],
-    caches: &mut [Cache],
-    layer: usize,
+    positions: &[CachePosition],
+    caches: &mut [&mut KvCache],
 ) {
-    let (turns, turning, in_halves) = match rotation {
-        Some(Rotation { pairing, turns }) => (turns.memory().clone(), turns.width / 2, pairing == Pairing::Halves),
+    let (cos_sin, turning, in_halves) = match rotation {
+        Some(Rotation { pairing, cos_sin }) => {
+            (cos_sin.memory().clone(), cos_sin.width / 2, pairing == Pairing::Halves)
+        }
         None => (device.nothing.clone(), 0, false),
     };
-    let page = caches[places[0].cache].page_positions;
-    for Run { first_row, rows, start } in runs(places, |place| place.position.is_multiple_of(page)) {
+    let page = caches[positions[0].cache].page_positions;
+    for Run { first_row, rows, start } in runs(positions, |at| at.position.is_multiple_of(page)) {
         let cache = &mut caches[start.cache];
-        cache.reserve(device, layer, start.position + rows);
-        let writes = [qkv.memory(), &cache.layers[layer][start.position / page]];
+        cache.reserve(device, start.position + rows);
+        let writes = [qkv.memory(), &cache.pages[start.position / page]];
         let job = [first_row, start.position % page, turning, in_halves.into()];
         device.dispatch(
             Kernel::Store(cache.shape),
-            &[&turns],
+            &[&cos_sin],
             &writes,
             &job,
             [qkv.width.div_ceil(2 * THREADS), rows, 1],
@@ -59,19 +61,19 @@ pub fn store(
 
 pub struct Attention<'a> {
     pub qkv: &'a Buffer,
-    pub places: &'a [Place],
-    pub caches: &'a [Cache],
-    pub reach: Reach,
+    pub positions: &'a [CachePosition],
+    pub caches: &'a [&'a KvCache],
+    pub params: AttentionParams,
 }
 
 impl Attention<'_> {
     pub fn run(&self, device: &mut Device, partials: &mut Buffer, out: &mut Buffer) {
-        out.reshape(device, self.places.len(), self.caches[self.places[0].cache].shape.heads.output_width());
+        out.reshape(device, self.positions.len(), self.caches[self.positions[0].cache].shape.heads.output_width());
         let most_bytes = PARTIAL_BYTES.min(device.abilities.largest_binding);
-        for run in runs(self.places, |_| false) {
+        for run in runs(self.positions, |_| false) {
             let wave = (most_bytes / (self.partial_width(run) * size_of::<f32>())).max(1);
             for skipped in (0..run.rows).step_by(wave) {
-                let start = Place { position: run.start.position + skipped, ..run.start };
+                let start = CachePosition { position: run.start.position + skipped, ..run.start };
                 let wave = Run { first_row: run.first_row + skipped, rows: wave.min(run.rows - skipped), start };
                 self.attend(device, wave, partials, out);
             }
@@ -80,7 +82,7 @@ impl Attention<'_> {
 
     /// The spans that any of the rows sees.
     fn spans(&self, Run { rows, start, .. }: Run) -> std::ops::Range<usize> {
-        self.reach.start(start.position) / SPAN..(start.position + rows).div_ceil(SPAN)
+        self.params.start(start.position) / SPAN..(start.position + rows).div_ceil(SPAN)
     }
 
     /// The words of one row's partial results.
@@ -91,7 +93,7 @@ impl Attention<'_> {
 
     fn attend(&self, device: &mut Device, run: Run, partials: &mut Buffer, out: &Buffer) {
         let (Run { first_row, rows, start }, spans) = (run, self.spans(run));
-        let (Reach { layer, window, scale }, cache) = (self.reach, &self.caches[start.cache]);
+        let (AttentionParams { window, scale }, cache) = (self.params, &self.caches[start.cache]);
         let (heads, page_spans) = (cache.shape.heads, cache.page_positions / SPAN);
         let partials = partials.reshape(device, rows, self.partial_width(run));
         let window = window.unwrap_or(usize::MAX).min(start.position + rows);
@@ -115,7 +117,7 @@ impl Attention<'_> {
         for page in spans.start / page_spans..spans.end.div_ceil(page_spans) {
             let here = spans.start.max(page * page_spans)..spans.end.min((page + 1) * page_spans);
             let grid = [queries.div_ceil(4 * vectors), heads.key_value, here.len()];
-            let reads = [self.qkv.memory(), &cache.layers[layer][page]];
+            let reads = [self.qkv.memory(), &cache.pages[page]];
             device.dispatch(Kernel::Attend(cache.shape, vectors), &reads, &[partials], &job(page, here.start), grid);
         }
         let grid = [heads.output_width().div_ceil(THREADS), rows, 1];

@@ -1,4 +1,4 @@
-//! The keys and values of one sequence, on the device. `shaders/cache.wgsl` gives their order.
+//! The KV cache of one layer of one sequence, on the device. `shaders/cache.wgsl` gives their order.
 
 use super::device::{Device, Memory};
 use super::kernel::THREADS;
@@ -18,29 +18,29 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// In one layer.
     pub fn position_bytes(self) -> usize {
         2 * self.heads.key_value * self.heads.size * if self.is_precise { 4 } else { 2 }
     }
 }
 
-pub struct Cache {
+pub struct KvCache {
     pub shape: Shape,
     /// As many whole spans as fit a binding. Most contexts need only one page.
     pub page_positions: usize,
-    /// The pages of each layer. All but the last have their full size.
-    pub layers: Vec<Vec<Memory>>,
+    /// All but the last have their full size.
+    pub pages: Vec<Memory>,
 }
 
-impl Cache {
-    pub fn new(device: &Device, layers: usize, shape: Shape) -> Self {
+impl KvCache {
+    pub fn new(device: &Device, shape: Shape) -> Self {
         let spans = device.abilities.largest_binding / (SPAN * shape.position_bytes());
-        Self { shape, page_positions: spans.max(1) * SPAN, layers: vec![Vec::new(); layers] }
+        Self { shape, page_positions: spans.max(1) * SPAN, pages: Vec::new() }
     }
 
     /// Makes room for so many `positions`. A page grows by half, so moves are rare.
-    pub fn reserve(&mut self, device: &mut Device, layer: usize, positions: usize) {
-        let (pages, position_bytes) = (&mut self.layers[layer], self.shape.position_bytes());
+    pub fn reserve(&mut self, device: &mut Device, positions: usize) {
+        let pages = &mut self.pages;
+        let position_bytes = self.shape.position_bytes();
         for index in pages.len().saturating_sub(1)..positions.div_ceil(self.page_positions) {
             let needed = self.page_positions.min(positions - index * self.page_positions);
             let held = pages.get(index).map_or(0, |page| page.size() as usize / position_bytes);
@@ -58,25 +58,29 @@ impl Cache {
         }
     }
 
-    pub fn save(&self, device: &mut Device, block: usize, out: &mut Vec<u8>) {
-        let shares = Vec::from_iter((0..self.layers.len()).map(|layer| self.locate(layer, block)));
-        device.receive(&shares, self.share_bytes(), |bytes| out.extend_from_slice(bytes));
-    }
-
-    pub fn restore(&mut self, device: &mut Device, block: usize, bytes: &[u8]) {
-        for (layer, share) in bytes.chunks(self.share_bytes()).enumerate() {
-            self.reserve(device, layer, (block + 1) * CACHE_BLOCK);
-            device.send(share, self.locate(layer, block));
-        }
-    }
-
-    /// Of one layer's share of a block.
-    fn share_bytes(&self) -> usize {
+    fn block_bytes(&self) -> usize {
         CACHE_BLOCK * self.shape.position_bytes()
     }
 
-    fn locate(&self, layer: usize, block: usize) -> (&Memory, usize) {
+    fn locate(&self, block: usize) -> (&Memory, usize) {
         let blocks = self.page_positions / CACHE_BLOCK;
-        (&self.layers[layer][block / blocks], block % blocks * self.share_bytes())
+        (&self.pages[block / blocks], block % blocks * self.block_bytes())
+    }
+}
+
+/// Layers of one shape are read together, since each read waits for the device.
+pub fn save(device: &mut Device, caches: &[&KvCache], block: usize, out: &mut Vec<u8>) {
+    for alike in caches.chunk_by(|a, b| a.shape == b.shape) {
+        let blocks = Vec::from_iter(alike.iter().map(|cache| cache.locate(block)));
+        device.receive(&blocks, alike[0].block_bytes(), |bytes| out.extend_from_slice(bytes));
+    }
+}
+
+pub fn restore(device: &mut Device, caches: &mut [&mut KvCache], block: usize, mut bytes: &[u8]) {
+    for cache in caches {
+        let (share, rest) = bytes.split_at(cache.block_bytes());
+        cache.reserve(device, (block + 1) * CACHE_BLOCK);
+        device.send(share, cache.locate(block));
+        bytes = rest;
     }
 }

@@ -21,14 +21,14 @@ pub use adapter::Adapter;
 use attention::Attention;
 use buffer::Buffer;
 pub use cache::CACHE_VERSION;
-use cache::{Cache, Shape};
+use cache::{KvCache, Shape};
 use device::{Device, Memory};
 use kernel::{Kernel, Operation, THREADS, UNIT, word};
 use matrix::Matrix;
 use product::Prepared;
 
 use super::packed::Packed;
-use super::{Backend, DeviceFault, Excerpt, Heads, Input, Output, Place, Reach, Rotation, Step};
+use super::{AttentionParams, Backend, CachePosition, DeviceFault, Excerpt, Heads, Input, Output, Rotation, Step};
 use crate::task::Cancel;
 
 pub struct Gpu {
@@ -70,10 +70,6 @@ impl Gpu {
         self.device.abilities.largest_binding / (widest.next_multiple_of(super::packed::GROUP) * size_of::<f32>())
     }
 
-    pub fn cache_bytes_per_position(&self, layers: usize, heads: Heads) -> usize {
-        layers * Shape { heads, is_precise: self.is_precise }.position_bytes()
-    }
-
     /// Measures the bytes a second that kernels can read from the device's memory.
     pub fn read_bandwidth(&mut self) -> Result<f64, DeviceFault> {
         /// Together, several times the largest cache that a GPU has.
@@ -112,20 +108,26 @@ impl Backend for Gpu {
     type Matrix = Matrix;
     type Vector = Vector;
     type Buffer = Buffer;
-    type Cache = Cache;
+    type KvCache = KvCache;
 
-    fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
+    const FREES_PAGES: bool = false;
+
+    fn kv_cache(&mut self, heads: Heads) -> KvCache {
         // It may replace one, whose memory is then to be freed.
         self.device.forget_bindings();
-        Cache::new(&self.device, layers, Shape { heads, is_precise: self.is_precise })
+        KvCache::new(&self.device, Shape { heads, is_precise: self.is_precise })
     }
 
-    fn save(&mut self, cache: &Cache, block: usize, out: &mut Vec<u8>) {
-        cache.save(&mut self.device, block, out);
+    fn kv_bytes_per_position(&self, heads: Heads) -> usize {
+        Shape { heads, is_precise: self.is_precise }.position_bytes()
     }
 
-    fn restore(&mut self, cache: &mut Cache, block: usize, bytes: &[u8]) {
-        cache.restore(&mut self.device, block, bytes);
+    fn save(&mut self, caches: &[&KvCache], block: usize, out: &mut Vec<u8>) {
+        cache::save(&mut self.device, caches, block, out);
+    }
+
+    fn restore(&mut self, caches: &mut [&mut KvCache], block: usize, bytes: &[u8]) {
+        cache::restore(&mut self.device, caches, block, bytes);
     }
 
     fn begin(&mut self, cancel: &Cancel) {
@@ -172,15 +174,21 @@ impl Backend for Gpu {
         &mut self,
         qkv: &mut Buffer,
         rotation: Option<Rotation<Buffer>>,
-        places: &[Place],
-        caches: &mut [Cache],
-        layer: usize,
+        positions: &[CachePosition],
+        caches: &mut [&mut KvCache],
     ) {
-        attention::store(&mut self.device, qkv, rotation, places, caches, layer);
+        attention::store(&mut self.device, qkv, rotation, positions, caches);
     }
 
-    fn attend(&mut self, qkv: &Buffer, places: &[Place], caches: &[Cache], reach: Reach, out: &mut Buffer) {
-        Attention { qkv, places, caches, reach }.run(&mut self.device, &mut self.partials, out);
+    fn attend(
+        &mut self,
+        qkv: &Buffer,
+        positions: &[CachePosition],
+        caches: &[&KvCache],
+        params: AttentionParams,
+        out: &mut Buffer,
+    ) {
+        Attention { qkv, positions, caches, params }.run(&mut self.device, &mut self.partials, out);
     }
 
     fn retain(&mut self, buffer: &mut Buffer, rows: &[usize]) {

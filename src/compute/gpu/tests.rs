@@ -8,7 +8,7 @@ use super::adapter::Abilities;
 use super::*;
 use crate::compute::cpu::{Cpu, Isa};
 use crate::compute::packed::Layout;
-use crate::compute::tests::attention::places;
+use crate::compute::tests::attention::positions;
 use crate::compute::tests::{Rig, Subject, random};
 
 const HEADS: Heads = Heads { query: 2, key_value: 2, size: 32 };
@@ -62,13 +62,13 @@ fn a_small_limit_on_bindings_changes_no_bit() {
         rig.backend.copy_block(&matrix, 8, &mut excerpt, 4);
         let products = [rig.multiply(&matrix, 300, &inputs), rig.multiply(&excerpt, 160, &inputs[..2])];
 
-        let (mut caches, mut attended, mut saved) = ([rig.backend.cache(2, HEADS)], Vec::new(), Vec::new());
-        for (rows, places) in qkv.chunks(75).zip(places(0, 0..600).chunks(75)) {
-            rig.store(rows, places, &mut caches);
-            attended.extend(rig.attend(rows, places, &caches, (HEADS, Some(400))));
+        let (mut caches, mut attended, mut saved) = ([rig.backend.kv_cache(HEADS)], Vec::new(), Vec::new());
+        for (rows, positions) in qkv.chunks(75).zip(positions(0, 0..600).chunks(75)) {
+            rig.store(rows, positions, &mut caches);
+            attended.extend(rig.attend(rows, positions, &caches, (HEADS, Some(400))));
         }
-        rig.backend.save(&caches[0], 8, &mut saved);
-        assert_eq!([matrix.pieces.len(), caches[0].layers[1].len()], pieces);
+        rig.backend.save(&[&caches[0]], 8, &mut saved);
+        assert_eq!([matrix.pieces.len(), caches[0].pages.len()], pieces);
         (rig.read(&table, 500), products, attended, saved)
     });
     assert!(roomy == tight);
@@ -79,20 +79,19 @@ fn a_small_limit_on_bindings_changes_no_bit() {
 fn a_pass_is_one_submission_and_allocates_nothing() {
     let rig = &mut rig(|own| own);
     let matrix = rig.matrix(&random(&mut Rng::with_seed(2), 192, 192), Some(Layout::Q4));
-    let (gpu, [mut x, mut qkv, mut turns, mut out]) = (&mut rig.backend, Default::default());
-    let mut caches = [gpu.cache(1, HEADS)];
-    let tallies = Vec::from_iter(places(0, 0..9).chunks(1).map(|place| {
-        gpu.write(&[1.0, 0.0], 1, &mut turns);
+    let (gpu, [mut x, mut qkv, mut cos_sin, mut out]) = (&mut rig.backend, Default::default());
+    let mut caches = [gpu.kv_cache(HEADS)];
+    let tallies = Vec::from_iter(positions(0, 0..9).chunks(1).map(|place| {
+        gpu.write(&[1.0, 0.0], 1, &mut cos_sin);
         gpu.embed(&matrix, &[7], &mut x);
         gpu.project(Input::Plain(&x), &matrix, Output::Replace(&mut qkv));
         gpu.store(
             &mut qkv,
-            Some(Rotation { pairing: crate::compute::Pairing::Halves, turns: &turns }),
+            Some(Rotation { pairing: crate::compute::Pairing::Halves, cos_sin: &cos_sin }),
             place,
-            &mut caches,
-            0,
+            &mut caches.each_mut(),
         );
-        gpu.attend(&qkv, place, &caches, Reach { layer: 0, window: None, scale: 1.0 }, &mut out);
+        gpu.attend(&qkv, place, &caches.each_ref(), AttentionParams { window: None, scale: 1.0 }, &mut out);
         gpu.read(&out, &mut Vec::new());
         gpu.finish().unwrap();
         gpu.device.tally

@@ -18,8 +18,8 @@ fn plain_attention(qkv: &Rows, heads: Heads, window: Option<usize>, position: us
 }
 
 /// Rotates the pairs of channels in the queries and keys of a row.
-fn plain_rotation(row: &[f32], turns: &[f32], heads: Heads, pairing: Pairing) -> Vec<f32> {
-    let (mut row, (cosines, sines)) = (row.to_vec(), turns.split_at(turns.len() / 2));
+fn plain_rotation(row: &[f32], cos_sin: &[f32], heads: Heads, pairing: Pairing) -> Vec<f32> {
+    let (mut row, (cosines, sines)) = (row.to_vec(), cos_sin.split_at(cos_sin.len() / 2));
     for head in row[..heads.key_columns().end].chunks_mut(heads.size) {
         for (i, (cosine, sine)) in cosines.iter().zip(sines).enumerate() {
             let (a, b) = if pairing == Pairing::Halves { (i, i + sines.len()) } else { (2 * i, 2 * i + 1) };
@@ -29,49 +29,50 @@ fn plain_rotation(row: &[f32], turns: &[f32], heads: Heads, pairing: Pairing) ->
     row
 }
 
-pub fn places(cache: usize, positions: std::ops::Range<usize>) -> Vec<Place> {
-    positions.map(|position| Place { cache, position }).collect()
+pub fn positions(cache: usize, positions: std::ops::Range<usize>) -> Vec<CachePosition> {
+    positions.map(|position| CachePosition { cache, position }).collect()
 }
 
-fn reach(heads: Heads, window: Option<usize>) -> Reach {
-    Reach { layer: 1, window, scale: (heads.size as f32).sqrt().recip() }
+fn params(heads: Heads, window: Option<usize>) -> AttentionParams {
+    AttentionParams { window, scale: (heads.size as f32).sqrt().recip() }
 }
 
 impl<B: Subject> Rig<B> {
-    /// Into both layers.
-    pub fn store(&mut self, rows: &[Vec<f32>], places: &[Place], caches: &mut [B::Cache]) {
+    pub fn store(&mut self, rows: &[Vec<f32>], positions: &[CachePosition], caches: &mut [B::KvCache]) {
         let mut qkv = self.buffer(rows);
-        (0..2).for_each(|layer| self.backend.store(&mut qkv, None, places, caches, layer));
+        self.backend.store(&mut qkv, None, positions, &mut Vec::from_iter(caches));
     }
 
     pub fn attend(
         &mut self,
         rows: &[Vec<f32>],
-        places: &[Place],
-        caches: &[B::Cache],
+        positions: &[CachePosition],
+        caches: &[B::KvCache],
         (heads, window): (Heads, Option<usize>),
     ) -> Rows {
         let (qkv, mut out) = (self.buffer(rows), B::Buffer::default());
-        self.backend.attend(&qkv, places, caches, reach(heads, window), &mut out);
+        self.backend.attend(&qkv, positions, &Vec::from_iter(caches), params(heads, window), &mut out);
         self.read(&out, heads.output_width())
     }
 }
 
 #[test]
 fn queries_and_keys_turn_in_pairs_in_all_or_part_of_a_head() {
-    let (rng, heads, places) = (&mut Rng::with_seed(1), Heads { query: 4, key_value: 2, size: 10 }, places(0, 0..5));
+    let (rng, heads, positions) =
+        (&mut Rng::with_seed(1), Heads { query: 4, key_value: 2, size: 10 }, positions(0, 0..5));
     on_each!(|rig| {
         for (pairing, turning) in
             [(Pairing::Adjacent, 10), (Pairing::Halves, 10), (Pairing::Adjacent, 6), (Pairing::Halves, 6)]
         {
-            let (rows, turns) = (random(rng, 5, heads.projected_width()), random(rng, 5, turning));
-            let turned =
-                Vec::from_iter(rows.iter().zip(&turns).map(|(row, turns)| plain_rotation(row, turns, heads, pairing)));
+            let (rows, cos_sin) = (random(rng, 5, heads.projected_width()), random(rng, 5, turning));
+            let turned = Vec::from_iter(
+                rows.iter().zip(&cos_sin).map(|(row, cos_sin)| plain_rotation(row, cos_sin, heads, pairing)),
+            );
             rig.backend.set_precise(true);
-            let (mut qkv, mut caches, mut out) = (rig.buffer(&rows), [rig.backend.cache(2, heads)], Default::default());
-            let rotation = Rotation { pairing, turns: &rig.buffer(&turns) };
-            rig.backend.store(&mut qkv, Some(rotation), &places, &mut caches, 1);
-            rig.backend.attend(&qkv, &places, &caches, reach(heads, None), &mut out);
+            let (mut qkv, mut caches, mut out) = (rig.buffer(&rows), [rig.backend.kv_cache(heads)], Default::default());
+            let rotation = Rotation { pairing, cos_sin: &rig.buffer(&cos_sin) };
+            rig.backend.store(&mut qkv, Some(rotation), &positions, &mut caches.each_mut());
+            rig.backend.attend(&qkv, &positions, &caches.each_ref(), params(heads, None), &mut out);
             let expected = (0..5).map(|position| plain_attention(&turned, heads, None, position)).collect();
             assert_close(&rig.read(&out, heads.output_width()), &expected, 1e-5, (&rig.name, pairing, turning));
         }
@@ -92,13 +93,13 @@ fn attention_matches_across_pages_for_any_heads_and_window() {
             (3, 1, 4, 262, Some(1)),
         ] {
             let heads = Heads { query, key_value, size };
-            let (rows, places) = (random(rng, length, heads.projected_width()), places(1, 0..length));
+            let (rows, positions) = (random(rng, length, heads.projected_width()), positions(1, 0..length));
             for (is_precise, tolerance) in [(true, 2e-6), (false, 3e-3)] {
                 rig.backend.set_precise(is_precise);
-                let mut caches = [rig.backend.cache(2, heads), rig.backend.cache(2, heads)];
-                rig.store(&rows, &places, &mut caches);
+                let mut caches = [rig.backend.kv_cache(heads), rig.backend.kv_cache(heads)];
+                rig.store(&rows, &positions, &mut caches);
                 for asked in (1..=8).map(|count| length - count..length).chain([0..3, length - 11..length - 1]) {
-                    let found = rig.attend(&rows[asked.clone()], &places[asked.clone()], &caches, (heads, window));
+                    let found = rig.attend(&rows[asked.clone()], &positions[asked.clone()], &caches, (heads, window));
                     let expected = asked.map(|position| plain_attention(&rows, heads, window, position)).collect();
                     assert_close(&found, &expected, tolerance, (&rig.name, is_precise, heads));
                 }
@@ -110,25 +111,25 @@ fn attention_matches_across_pages_for_any_heads_and_window() {
 #[test]
 fn a_row_attends_alike_in_any_batch_and_from_a_cache_that_grew_or_was_restored() {
     let (heads, length) = (Heads { query: 6, key_value: 2, size: 10 }, 5 * CACHE_BLOCK);
-    let (rows, first) = (random(&mut Rng::with_seed(4), length, heads.projected_width()), places(0, 0..length));
+    let (rows, first) = (random(&mut Rng::with_seed(4), length, heads.projected_width()), positions(0, 0..length));
     on_each!(|rig| {
-        let mut caches = [0; 3].map(|_| rig.backend.cache(2, heads));
+        let mut caches = [0; 3].map(|_| rig.backend.kv_cache(heads));
         rig.store(&rows, &first, &mut caches);
         let together = rig.attend(&rows, &first, &caches, (heads, Some(200)));
 
         // What a sequence held before it was cut back must not show.
-        rig.store(&vec![vec![f32::NAN; heads.projected_width()]; 100], &places(1, 0..100), &mut caches);
-        for (rows, places) in rows.chunks(90).zip(places(1, 0..length).chunks(90)) {
-            rig.store(rows, places, &mut caches);
+        rig.store(&vec![vec![f32::NAN; heads.projected_width()]; 100], &positions(1, 0..100), &mut caches);
+        for (rows, positions) in rows.chunks(90).zip(positions(1, 0..length).chunks(90)) {
+            rig.store(rows, positions, &mut caches);
         }
         for block in 0..length / CACHE_BLOCK {
             let mut bytes = Vec::new();
-            rig.backend.save(&caches[0], block, &mut bytes);
-            rig.backend.restore(&mut caches[2], block, &bytes);
+            rig.backend.save(&[&caches[0]], block, &mut bytes);
+            rig.backend.restore(&mut [&mut caches[2]], block, &bytes);
         }
         let mixed = [(0, 0), (1, 127), (1, 128), (2, 255), (2, 319), (0, 318)]
-            .map(|(cache, position)| Place { cache, position });
-        let found = rig.attend(&mixed.map(|place| rows[place.position].clone()), &mixed, &caches, (heads, Some(200)));
-        assert_eq!(found, mixed.map(|place| together[place.position].clone()), "{}", rig.name);
+            .map(|(cache, position)| CachePosition { cache, position });
+        let found = rig.attend(&mixed.map(|at| rows[at.position].clone()), &mixed, &caches, (heads, Some(200)));
+        assert_eq!(found, mixed.map(|at| together[at.position].clone()), "{}", rig.name);
     });
 }

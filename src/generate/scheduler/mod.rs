@@ -71,7 +71,7 @@ impl<'a> Scheduler<'a> {
         let prefix_cache = &mut self.generator.prefix_cache;
         prefix_cache.copy_prefix(slot, ids);
         // The last token is fed even if it is cached, for its logits.
-        let cached = prefix_cache.shared_by(slot, ids).min(ids.len() - 1);
+        let cached = prefix_cache.reusable(slot, ids);
         self.sequences.push(Sequence { slot, reply, cached, sampling: None, has_begun: false, failure: None });
         self.trim_idle_caches();
         Ok((slot, cached))
@@ -166,12 +166,16 @@ impl<'a> Scheduler<'a> {
         let width = prefix_cache.info().vocabulary;
         let mut all_logits = prefix_cache.feed(&feeds, cancel)?.chunks(width);
         let mut checked = None;
+        let mut prompts_ended = Vec::new();
         for (sequence, Feed { ids, wanted, .. }) in self.sequences.iter_mut().zip(&feeds) {
             let slot = sequence.slot;
             let known = sequence.reply.ids().len();
             let is_in_prefill = sequence.is_in_prefill();
             if is_in_prefill && ids.len() > sequence.cached {
                 report(slot, sequence.prefill_progress(ids.len()));
+            }
+            if is_in_prefill && *wanted > 0 {
+                prompts_ended.push(slot);
             }
             let logits: Vec<_> = all_logits.by_ref().take(*wanted).collect();
             for logits in logits {
@@ -196,6 +200,9 @@ impl<'a> Scheduler<'a> {
                 checked = (!is_in_prefill).then(|| drawn.to_vec());
             }
         }
+        for slot in prompts_ended {
+            prefix_cache.checkpoint(slot);
+        }
         if let (Some(speculator), Some(drawn)) = (speculator, checked) {
             speculator.learn(&drawn, started.elapsed(), &prefix_cache.costs);
         }
@@ -218,8 +225,7 @@ impl<'a> Scheduler<'a> {
             let prompt = sequence.reply.ids();
             // Another sequence may have read the same prefix by now.
             prefix_cache.copy_prefix(sequence.slot, prompt);
-            prefills
-                .push(Prefill { prompt, done: prefix_cache.shared_by(sequence.slot, prompt).min(prompt.len() - 1) });
+            prefills.push(Prefill { prompt, done: prefix_cache.reusable(sequence.slot, prompt) });
         }
         let is_anyone_decoding = prefills.len() < self.sequences.len();
         let mut ends = prefill::schedule(&prefills, prefix_cache.info().batch, is_anyone_decoding).into_iter();

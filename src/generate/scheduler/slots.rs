@@ -25,7 +25,7 @@ pub enum SlotPolicy {
 
 /// As many slots as leave half of the free memory even with every context full, and at least one.
 pub fn slots_that_fit(engine: &EngineInfo) -> usize {
-    let full_cache = engine.cache_bytes_per_position.saturating_mul(engine.context as u64).max(1);
+    let full_cache = engine.sequence_bytes(engine.context).max(1);
     (Memory::measure().available / 2 / full_cache).clamp(1, USUAL_SLOTS as u64) as usize
 }
 
@@ -57,6 +57,7 @@ impl Scheduler<'_> {
 
     /// Takes back the slot of a reply that has ended.
     pub(super) fn vacate(&mut self, slot: SlotId) {
+        self.generator.prefix_cache.checkpoint(slot);
         if self.policy == SlotPolicy::OneConversation && slot != FIRST_SLOT {
             self.generator.prefix_cache.release(slot);
         }
@@ -75,8 +76,8 @@ impl Scheduler<'_> {
         let idle: Vec<_> = self.idle_caches().collect();
         let prefix_cache = &mut self.generator.prefix_cache;
         for oldest in 0..idle.len().saturating_sub(1) {
-            let positions: usize = idle[oldest..].iter().map(|&slot| prefix_cache.length(slot)).sum();
-            if Memory::has_room_for(positions as u64 * prefix_cache.info().cache_bytes_per_position) {
+            let bytes = |&slot: &SlotId| prefix_cache.info().sequence_bytes(prefix_cache.length(slot));
+            if Memory::has_room_for(idle[oldest..].iter().map(bytes).sum()) {
                 return;
             }
             prefix_cache.release(idle[oldest]);

@@ -23,11 +23,12 @@ use super::costs::PassCosts;
 use super::reply::Reply;
 use super::sampling::Penalizer;
 use super::{Sampling, TopLogprobs};
-use crate::model::{Engine, PassError};
+use crate::model::{Engine, PassError, REWIND_MARGIN};
 use crate::task::Cancel;
 use crate::text::TokenId;
 
 const MAX_DRAFT_TOKENS: usize = 15;
+const _: () = assert!(MAX_DRAFT_TOKENS < REWIND_MARGIN, "rejecting drafts must never cause a replay");
 /// A reply that ends within this many tokens never repays the draft model's prefill.
 const SHORT_REPLY: usize = 4;
 /// The most time that the draft model may spend on prefill to catch up, in short passes of the main

@@ -3,7 +3,7 @@
 use super::trial::ROWS;
 use crate::compute::DeviceFault;
 use crate::model::load::Load;
-use crate::model::{Engine, EngineInfo, LoadError, Pace, PassError, Row, SequenceId};
+use crate::model::{Engine, EngineInfo, LoadError, Pace, Part, PassError, Row, SequenceId};
 use crate::task::{Cancel, Progress, catch_panic};
 use crate::text::TokenId;
 
@@ -55,6 +55,11 @@ impl Engine for Standby {
         Err(self.fault.insert(fault).clone().into())
     }
 
+    /// A GPU keeps every position, so it needs no checkpoints. After a fault, the next pass reports that.
+    fn rewind(&mut self, sequence: SequenceId, position: usize) -> usize {
+        self.sound().map_or(position, |engine| engine.rewind(sequence, position))
+    }
+
     fn release(&mut self, sequence: SequenceId) {
         self.sound().into_iter().for_each(|engine| engine.release(sequence));
     }
@@ -67,12 +72,12 @@ impl Engine for Standby {
         self.engine.as_ref().filter(|_| self.fault.is_none())?.fingerprint()
     }
 
-    fn save(&mut self, sequence: SequenceId, block: usize) -> Option<Vec<u8>> {
-        self.sound()?.save(sequence, block)
+    fn save(&mut self, sequence: SequenceId, block: usize, part: Part) -> Option<Vec<u8>> {
+        self.sound()?.save(sequence, block, part)
     }
 
-    fn restore(&mut self, sequence: SequenceId, block: usize, bytes: &[u8]) -> bool {
-        self.sound().is_some_and(|engine| engine.restore(sequence, block, bytes))
+    fn restore(&mut self, sequence: SequenceId, block: usize, part: Part, bytes: &[u8]) -> bool {
+        self.sound().is_some_and(|engine| engine.restore(sequence, block, part, bytes))
     }
 
     fn copy_last_block(&mut self, from: SequenceId, to: SequenceId, length: usize) -> bool {

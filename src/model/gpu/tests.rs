@@ -93,6 +93,7 @@ impl Engine for Replay {
 
     fn forward(&mut self, rows: &[Row], cancel: &Cancel) -> Result<&[f32], PassError> {
         if self.first.is_empty() {
+            self.cpu.release(rows[0].sequence);
             self.first = self.cpu.forward(rows, cancel)?.to_vec();
         }
         let (width, wanted) = (self.info.vocabulary, rows.iter().filter(|row| row.needs_logits).count());
@@ -107,6 +108,10 @@ impl Engine for Replay {
             _ => {}
         }
         Ok(&self.logits)
+    }
+
+    fn rewind(&mut self, _: SequenceId, position: usize) -> usize {
+        position
     }
 
     fn release(&mut self, _: SequenceId) {}

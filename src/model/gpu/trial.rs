@@ -88,11 +88,17 @@ pub fn warm_up(gpu: &mut dyn Engine, cancel: &Cancel, report: &mut dyn FnMut(f64
     let tokens = tokens(gpu);
     let rows = Row::run(TRIED, 0, &tokens, tokens.len());
     let pass = |(done, length): (u8, usize)| {
-        let logits = gpu.forward(&rows[rows.len().saturating_sub(length)..], cancel)?.to_vec();
+        let logits = run_again(gpu, &rows[rows.len().saturating_sub(length)..], cancel)?.to_vec();
         report(f64::from(done) / PASSES.len() as f64);
         Ok(logits)
     };
     (1..).zip(PASSES).map(pass).collect()
+}
+
+/// Runs `rows` in place of what the sequence holds from their start on. It is too short for a rewind to fall short.
+fn run_again<'a>(engine: &'a mut dyn Engine, rows: &[Row], cancel: &Cancel) -> Result<&'a [f32], PassError> {
+    let _ = engine.rewind(TRIED, rows[0].position);
+    engine.forward(rows, cancel)
 }
 
 /// Tokenizers number tokens by frequency, so these are mostly ones that the model knows well.
@@ -107,7 +113,7 @@ fn pace(engine: &mut dyn Engine, cancel: &Cancel) -> Result<Pace, PassError> {
         let (began, mut quickest) = (Instant::now(), Duration::MAX);
         for _ in (0..REPEATS.0).take_while(|&repeat| repeat == 0 || began.elapsed() < REPEATS.1) {
             let start = Instant::now();
-            engine.forward(rows, cancel)?;
+            run_again(engine, rows, cancel)?;
             quickest = quickest.min(start.elapsed());
         }
         Ok(quickest.max(Duration::from_micros(1)).as_secs_f64())

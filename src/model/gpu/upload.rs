@@ -13,7 +13,7 @@ use crate::compute::{Backend, DeviceFault};
 use crate::model::load::digest;
 use crate::model::runner::Runner;
 use crate::model::transformer::Transformer;
-use crate::model::{Engine, EngineInfo, Memory, Row};
+use crate::model::{Engine, EngineInfo, Memory, RingSize, Row};
 use crate::task::Cancel;
 
 pub const NO_ROOM: &str = "the weights and the context do not fit; try --quant q4 or a smaller --context";
@@ -43,12 +43,17 @@ impl Candidate for Adapter {
         let mut gpu = self.open().map_err(|fault| Setback::Passing(format!("it cannot be opened ({fault})")))?;
         gpu.is_precise = backend.precision == Precision::F32;
         break_on_cue(&gpu);
-        let widest = spec.vocabulary.max(2 * spec.hidden).max(spec.heads.projected_width()).max(spec.dim);
+        let widest =
+            spec.widest(|layer| layer.mixer.widths()[0].max(2 * layer.hidden)).max(spec.vocabulary).max(spec.dim);
         let info = EngineInfo {
             batch: info.batch.min(gpu.most_rows(widest)).max(1),
             device: "gpu",
             device_detail: Self::name(self),
-            cache_bytes_per_position: gpu.cache_bytes_per_position(spec.layers.len(), spec.heads) as u64,
+            cache_bytes_per_position: spec
+                .attention_layers()
+                .map(|layer| gpu.kv_bytes_per_position(layer.heads) as u64)
+                .sum(),
+            ring: RingSize::of(&spec, &gpu),
             ..info
         };
 

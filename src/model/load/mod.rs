@@ -15,8 +15,9 @@ use super::source::repacked_bytes;
 use super::tensors::Stored;
 use super::transformer::Transformer;
 use super::weights::InMemory;
-use super::{Engine, EngineInfo, EngineOptions, LoadError, PendingChatTokenizer, Quant, Source, Spec};
-use crate::compute::cpu::{Cache, Cpu, Isa, Precision};
+use super::{Engine, EngineInfo, EngineOptions, LoadError, PendingChatTokenizer, Quant, RingSize, Source, Spec};
+use crate::compute::Backend;
+use crate::compute::cpu::{Cpu, Isa, KvCache, Precision};
 use crate::compute::packed::Packed;
 use crate::format::{FileError, Stamp};
 use crate::limits::{self, OutOfMemory};
@@ -40,7 +41,20 @@ impl Source {
         cancel: &Cancel,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Box<dyn Engine>, LoadError> {
-        let (source, spec, kept) = (self.clone(), self.spec()?, options.clone());
+        self.load_as(self.spec()?, options, cancel, progress)
+    }
+
+    /// Loads a folder's tensors as the model that `spec` describes, whatever its `config.json` says. Other sources must
+    /// match the `spec`.
+    pub fn load_as(
+        &self,
+        spec: Spec,
+        options: &EngineOptions,
+        cancel: &Cancel,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Box<dyn Engine>, LoadError> {
+        let source = self.clone();
+        let kept = options.clone();
         let parameters = spec.parameters();
         let load: Load = Box::new(move |cancel, progress| source.load_on_cpu(&spec, &kept, true, cancel, progress));
         place(parameters, load, options, cancel, progress)
@@ -104,7 +118,7 @@ impl Source {
     fn fingerprint(&self, recipe: &impl serde::Serialize, isa: Isa, weights: &InMemory) -> Option<String> {
         static PROGRAM: LazyLock<Option<Stamp>> =
             LazyLock::new(|| std::env::current_exe().and_then(std::fs::metadata).ok().map(Stamp::from));
-        let build = (env!("CARGO_PKG_VERSION"), &*PROGRAM, Cache::VERSION, isa.names());
+        let build = (env!("CARGO_PKG_VERSION"), &*PROGRAM, KvCache::VERSION, isa.names());
         let sample = |matrix: &Packed| crc32fast::hash(&matrix.bytes[..matrix.bytes.len().min(SAMPLE_BYTES)]);
         let samples: Vec<_> = weights.matrices().map(|matrix| (matrix.layout, sample(matrix))).collect();
         Some(digest(&serde_json::to_vec(&(build, self.packed_prefix(), recipe, samples)).ok()?))
@@ -142,7 +156,8 @@ fn engine(
     fingerprint: Option<String>,
     options: &EngineOptions,
 ) -> Runner<Cpu> {
-    let [most, rest] = [&weights.layers[0].gate_up, &weights.layers[0].qkv].map(|matrix| matrix.layout);
+    let most = weights.blocks[0].feed_forward.matrices()[0].layout;
+    let rest = weights.blocks[0].mixer.matrices()[0].layout;
     cpu.precision = if most.is_float() { Precision::F32 } else { Precision::I16 };
     cpu.expect_order(&weights.projections().collect::<Vec<_>>());
     let layouts = if most == rest { most.name().into() } else { format!("{}+{}", most.name(), rest.name()) };
@@ -155,7 +170,11 @@ fn engine(
         device: "cpu",
         device_detail: cpu.describe(),
         weight_bytes: weights.projections().flat_map(Packed::pieces).map(|matrix| matrix.bytes.len() as u64).sum(),
-        cache_bytes_per_position: cpu.precision.bytes_per_position(spec.layers.len(), spec.heads) as u64,
+        cache_bytes_per_position: spec
+            .attention_layers()
+            .map(|layer| cpu.kv_bytes_per_position(layer.heads) as u64)
+            .sum(),
+        ring: RingSize::of(&spec, &cpu),
     };
     Runner::new(Transformer::new(spec, cpu, weights), info, fingerprint)
 }

@@ -1,4 +1,4 @@
-//! Quantizing a model, and giving it more bits if it takes that badly.
+//! Quantizing a model, with more bits if its predictions would otherwise diverge too far.
 
 use std::ops::Range;
 
@@ -90,7 +90,7 @@ impl Packer<'_> {
                 self.pass(plan, &rows, 20..100, |Transformer { mut backend, weights, .. }| {
                     weights.try_map(|matrix, _| backend.pack(matrix), Ok)
                 })?;
-            // The first token is left out: models use it as a place to rest attention, and predict little from it.
+            // The first token is left out: models use it as an attention sink, and predict little from it.
             let pairs = reference.chunks(self.spec.vocabulary).zip(logits.chunks(self.spec.vocabulary)).skip(1);
             let mean = pairs.map(|(reference, logits)| divergence(reference, logits)).sum::<f64>() / checked as f64;
             if mean <= asked.greatest_divergence() {
@@ -109,7 +109,8 @@ impl Packer<'_> {
         percent: Range<u64>,
         then: impl FnOnce(Transformer<OnDemand>) -> Result<T, OutOfMemory>,
     ) -> Result<(Vec<f32>, T), LoadError> {
-        let (spec, cancel) = (self.spec.clone(), self.cancel);
+        let spec = self.spec.clone();
+        let cancel = self.cancel;
         let weights = self.stored.clone().map(|stack, role| Pending::new(stack, plan.layout(role)));
         let matrix_bytes = match plan {
             // Each is dropped as soon as it has been used.
@@ -117,11 +118,13 @@ impl Packer<'_> {
             plan => self.packed_bytes(plan),
         };
         self.with_backend(plan, percent, |backend| {
-            let (mut transformer, mut logits) = (Transformer::new(spec, backend, weights), Vec::new());
-            transformer.reserve(rows, rows.len())?;
+            let mut transformer = Transformer::new(spec, backend, weights);
+            let mut logits = Vec::new();
+            let logit_rows = rows.iter().filter(|row| row.needs_logits).count();
+            transformer.reserve(rows, logit_rows)?;
             // The buffers and the matrices both grow during the pass, so there must be room for them together.
             check_limits(transformer.buffer_bytes() as u64 + matrix_bytes)?;
-            logits.reserve_exact(rows.iter().filter(|row| row.needs_logits).count() * transformer.spec.vocabulary);
+            logits.reserve_exact(logit_rows * transformer.spec.vocabulary);
             transformer.forward(rows, cancel, &mut logits)?;
             transformer.backend.check()?;
             let made = then(transformer)?;
@@ -142,7 +145,8 @@ impl Packer<'_> {
     /// Going once through the weights takes the progress through `percent`.
     fn with_backend<T>(&mut self, plan: Plan, percent: Range<u64>, work: impl FnOnce(OnDemand) -> T) -> T {
         let arena = Arena::expecting(self.packed_bytes(plan));
-        let (parameters, mut packed) = (self.spec.parameters(), 0);
+        let parameters = self.spec.parameters();
+        let mut packed = 0;
         let on_packed = &mut |weights| {
             packed += weights as u64;
             let done = percent.start + (percent.end - percent.start) * packed / parameters;

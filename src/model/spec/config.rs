@@ -7,7 +7,7 @@ use super::rope::Yarn;
 use super::{Family, Rope, Sizes, Spec, USUAL_THETA};
 use crate::compute::{Activation, Heads, Pairing};
 
-/// transformers passes over these in a family that does not have them.
+/// transformers ignores these in a family that does not have them.
 const OWN_SETTINGS: [&str; 8] = [
     "sliding_window",
     "use_sliding_window",
@@ -42,7 +42,8 @@ impl Spec {
         refuse_unsupported(family, &json)?;
 
         let config = Settings(vec![&json]);
-        let (dim, query): (usize, _) = (config.need("hidden_size")?, config.need("num_attention_heads")?);
+        let dim: usize = config.need("hidden_size")?;
+        let query = config.need("num_attention_heads")?;
         let size = config.get("head_dim")?.or(dim.checked_div(query)).unwrap_or(0);
         let sizes = Sizes {
             dim,
@@ -54,12 +55,11 @@ impl Spec {
         };
         let mut spec = Self {
             norm_epsilon: config.get("rms_norm_eps")?.unwrap_or(1e-6),
-            attention_scale: config.get("query_pre_attn_scalar")?.unwrap_or(size as f32).sqrt().recip(),
             pairing: Pairing::Halves,
             tied: config.get("tie_word_embeddings")?.unwrap_or(false),
             ..Self::plain(family, sizes)?
         };
-        spec.ropes = ropes(&spec, &json)?;
+        spec.ropes = ropes(&spec, size, &json)?;
         let rotates = match config.get::<Vec<u8>>("no_rope_layers")? {
             // Despite the name, a 1 stands for a layer that has rope.
             Some(flags) => flags.iter().map(|&flag| flag != 0).collect(),
@@ -67,7 +67,8 @@ impl Spec {
         };
         let window = config.get("sliding_window")?.filter(|_| json["use_sliding_window"] != false);
         let slides = sliding_layers(&spec, &config, &rotates)?;
-        spec.finish(window, &slides, &rotates)
+        let scale = config.get("query_pre_attn_scalar")?.unwrap_or(size as f32).sqrt().recip();
+        spec.finish(scale, window, &slides, &rotates)
     }
 }
 
@@ -128,28 +129,29 @@ fn sliding_layers(spec: &Spec, config: &Settings, rotates: &[bool]) -> Result<Ve
 }
 
 /// The old spelling has `rope_scaling` and loose keys. The new has `rope_parameters`, for each kind of layer or for all.
-fn ropes(spec: &Spec, json: &Value) -> Result<Vec<Rope>, String> {
+fn ropes(spec: &Spec, head_size: usize, json: &Value) -> Result<Vec<Rope>, String> {
     let new = &json["rope_parameters"];
-    let mut ropes = vec![rope(spec, vec![&json["rope_scaling"], &new["full_attention"], new], json)?];
+    let mut ropes = vec![rope(spec, head_size, vec![&json["rope_scaling"], &new["full_attention"], new], json)?];
     let local_base = json!({"rope_theta": json["rope_local_base_freq"]});
     if new["sliding_attention"].is_object() || !local_base["rope_theta"].is_null() {
-        ropes.push(rope(spec, vec![&new["sliding_attention"], &local_base], json)?);
+        ropes.push(rope(spec, head_size, vec![&new["sliding_attention"], &local_base], json)?);
     }
     Ok(ropes)
 }
 
-fn rope(spec: &Spec, objects: Vec<&Value>, json: &Value) -> Result<Rope, String> {
+fn rope(spec: &Spec, head_size: usize, objects: Vec<&Value>, json: &Value) -> Result<Rope, String> {
     let kind = objects.iter().flat_map(|object| [&object["rope_type"], &object["type"]]).find(|kind| !kind.is_null());
     let kind = kind.map_or("default", |kind| kind.as_str().unwrap_or_default());
     let original = Settings([&[json], &objects[..]].concat()).get("original_max_position_embeddings")?;
-    let (config, original_context) = (Settings([&objects[..], &[json]].concat()), original.unwrap_or(spec.context));
+    let original_context = original.unwrap_or(spec.context);
+    let config = Settings([&objects[..], &[json]].concat());
 
     let share: f64 = config.get("partial_rotary_factor")?.unwrap_or(1.0);
     if share != 1.0 && !spec.family.defaults().contains_key("partial_rotary_factor") {
         return Err(format!("gives partial_rotary_factor as {share}, but only 1 is supported in this family"));
     }
     let theta = config.get("rope_theta")?.unwrap_or(USUAL_THETA);
-    let rope = spec.rope(theta, (spec.heads.size as f64 * share) as usize)?;
+    let rope = Rope::checked(theta, (head_size as f64 * share) as usize, head_size)?;
     let factor = config.get("factor")?.unwrap_or(spec.context as f32 / original_context as f32);
     let gain: Option<f32> = config.get("attention_factor")?;
     let long_factors: Option<Vec<f32>> = config.get("long_factor")?;
@@ -157,19 +159,23 @@ fn rope(spec: &Spec, objects: Vec<&Value>, json: &Value) -> Result<Rope, String>
         ("default", _) => rope,
         ("linear", _) => rope.linear(config.need("factor")?),
         ("llama3", _) => {
-            let (slow, fast) = (config.need("low_freq_factor")?, config.need("high_freq_factor")?);
+            let slow = config.need("low_freq_factor")?;
+            let fast = config.need("high_freq_factor")?;
             rope.llama3(config.need("factor")?, original_context, slow, fast)
         }
         ("yarn", None) => {
             let nonzero = |key| config.get::<f32>(key).map(|number| number.filter(|&number| number != 0.0));
             let weights = nonzero("mscale")?.zip(nonzero("mscale_all_dim")?);
             let gain = gain.or(weights.map(|(a, b)| Yarn::usual_gain(factor, a) / Yarn::usual_gain(factor, b)));
-            let (fast, slow, truncate) = (nonzero("beta_fast")?, nonzero("beta_slow")?, config.get("truncate")?);
+            let fast = nonzero("beta_fast")?;
+            let slow = nonzero("beta_slow")?;
+            let truncate = config.get("truncate")?;
             rope.yarn(theta, Yarn { factor, original_context, fast, slow, truncate, gain })
         }
         // Phi-3's first files had the other two names for it.
         ("longrope" | "su" | "yarn", _) => {
-            let (short, long): (Vec<_>, Vec<_>) = (config.need("short_factor")?, config.need("long_factor")?);
+            let short: Vec<_> = config.need("short_factor")?;
+            let long: Vec<_> = config.need("long_factor")?;
             let mut rope = rope.long(original_context, &short, &long)?;
             rope.gain = gain.unwrap_or((1.0 + factor.max(1.0).ln() / (original_context as f32).ln()).sqrt());
             rope
@@ -210,7 +216,8 @@ mod tests {
         let spec = Spec::from_config(&config.to_string()).unwrap();
         // Table 1 of the Gemma 3 report.
         assert_eq!((spec.layer_parameters() as f64 / 1e6).round(), 3209.0);
-        let global: Vec<_> = (0..34).filter(|&layer| spec.layers[layer].window.is_none()).collect();
+        let global: Vec<_> =
+            (0..34).filter(|&layer| spec.layers[layer].mixer.attention().unwrap().window.is_none()).collect();
         assert_eq!(global, [5, 11, 17, 23, 29]);
         assert_eq!(spec.ropes, [Rope::new(1e6, 256).linear(8.0), Rope::new(1e4, 256)]);
     }
@@ -223,7 +230,7 @@ mod tests {
             (json!({"model_type": "mistral", "sliding_window": null}), None),
             (json!({"model_type": "mistral"}), Some(4096)),
         ] {
-            assert_eq!(spec(extra).unwrap().layers[29].window, window);
+            assert_eq!(spec(extra).unwrap().layers[29].mixer.attention().unwrap().window, window);
         }
     }
 

@@ -19,7 +19,7 @@ pub struct Family {
     pub activation: Activation,
     pub qkv_bias: bool,
     /// Each query and key is normalized before it is rotated.
-    pub head_norms: bool,
+    pub qk_norm: bool,
     /// What attention and the feed-forward layer add to the residual stream is normalized first.
     pub post_norms: bool,
     /// Embeddings are multiplied by the root of their width.
@@ -38,7 +38,7 @@ pub const LLAMA: Family = Family {
     pairing_in_gguf: Pairing::Adjacent,
     activation: Activation::Silu,
     qkv_bias: false,
-    head_norms: false,
+    qk_norm: false,
     post_norms: false,
     scaled_embedding: false,
     fused: false,
@@ -70,7 +70,7 @@ const FAMILIES: &[Family] = &[
         defaults: r#"{"max_position_embeddings": 32768, "num_key_value_heads": 32, "head_dim": 128,
             "use_sliding_window": false, "sliding_window": 4096, "max_window_layers": 28}"#,
         pairing_in_gguf: Pairing::Halves,
-        head_norms: true,
+        qk_norm: true,
         ..LLAMA
     },
     Family {
@@ -103,7 +103,7 @@ const FAMILIES: &[Family] = &[
             "rope_local_base_freq": 1e4, "sliding_window": 4096, "sliding_window_pattern": 6}"#,
         pairing_in_gguf: Pairing::Halves,
         activation: Activation::Gelu,
-        head_norms: true,
+        qk_norm: true,
         post_norms: true,
         scaled_embedding: true,
         gain_offset: 1.0,

@@ -126,12 +126,12 @@ impl<'a> Metadata<'a> {
         Ok(self.size("rope.scaling.original_context_length")?.filter(|&length| length > 0).unwrap_or(spec.context))
     }
 
-    fn ropes(&self, spec: &Spec) -> Result<Vec<Rope>, String> {
-        let width = self.size("rope.dimension_count")?.unwrap_or(spec.heads.size);
+    fn ropes(&self, spec: &Spec, head_size: usize) -> Result<Vec<Rope>, String> {
+        let width = self.size("rope.dimension_count")?.unwrap_or(head_size);
         let theta = self.float("rope.freq_base")?.unwrap_or(self.usual("rope_theta").unwrap_or(USUAL_THETA));
         let factor = self.float("rope.scaling.factor")?.or(self.float("rope.scale_linear")?);
         let factor = factor.filter(|&factor| factor != 0.0).unwrap_or(1.0);
-        let rope = spec.rope(theta, width)?;
+        let rope = Rope::checked(theta, width, head_size)?;
         let mut ropes = vec![match self.get("rope.scaling.type", Value::text)?.unwrap_or("linear") {
             "none" => rope,
             "linear" | "longrope" => rope.linear(factor),
@@ -150,7 +150,7 @@ impl<'a> Metadata<'a> {
         }];
         ropes[0].gain *= self.float("rope.scaling.attn_factor")?.unwrap_or(1.0);
         if let Some(usual) = self.usual("rope_local_base_freq") {
-            ropes.push(spec.rope(self.float("rope.freq_base_swa")?.unwrap_or(usual), width)?);
+            ropes.push(Rope::checked(self.float("rope.freq_base_swa")?.unwrap_or(usual), width, head_size)?);
         }
         Ok(ropes)
     }
@@ -158,7 +158,8 @@ impl<'a> Metadata<'a> {
     /// All but the factors that tensors hold.
     fn spec(&self, tensors: &BTreeMap<&str, &TensorInfo>) -> Result<Spec, String> {
         self.refuse_unsupported()?;
-        let (dim, query) = (self.need("embedding_length")?, self.need("attention.head_count")?);
+        let dim = self.need("embedding_length")?;
+        let query = self.need("attention.head_count")?;
         let size = self.size("attention.key_length")?.unwrap_or(dim / query.max(1));
         if let Some(other) = self.size("attention.value_length")?.filter(|&other| other != size) {
             return Err(format!("has keys of size {size} and values of size {other}, which is not supported"));
@@ -179,17 +180,16 @@ impl<'a> Metadata<'a> {
             tied: !tensors.contains_key("output.weight"),
             ..Spec::plain(self.family, sizes)?
         };
-        if self.usual("query_pre_attn_scalar").is_some() && spec.layers.len() == GEMMA_27B_LAYERS {
-            spec.attention_scale = ((dim / query) as f32).sqrt().recip();
-        }
-        spec.ropes = self.ropes(&spec)?;
+        let is_gemma_27b = self.usual("query_pre_attn_scalar").is_some() && spec.layers.len() == GEMMA_27B_LAYERS;
+        let scale = (if is_gemma_27b { dim / query } else { size } as f32).sqrt().recip();
+        spec.ropes = self.ropes(&spec, size)?;
         refuse_strange_tensors(&spec, tensors)?;
 
         let all = spec.all_but_every(0);
         let slides = self.pattern(&spec, "attention.sliding_window_pattern", "sliding_window_pattern")?;
         let rotates = self.pattern(&spec, "attention.rope_pattern", "no_rope_layer_interval")?;
         let window = if slides.is_some() { self.size("attention.sliding_window")? } else { None };
-        spec.finish(window, slides.as_ref().unwrap_or(&all), rotates.as_ref().unwrap_or(&all))
+        spec.finish(scale, window, slides.as_ref().unwrap_or(&all), rotates.as_ref().unwrap_or(&all))
     }
 }
 
@@ -222,7 +222,8 @@ impl Spec {
         let tensors = gguf.tensors().map(|(name, tensor)| (name.as_str(), tensor)).collect();
         let mut spec = metadata.spec(&tensors).map_err(refuse)?;
 
-        let ([fixed, short, long], rope) = (ROPE_TENSORS, spec.ropes[0].clone());
+        let [fixed, short, long] = ROPE_TENSORS;
+        let rope = spec.ropes[0].clone();
         let factors = |name| gguf.tensor(name, &[spec.ropes[0].pairs()]).map(|tensor| tensor.to_vec());
         let rope = if gguf.has(fixed) {
             rope.divided(&factors(fixed)?)

@@ -3,9 +3,11 @@
 mod config;
 mod family;
 mod gguf;
+mod layer;
 mod rope;
 
 pub use family::Family;
+pub use layer::{AttentionSpec, LayerSpec, MixerSpec};
 pub use rope::Rope;
 
 use super::Quant;
@@ -25,30 +27,16 @@ const USUAL_THETA: f32 = 10_000.0;
 pub struct Spec {
     pub family: &'static Family,
     pub dim: usize,
-    /// The width of the feed-forward layers.
-    pub hidden: usize,
-    pub layers: Vec<LayerKind>,
-    pub heads: Heads,
+    pub layers: Vec<LayerSpec>,
     pub vocabulary: usize,
     /// The positions that the model was trained on.
     pub context: usize,
     pub norm_epsilon: f32,
-    /// What the products of queries and keys are multiplied by.
-    pub attention_scale: f32,
     /// The first is the usual one. A second serves the layers with a window.
     pub ropes: Vec<Rope>,
     pub pairing: Pairing,
     /// The output layer is the embedding table.
     pub tied: bool,
-}
-
-/// What differs between the layers of one model.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-pub struct LayerKind {
-    /// How many positions a token attends to, its own included, if not to all.
-    pub window: Option<usize>,
-    /// Which of [`Spec::ropes`] turns the queries and keys, if any does.
-    pub rope: Option<usize>,
 }
 
 /// As a file gives them, not yet checked.
@@ -92,16 +80,14 @@ impl Spec {
         if !size.is_multiple_of(2) {
             return Err(format!("has heads of the odd size {size}, which cannot be rotated"));
         }
+        let attention = AttentionSpec { heads, scale: (size as f32).sqrt().recip(), window: None, rope: Some(0) };
         Ok(Self {
             family,
             dim,
-            hidden,
-            layers: vec![LayerKind { window: None, rope: Some(0) }; layers],
-            heads,
+            layers: vec![LayerSpec { mixer: MixerSpec::Attention(attention), hidden }; layers],
             vocabulary,
             context,
             norm_epsilon: 1e-5,
-            attention_scale: (size as f32).sqrt().recip(),
             ropes: vec![Rope::new(USUAL_THETA, size)],
             pairing: Pairing::Adjacent,
             tied: false,
@@ -110,35 +96,31 @@ impl Spec {
 
     /// The buffers of a pass go by the widths alone, so a model of a few channels could claim gigabytes in a small file.
     pub(super) fn check_proportions(&self) -> Result<(), String> {
-        let (dim, widest) = (self.dim, self.hidden.max(self.heads.output_width()));
+        let dim = self.dim;
+        let widest = self.widest(|layer| layer.hidden.max(layer.mixer.widths()[1]));
         if widest > GREATEST_WIDENING * dim {
             return Err(format!("widens {dim} channels to {widest}, but only {GREATEST_WIDENING} times is supported"));
         }
         Ok(())
     }
 
-    /// A rope that turns `width` channels of each head.
-    fn rope(&self, theta: f32, width: usize) -> Result<Rope, String> {
-        if !width.is_multiple_of(2) || !(2..=self.heads.size).contains(&width) {
-            return Err(format!("rotates {width} channels of heads of size {}, which cannot be", self.heads.size));
-        }
-        Ok(Rope::new(theta, width))
-    }
-
-    /// Gives each layer its kind, once the ropes are set, and checks all that is not a size.
-    fn finish(mut self, window: Option<usize>, slides: &[bool], rotates: &[bool]) -> Result<Self, String> {
-        let (count, listed) = (self.layers.len(), slides.len().min(rotates.len()));
+    /// Gives each layer its attention's settings, once the ropes are set, and checks all that is not a size.
+    fn finish(mut self, scale: f32, window: Option<usize>, slides: &[bool], rotates: &[bool]) -> Result<Self, String> {
+        let count = self.layers.len();
+        let listed = slides.len().min(rotates.len());
         if listed < count {
             return Err(format!("has {count} layers, but gives the kinds of only {listed}"));
         }
         for ((layer, &slides), &rotates) in self.layers.iter_mut().zip(slides).zip(rotates) {
-            let window = window.filter(|&window| slides && window > 0);
-            let rope = if window.is_some() { self.ropes.len() - 1 } else { 0 };
-            *layer = LayerKind { window, rope: rotates.then_some(rope) };
+            let MixerSpec::Attention(attention) = &mut layer.mixer;
+            attention.scale = scale;
+            attention.window = window.filter(|&window| slides && window > 0);
+            let rope = if attention.window.is_some() { self.ropes.len() - 1 } else { 0 };
+            attention.rope = rotates.then_some(rope);
         }
         let faults = [
             ("an epsilon for its norms", (0.0..f32::INFINITY).contains(&self.norm_epsilon)),
-            ("an attention scale", self.attention_scale.is_normal()),
+            ("an attention scale", scale.is_normal()),
             ("a rope base or factor", self.ropes.iter().all(Rope::is_sound)),
         ];
         match faults.iter().find(|(_, sound)| !sound) {
@@ -155,7 +137,9 @@ impl Spec {
     /// The model as it runs with the context that was asked for.
     pub(super) fn settled(mut self, asked: Option<usize>) -> Self {
         let context = self.context_for(asked);
-        self.ropes.iter_mut().for_each(|rope| rope.settle(context));
+        for rope in &mut self.ropes {
+            rope.settle(context);
+        }
         self
     }
 
@@ -166,8 +150,7 @@ impl Spec {
 
     /// Those of them that every token of a prompt is multiplied by.
     pub fn layer_parameters(&self) -> u64 {
-        let rows = self.heads.projected_width() + self.heads.output_width() + 3 * self.hidden;
-        (self.layers.len() * rows) as u64 * self.dim as u64
+        self.layers.iter().map(|layer| layer.parameters(self.dim)).sum()
     }
 
     /// About what the weights take, if they are stored in 16 bits.
@@ -180,9 +163,21 @@ impl Spec {
         }
     }
 
-    /// How many positions a token attends to in the average layer, if its sequence has `length`.
-    pub fn attended(&self, length: usize) -> usize {
-        self.layers.iter().map(|layer| length.min(layer.window.unwrap_or(length))).sum::<usize>() / self.layers.len()
+    pub fn attention_layers(&self) -> impl Iterator<Item = AttentionSpec> {
+        self.layers.iter().filter_map(|layer| layer.mixer.attention())
+    }
+
+    /// The greatest `width` of any layer.
+    pub fn widest(&self, width: impl Fn(&LayerSpec) -> usize) -> usize {
+        self.layers.iter().map(width).max().unwrap_or(0)
+    }
+
+    /// The share of a KV cache of every position that a token reads, if its sequence has this `length`.
+    pub fn attended_share(&self, length: usize) -> f64 {
+        let width = |layer: &AttentionSpec| layer.heads.key_columns().len();
+        let attended: usize = self.attention_layers().map(|layer| width(&layer) * layer.attended(length)).sum();
+        let all: usize = self.attention_layers().map(|layer| width(&layer) * length).sum();
+        attended as f64 / all.max(1) as f64
     }
 
     /// The context to run with, given the one asked for.

@@ -1,12 +1,12 @@
-//! Rotary embeddings, and the ways of stretching them over a longer context.
+//! Rotary position embeddings (RoPE), and the ways of stretching them over a longer context.
 
 use std::f32::consts::TAU;
 
 #[derive(Debug, Clone, PartialEq, serde::Serialize)]
 pub struct Rope {
-    /// Radians a position, for each pair of channels that turns. The rest of a head stays as it is.
+    /// Radians a position, for each pair of channels that is rotated. The rest of a head stays as it is.
     frequencies: Vec<f32>,
-    /// What the turned channels are multiplied by.
+    /// What the rotated channels are multiplied by.
     pub(super) gain: f32,
     /// LongRoPE's other frequencies, for contexts above a length.
     long: Option<(usize, Vec<f32>)>,
@@ -31,10 +31,18 @@ impl Yarn {
 }
 
 impl Rope {
-    /// Turns the first `width` channels of each head.
-    pub(super) fn new(theta: f32, width: usize) -> Self {
+    /// Rotates the first `width` channels of each head.
+    pub fn new(theta: f32, width: usize) -> Self {
         let frequencies = (0..width).step_by(2).map(|i| 1.0 / theta.powf(i as f32 / width as f32)).collect();
         Self { frequencies, gain: 1.0, long: None }
+    }
+
+    /// As [`Self::new`], with a `width` that a file gives for heads of this size.
+    pub(super) fn checked(theta: f32, width: usize, head_size: usize) -> Result<Self, String> {
+        if !width.is_multiple_of(2) || !(2..=head_size).contains(&width) {
+            return Err(format!("rotates {width} channels of heads of size {head_size}, which cannot be"));
+        }
+        Ok(Self::new(theta, width))
     }
 
     pub(super) fn linear(self, factor: f32) -> Self {
@@ -49,11 +57,14 @@ impl Rope {
     pub(super) fn yarn(self, theta: f32, yarn: Yarn) -> Self {
         let width = 2.0 * self.frequencies.len() as f32;
         let pair_with = |turns: f32| width * (yarn.original_context as f32 / (turns * TAU)).ln() / (2.0 * theta.ln());
-        let (mut first, mut last) = (pair_with(yarn.fast.unwrap_or(32.0)), pair_with(yarn.slow.unwrap_or(1.0)));
+        let mut first = pair_with(yarn.fast.unwrap_or(32.0));
+        let mut last = pair_with(yarn.slow.unwrap_or(1.0));
         if yarn.truncate != Some(false) {
-            (first, last) = (first.floor(), last.ceil());
+            first = first.floor();
+            last = last.ceil();
         }
-        let (first, last) = (first.max(0.0), last.min(width - 1.0));
+        let first = first.max(0.0);
+        let last = last.min(width - 1.0);
         let length = if first == last { 0.001 } else { last - first };
         let gain = yarn.gain.unwrap_or(Yarn::usual_gain(yarn.factor, 1.0));
         Self { gain, ..self.blend(yarn.factor, |pair, _| (pair as f32 - first) / length) }
@@ -99,8 +110,8 @@ impl Rope {
     }
 
     /// The cosines and then the sines at a position. The angles are f32, as in training.
-    pub fn turns(&self, position: usize) -> impl Iterator<Item = f32> {
+    pub fn cos_sin(&self, position: usize) -> impl Iterator<Item = f32> {
         let angles = self.frequencies.iter().map(move |frequency| position as f32 * frequency);
-        angles.clone().map(f32::cos).chain(angles.map(f32::sin)).map(|turn| turn * self.gain)
+        angles.clone().map(f32::cos).chain(angles.map(f32::sin)).map(|value| value * self.gain)
     }
 }

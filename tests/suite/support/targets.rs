@@ -10,7 +10,7 @@ use llamatty::compute::packed::{Layout, Packed};
 use llamatty::format::gguf::Header;
 use llamatty::generate::DiskCache;
 use llamatty::generate::Generator;
-use llamatty::model::{CACHE_BLOCK, ChatTokenizer, Engine, EngineOptions, Quant, Row, Source, Spec};
+use llamatty::model::{CACHE_BLOCK, ChatTokenizer, Engine, EngineOptions, Part, Quant, Row, Source, Spec};
 use llamatty::task::Cancel;
 use llamatty::text::{Message, Role, Tokenizer};
 use serde_json::{Value, json};
@@ -185,7 +185,7 @@ fn conversation(folder: PathBuf) -> Target {
         let mut caches = DiskCache::new(folder.clone(), u64::MAX);
         generator.prefix_cache().read(&ids, 0, &cancel).unwrap();
         caches.save(Id(1), generator.prefix_cache(), &ids, &cancel);
-        seeds.push(generator.prefix_cache().save(0).unwrap());
+        seeds.push(generator.prefix_cache().save(0, Part::Global).unwrap());
         let mut paths = fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
         let first = paths.find(|path| fs::read(path).unwrap().starts_with(seeds.last().unwrap())).unwrap();
         (generator, caches, first)

@@ -10,7 +10,7 @@ use llamatty::chat::Id;
 use llamatty::generate::DiskCache;
 use llamatty::generate::Token;
 use llamatty::hub::Hub;
-use llamatty::model::{Engine, EngineInfo, PassError, Quant, Row, SequenceId};
+use llamatty::model::{Engine, EngineInfo, Part, PassError, Quant, Row, SequenceId};
 use llamatty::service::{
     Event, Job, JobContext, JobRunner, LoadRequest, Local, Outcome, Past, Pause, PrefillHint, Queue, ReplyRequest,
     Service,
@@ -50,6 +50,18 @@ impl Engine for Counted {
         self.0.forward(rows, cancel).inspect(|_| self.1.lock().unwrap().rows += rows.len())
     }
 
+    fn rewind(&mut self, sequence: SequenceId, position: usize) -> usize {
+        self.0.rewind(sequence, position)
+    }
+
+    fn resume_point(&self, sequence: SequenceId, position: usize) -> usize {
+        self.0.resume_point(sequence, position)
+    }
+
+    fn checkpoint(&mut self, sequence: SequenceId) {
+        self.0.checkpoint(sequence);
+    }
+
     fn release(&mut self, sequence: SequenceId) {
         self.0.release(sequence);
     }
@@ -58,12 +70,12 @@ impl Engine for Counted {
         self.0.fingerprint()
     }
 
-    fn save(&mut self, sequence: SequenceId, block: usize) -> Option<Vec<u8>> {
-        self.0.save(sequence, block)
+    fn save(&mut self, sequence: SequenceId, block: usize, part: Part) -> Option<Vec<u8>> {
+        self.0.save(sequence, block, part)
     }
 
-    fn restore(&mut self, sequence: SequenceId, block: usize, bytes: &[u8]) -> bool {
-        self.0.restore(sequence, block, bytes)
+    fn restore(&mut self, sequence: SequenceId, block: usize, part: Part, bytes: &[u8]) -> bool {
+        self.0.restore(sequence, block, part, bytes)
     }
 
     fn copy_last_block(&mut self, from: SequenceId, to: SequenceId, length: usize) -> bool {

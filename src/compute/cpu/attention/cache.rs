@@ -1,6 +1,6 @@
-//! The keys and values of one sequence.
+//! The KV cache of one layer of one sequence.
 //!
-//! The cache grows by pages of [`SPAN`] positions. In a page, each head's keys form strips of 32 positions and its
+//! It is a table of pages of [`SPAN`] positions, which may have holes. In a page, each head's keys form strips of 32 positions and its
 //! values strips of 32 channels, so that both products of attention run on the float kernel.
 
 use std::ops::Range;
@@ -11,11 +11,11 @@ use crate::compute::cpu::matmul::float::Word;
 use crate::compute::cpu::simd::Simd;
 use crate::compute::memory::Block;
 use crate::compute::packed::{Column, LANES, Lanes, STRIP};
-use crate::compute::{CACHE_BLOCK, Heads};
+use crate::compute::{CACHE_BLOCK, CACHE_PAGE, CacheGroup, Heads};
 use crate::limits::OutOfMemory;
 
 /// Positions in a page. Attention is cut at multiples of this whatever the batch, which keeps its sums in one order.
-pub const SPAN: usize = 256;
+pub const SPAN: usize = CACHE_PAGE;
 const BLOCKS_IN_PAGE: usize = SPAN / CACHE_BLOCK;
 const _: () = assert!(SPAN.is_multiple_of(CACHE_BLOCK) && CACHE_BLOCK.is_multiple_of(STRIP));
 
@@ -101,14 +101,13 @@ impl Encoder {
     }
 }
 
-pub struct Cache {
+pub struct KvCache {
     pub precision: Precision,
     pub heads: Heads,
-    layers: usize,
-    pages: Vec<Block>,
+    pages: Vec<Option<Block>>,
 }
 
-/// One head of one layer in one page.
+/// One head in one page.
 pub struct Span<'a, E> {
     pub key_scales: &'a [Column<f32>],
     pub value_scales: &'a [Lanes<f32>],
@@ -125,23 +124,23 @@ impl Precision {
         [2 * size_of::<f32>(), head_size * number, head_size.next_multiple_of(STRIP) * number].map(|each| each * SPAN)
     }
 
-    pub fn bytes_per_position(self, layers: usize, heads: Heads) -> usize {
-        layers * heads.key_value * self.span_bytes(heads.size).iter().sum::<usize>() / SPAN
+    pub fn bytes_per_position(self, heads: Heads) -> usize {
+        heads.key_value * self.span_bytes(heads.size).iter().sum::<usize>() / SPAN
     }
 }
 
-impl Cache {
+impl KvCache {
     /// Raise this with any change to the layout, or to the bits that a pass stores.
     pub const VERSION: u32 = 1;
 
-    pub fn new(precision: Precision, layers: usize, heads: Heads) -> Self {
-        Self { precision, heads, layers, pages: Vec::new() }
+    pub fn new(precision: Precision, heads: Heads) -> Self {
+        Self { precision, heads, pages: Vec::new() }
     }
 
     #[inline(always)]
-    pub fn span<E: Entry>(&self, page: usize, layer: usize, head: usize) -> Span<'_, E> {
+    pub fn span<E: Entry>(&self, page: usize, head: usize) -> Span<'_, E> {
         let [scales, keys, values] = self.precision.span_bytes(self.heads.size);
-        let bytes = &self.pages[page][(layer * self.heads.key_value + head) * (scales + keys + values)..];
+        let bytes = &self.page(page)[head * (scales + keys + values)..];
         Span {
             key_scales: cast_slice(&bytes[..scales / 2]),
             value_scales: cast_slice(&bytes[scales / 2..scales]),
@@ -151,12 +150,13 @@ impl Cache {
     }
 
     pub fn save(&self, block: usize, out: &mut Vec<u8>) {
-        let page = &self.pages[block / BLOCKS_IN_PAGE];
+        let page = self.page(block / BLOCKS_IN_PAGE);
         self.pieces(block).for_each(|piece| out.extend_from_slice(&page[piece]));
     }
 
     pub fn restore(&mut self, block: usize, mut bytes: &[u8]) {
-        let (pieces, page) = (self.pieces(block), self.page_mut(block / BLOCKS_IN_PAGE));
+        let pieces = self.pieces(block);
+        let page = self.page_mut(block / BLOCKS_IN_PAGE);
         for piece in pieces {
             let (head, rest) = bytes.split_at(piece.len());
             page[piece].copy_from_slice(head);
@@ -169,7 +169,7 @@ impl Cache {
         let [scales, keys, values] = self.precision.span_bytes(self.heads.size);
         let strips = self.heads.size.div_ceil(STRIP);
         let parts = [vec![scales / 2, scales / 2, keys], vec![values / strips; strips]].concat();
-        parts.repeat(self.layers * self.heads.key_value).into_iter().scan(0, move |end, part| {
+        parts.repeat(self.heads.key_value).into_iter().scan(0, move |end, part| {
             let share = part / BLOCKS_IN_PAGE;
             let start = *end + block % BLOCKS_IN_PAGE * share;
             *end += part;
@@ -178,45 +178,89 @@ impl Cache {
     }
 
     pub fn block_bytes(&self) -> usize {
-        self.precision.bytes_per_position(self.layers, self.heads) * CACHE_BLOCK
+        self.precision.bytes_per_position(self.heads) * CACHE_BLOCK
     }
 
     fn page_bytes(&self) -> usize {
         self.block_bytes() * BLOCKS_IN_PAGE
     }
 
-    /// The memory that it must take to hold `position`.
-    pub fn missing_bytes(&self, position: usize) -> usize {
-        (position / SPAN + 1).saturating_sub(self.pages.len()) * Block::footprint(self.page_bytes())
+    /// The memory that its pages take.
+    #[cfg(test)]
+    pub fn bytes(&self) -> usize {
+        self.pages.iter().flatten().map(|page| page.len()).sum()
     }
 
-    pub fn grow_to(&mut self, position: usize) -> Result<(), OutOfMemory> {
-        while self.pages.len() <= position / SPAN {
-            self.pages.push(Block::new(self.page_bytes())?);
-        }
-        Ok(())
+    fn has(&self, page: usize) -> bool {
+        self.pages.get(page).is_some_and(Option::is_some)
     }
 
-    /// Frees the pages after `position`. One is spared, since rejected drafts often step back over a page's edge.
-    pub fn shrink_to(&mut self, position: usize) {
-        self.pages.truncate(position / SPAN + 2);
-    }
-
-    fn page_mut(&mut self, page: usize) -> &mut [u8] {
-        self.grow_to(page * SPAN).expect("a caller that must survive a lack of memory reserves its pages");
+    fn entry(&mut self, page: usize) -> &mut Option<Block> {
+        self.pages.resize_with(self.pages.len().max(page + 1), || None);
         &mut self.pages[page]
     }
 
-    /// The span of each head of a layer, to write to.
-    pub fn spans_mut(&mut self, page: usize, layer: usize) -> impl Iterator<Item = SpanMut<'_>> {
-        let heads = self.heads.key_value;
+    #[inline(always)]
+    fn page(&self, page: usize) -> &[u8] {
+        self.pages[page].as_ref().expect("only pages that were written are read")
+    }
+
+    fn page_mut(&mut self, page: usize) -> &mut [u8] {
+        let bytes = self.page_bytes();
+        let allocate = || Block::new(bytes).expect("a caller that must survive a lack of memory reserves its pages");
+        self.entry(page).get_or_insert_with(allocate)
+    }
+
+    /// The span of each head in a page, to write to.
+    pub fn spans_mut(&mut self, page: usize) -> impl Iterator<Item = SpanMut<'_>> {
         let [scales, keys, values] = self.precision.span_bytes(self.heads.size);
-        let spans = self.page_mut(page).chunks_mut(scales + keys + values);
-        spans.skip(layer * heads).take(heads).map(move |bytes| {
+        self.page_mut(page).chunks_mut(scales + keys + values).map(move |bytes| {
             let (scales, rest) = bytes.split_at_mut(scales);
             let (keys, values) = rest.split_at_mut(keys);
             SpanMut { scales: cast_slice_mut(scales), keys: cast_slice_mut(keys), values }
         })
+    }
+}
+
+impl CacheGroup<'_, KvCache> {
+    fn missing_pages(&self) -> Vec<usize> {
+        self.pages.iter().copied().filter(|&page| self.caches.iter().any(|cache| !cache.has(page))).collect()
+    }
+
+    /// Moves the pages that are no longer needed to where pages are missing, and frees the rest. So a sliding window
+    /// goes round a ring of pages. Their old contents do no harm, since attention masks what it must not see.
+    pub(in crate::compute) fn recycle(&mut self) {
+        // The page after the last is spared, since rejected drafts often step back over a page's edge.
+        let spared = self.pages.last().map_or(0, |last| last + 1);
+        let is_unused = |page: &usize| *page != spared && self.pages.binary_search(page).is_err();
+        let Some(first) = self.caches.first() else { return };
+        let unused: Vec<_> = (0..first.pages.len()).filter(|&page| first.has(page)).filter(is_unused).collect();
+        let mut missing = self.missing_pages().into_iter();
+        for old in unused {
+            let new = missing.next();
+            for cache in &mut self.caches {
+                let memory = cache.pages[old].take();
+                if let Some(new) = new {
+                    *cache.entry(new) = memory;
+                }
+            }
+        }
+    }
+
+    /// The memory that [`Self::allocate`] will take.
+    pub(in crate::compute) fn missing_bytes(&self) -> usize {
+        self.missing_pages().len() * Block::footprint(self.caches.iter().map(|cache| cache.page_bytes()).sum())
+    }
+
+    /// One layer's page is smaller than a huge page, so the same page of all layers lies in one mapping.
+    pub(in crate::compute) fn allocate(&mut self) -> Result<(), OutOfMemory> {
+        for page in self.missing_pages() {
+            let lengths: Vec<_> = self.caches.iter().map(|cache| cache.page_bytes()).collect();
+            for (cache, memory) in self.caches.iter_mut().zip(Block::several(&lengths)?) {
+                *cache.entry(page) = Some(memory);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -239,12 +283,13 @@ impl SpanMut<'_> {
 
     #[inline(always)]
     pub fn write_value<E: Entry>(&mut self, slot: usize, words: &[i32], scale: f32) {
-        let (column, place) = (slot / E::COUNT, slot % E::COUNT);
+        let column = slot / E::COUNT;
+        let index = slot % E::COUNT;
         let strips = cast_slice_mut::<u8, E::Number>(self.values).chunks_mut(SPAN * STRIP);
         for (strip, numbers) in strips.zip(cast_slice::<i32, E::Number>(words).chunks(STRIP)) {
             let column = &mut strip[column * STRIP * E::COUNT..][..STRIP * E::COUNT];
             for (word, &number) in column.chunks_exact_mut(E::COUNT).zip(numbers) {
-                word[place] = number;
+                word[index] = number;
             }
         }
         self.scales[SPAN + slot] = scale;

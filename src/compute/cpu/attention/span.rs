@@ -77,17 +77,17 @@ fn attend_tile<S: Simd, E: Entry, const T: usize>(
     let sharing = heads.query / heads.key_value;
     let rows: [usize; T] = std::array::from_fn(|query| (task.first + query) / sharing);
     let query_head = |query: usize| task.head * sharing + (task.first + query) % sharing;
-    let place = |query: usize| &attention.places[rows[query]];
-    let passed = |query: usize| attention.reach.start(place(query).position).saturating_sub(task.page * SPAN);
-    let visible = |query: usize| (place(query).position + 1 - task.page * SPAN).min(SPAN);
-    let span = attention.caches[place(0).cache].span::<E>(task.page, attention.reach.layer, task.head);
+    let at = |query: usize| &attention.positions[rows[query]];
+    let passed = |query: usize| attention.params.start(at(query).position).saturating_sub(task.page * SPAN);
+    let visible = |query: usize| (at(query).position + 1 - task.page * SPAN).min(SPAN);
+    let span = attention.caches[at(0).cache].span::<E>(task.page, task.head);
     let strips = visible(T - 1).div_ceil(STRIP);
 
     // Scores, in units of the queries' scales.
     let mut scales = [0.0; T];
     for (query, (words, scale)) in queries.chunks_mut(encoder.words()).zip(&mut scales).enumerate() {
         let vector = &attention.qkv.row(rows[query])[query_head(query) * heads.size..];
-        *scale = encoder.encode::<S, E>(s, vector, words) * LOG2_E * attention.reach.scale;
+        *scale = encoder.encode::<S, E>(s, vector, words) * LOG2_E * attention.params.scale;
     }
     for (strip, keys) in span.keys.chunks(heads.size / E::COUNT).take(strips).enumerate() {
         for (scores, products) in scores.iter_mut().zip(multiply::<S, E, T>(s, keys, queries, encoder.words())) {
@@ -97,10 +97,10 @@ fn attend_tile<S: Simd, E: Entry, const T: usize>(
         }
     }
 
-    // Weights. Those of positions out of reach are exactly zero, so it does not matter how many a batch brings along.
+    // Weights. Those of masked positions are exactly zero, so it does not matter how many a batch brings along.
     let mut results: [&mut [Lanes<f32>]; T] = std::array::from_fn(|query| {
         let length = Partials::length(heads);
-        let page = task.page - attention.pages(place(query)).start;
+        let page = task.page - attention.pages(at(query)).start;
         let start =
             (rows[query] - partials.first_row) * partials.stride + (page * heads.query + query_head(query)) * length;
         // SAFETY: each query meets each page in one task only.
@@ -111,7 +111,8 @@ fn attend_tile<S: Simd, E: Entry, const T: usize>(
         scores.as_flattened_mut()[..passed(query)].fill(f32::NEG_INFINITY);
         scores.as_flattened_mut()[visible(query)..].fill(f32::NEG_INFINITY);
         let (greatest, sum, bound) = exponentiate::<S, E>(s, scores, scales[query], span.value_scales);
-        (results[query][0][0], results[query][0][1]) = (greatest, sum);
+        results[query][0][0] = greatest;
+        results[query][0][1] = sum;
         scales[query] = E::scale(bound);
         E::encode(s, scores, scales[query], &mut weights[query]);
     }
@@ -141,12 +142,14 @@ fn exponentiate<S: Simd, E: Entry>(
         greatest = s.max(greatest, s.load(scores));
     }
     let greatest = s.greatest(greatest) * scale;
-    let (mut sum, mut bound) = (s.splat(0.0), s.splat(0.0));
+    let mut sum = s.splat(0.0);
+    let mut bound = s.splat(0.0);
     for (scores, value_scales) in scores.iter_mut().zip(value_scales) {
         let exponents = s.fma(s.load(scores), s.splat(scale), s.splat(-greatest));
         let weights = if E::COUNT > 1 { s.exp2::<true>(exponents) } else { s.exp2::<false>(exponents) };
         let scaled = s.mul(weights, s.load(value_scales));
-        (sum, bound) = (s.add(sum, weights), s.add(bound, scaled));
+        sum = s.add(sum, weights);
+        bound = s.add(bound, scaled);
         *scores = s.lanes(scaled);
     }
     (greatest, s.sum(sum), s.sum(bound))

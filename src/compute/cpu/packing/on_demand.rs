@@ -10,9 +10,9 @@ use crate::compute::cpu::buffer::Buffer;
 use crate::compute::cpu::input::Input;
 use crate::compute::cpu::simd::{Isa, dispatch};
 use crate::compute::cpu::steps::Step;
-use crate::compute::cpu::{Cache, Cpu};
+use crate::compute::cpu::{Cpu, KvCache};
 use crate::compute::packed::{Layout, Packed};
-use crate::compute::{Arena, Backend, Demand, Heads, Output, Place, Reach, Rotation};
+use crate::compute::{Arena, AttentionParams, Backend, CachePosition, Demand, Heads, Output, Rotation};
 use crate::format::Stack;
 use crate::limits::OutOfMemory;
 use crate::task::Cancel;
@@ -84,7 +84,8 @@ impl<'a> OnDemand<'a> {
     fn power(&mut self, input: &Input) -> Vec<f32> {
         let mut rows = Buffer::default();
         dispatch!(self.cpu.isa, |s| input.evaluate(s, &mut self.cpu.pool, &mut rows));
-        let (mut power, share) = (vec![0.0; rows.width], 1.0 / rows.rows as f32);
+        let mut power = vec![0.0; rows.width];
+        let share = 1.0 / rows.rows as f32;
         for row in rows.rows_mut() {
             power.iter_mut().zip(row).for_each(|(power, value)| *power += share * value.powi(2));
         }
@@ -96,7 +97,9 @@ impl Backend for OnDemand<'_> {
     type Matrix = Pending;
     type Vector = Vec<f32>;
     type Buffer = Buffer;
-    type Cache = Cache;
+    type KvCache = KvCache;
+
+    const FREES_PAGES: bool = Cpu::FREES_PAGES;
 
     fn embed(&mut self, table: &Pending, tokens: &[u32], out: &mut Buffer) {
         out.reshape(tokens.len(), table.stored.columns());
@@ -128,20 +131,24 @@ impl Backend for OnDemand<'_> {
         self.cpu.write(values, rows, out);
     }
 
-    fn cache(&mut self, layers: usize, heads: Heads) -> Cache {
-        self.cpu.cache(layers, heads)
+    fn kv_cache(&mut self, heads: Heads) -> KvCache {
+        self.cpu.kv_cache(heads)
     }
 
-    fn reserve(&mut self, caches: &mut [Cache], demand: Demand) -> Result<(), OutOfMemory> {
-        self.cpu.reserve(caches, demand)
+    fn kv_bytes_per_position(&self, heads: Heads) -> usize {
+        self.cpu.kv_bytes_per_position(heads)
     }
 
-    fn save(&mut self, cache: &Cache, block: usize, out: &mut Vec<u8>) {
-        self.cpu.save(cache, block, out);
+    fn reserve(&mut self, demand: Demand<KvCache>) -> Result<(), OutOfMemory> {
+        self.cpu.reserve(demand)
     }
 
-    fn restore(&mut self, cache: &mut Cache, block: usize, bytes: &[u8]) {
-        self.cpu.restore(cache, block, bytes);
+    fn save(&mut self, caches: &[&KvCache], block: usize, out: &mut Vec<u8>) {
+        self.cpu.save(caches, block, out);
+    }
+
+    fn restore(&mut self, caches: &mut [&mut KvCache], block: usize, bytes: &[u8]) {
+        self.cpu.restore(caches, block, bytes);
     }
 
     fn begin(&mut self, cancel: &Cancel) {
@@ -156,15 +163,21 @@ impl Backend for OnDemand<'_> {
         &mut self,
         qkv: &mut Buffer,
         rotation: Option<Rotation<Buffer>>,
-        places: &[Place],
-        caches: &mut [Cache],
-        layer: usize,
+        positions: &[CachePosition],
+        caches: &mut [&mut KvCache],
     ) {
-        self.cpu.store(qkv, rotation, places, caches, layer);
+        self.cpu.store(qkv, rotation, positions, caches);
     }
 
-    fn attend(&mut self, qkv: &Buffer, places: &[Place], caches: &[Cache], reach: Reach, out: &mut Buffer) {
-        self.cpu.attend(qkv, places, caches, reach, out);
+    fn attend(
+        &mut self,
+        qkv: &Buffer,
+        positions: &[CachePosition],
+        caches: &[&KvCache],
+        params: AttentionParams,
+        out: &mut Buffer,
+    ) {
+        self.cpu.attend(qkv, positions, caches, params, out);
     }
 
     fn retain(&mut self, buffer: &mut Buffer, rows: &[usize]) {
