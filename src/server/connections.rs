@@ -38,7 +38,7 @@ const SPARE_FILES: usize = 32;
 /// Even a full server leaves a client this long to send its request.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// The most connections to keep open, if so many `requests` may run or be queued.
+/// The most connections to keep open, if this many `requests` may run or be queued.
 pub fn capacity(requests: usize) -> usize {
     let files = Resource::OpenFiles.limit().and_then(|files| usize::try_from(files).ok()).unwrap_or(usize::MAX);
     (requests + SPARE_CONNECTIONS).min(files - SPARE_FILES.min(files / 2))
@@ -107,11 +107,11 @@ impl OpenConnections {
 
 #[derive(Debug, Clone, Copy)]
 enum Phase {
-    /// Since then it has waited for its first request, or for the rest of a body.
+    /// It has waited since this time for its first request, or for the rest of a body.
     Receiving(Instant),
     /// Its request is queued or being answered.
     Answering,
-    /// Its answer ended then. The last of that may still wait to be sent.
+    /// Its answer ended at this time. The last bytes may still wait to be sent.
     Answered(Instant),
 }
 
@@ -137,7 +137,7 @@ impl Connection {
     }
 
     async fn serve(self: Arc<Self>, stream: TcpStream, router: Router) {
-        // Each token leaves at once.
+        // Nagle's algorithm would hold tokens back.
         let _ = stream.set_nodelay(true);
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(WRITE_TIME));

@@ -23,7 +23,7 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// `problem` goes on from the field's name.
+    /// The message is the field's name followed by `problem`.
     pub fn field(name: &str, problem: impl Display) -> Self {
         Self::invalid(format!("`{name}` {problem}")).about(name)
     }

@@ -1,4 +1,4 @@
-//! Who may use the server. A web page can reach loopback too, by its own requests or by pointing its name there.
+//! Who may use the server. A web page can reach loopback too, by cross-origin requests or by DNS rebinding.
 
 use std::net::IpAddr;
 
@@ -50,7 +50,7 @@ impl Guard {
         let Some(key) = &self.key else { return Ok(()) };
         let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
-        // Digests are of one length, so the time does not tell the key's either.
+        // Comparing digests, which have one length, keeps the timing from revealing the key's length too.
         if given.is_some_and(|given| Sha256::digest(given)[..].ct_eq(&Sha256::digest(key)[..]).into()) {
             return Ok(());
         }

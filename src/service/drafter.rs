@@ -1,4 +1,6 @@
-//! Getting a model its drafter. One that the user names is waited for; the catalog's comes when it is ready.
+//! Finds and loads a drafter, the small model for speculative decoding.
+//!
+//! One that the user names is waited for; the catalog's is prepared in the background, and joins when it is ready.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -17,10 +19,11 @@ use crate::task::{self, Cancel, Progress};
 pub struct Drafting {
     hub: Hub,
     request: LoadRequest,
-    /// The catalog's drafter, on its way.
-    coming: Option<Receiver<Box<dyn Engine>>>,
-    /// The bytes of its download, and how many have come.
-    download: (u64, Arc<AtomicU64>),
+    /// Delivers the catalog's drafter once it is loaded.
+    pending: Option<Receiver<Box<dyn Engine>>>,
+    /// The size of that drafter's download, and how much of it has arrived.
+    download_bytes: u64,
+    downloaded: Arc<AtomicU64>,
     /// Quantizing the drafter waits while this is held: even at the lowest priority it would slow a reply.
     cores: Arc<Mutex<()>>,
     /// Held while the drafter is being quantized.
@@ -31,39 +34,43 @@ pub struct Drafting {
 impl Drafting {
     /// Call before the model is fetched: its drafter is downloaded alongside it, and at no other time.
     pub fn begin(hub: &Hub, request: &LoadRequest, name: &ModelName) -> Self {
-        let (hub, request) = (hub.clone(), request.clone());
         let mut drafting = Self {
-            hub,
-            request,
-            coming: None,
-            download: Default::default(),
+            hub: hub.clone(),
+            request: request.clone(),
+            pending: None,
+            download_bytes: 0,
+            downloaded: Arc::default(),
             cores: Arc::default(),
             quantizing: Arc::default(),
             cancel: Cancel::default(),
         };
-        drafting.send_for_drafter(!drafting.hub.holds(&name.id()));
+        drafting.prepare_in_background(!drafting.hub.holds(&name.id()));
         drafting
     }
 
-    fn send_for_drafter(&mut self, may_download: bool) {
+    fn prepare_in_background(&mut self, may_download: bool) {
         let listed = listed_drafter(&self.request);
-        let lacking = listed.filter(|entry| !self.hub.holds(&entry.repository));
-        // Without the catalog's word, a drafter is chosen by the model's own files, so those must be here.
-        let must_wait = if may_download { listed.is_none() } else { lacking.is_some() };
+        let missing = listed.filter(|entry| !self.hub.holds(&entry.repository));
+        // If the catalog names no drafter, one is chosen by the model's own files, so those must be downloaded first.
+        let must_wait = if may_download { listed.is_none() } else { missing.is_some() };
         if self.request.draft != Speculation::Auto || must_wait {
             return;
         }
-        self.download.0 = lacking.map_or(0, |entry| entry.bytes);
-        let (hub, request, cancel) = (self.hub.clone(), self.request.clone(), self.cancel.clone());
-        let ((sender, receiver), downloaded) = (bounded(1), self.download.1.clone());
-        let (cores, quantizing) = (self.cores.clone(), self.quantizing.clone());
+        self.download_bytes = missing.map_or(0, |entry| entry.bytes);
+        let hub = self.hub.clone();
+        let request = self.request.clone();
+        let cancel = self.cancel.clone();
+        let downloaded = self.downloaded.clone();
+        let cores = self.cores.clone();
+        let quantizing = self.quantizing.clone();
+        let (sender, receiver) = bounded(1);
         let prepare = move || -> anyhow::Result<()> {
             let _ = ThreadPriority::Min.set_for_current();
             let mut progress = |progress: Progress| downloaded.store(progress.done, Ordering::Relaxed);
-            let entry = listed.or_else(|| kindred_drafter(&hub, &request)).context("there is no drafter")?;
+            let entry = listed.or_else(|| compatible_drafter(&hub, &request)).context("there is no drafter")?;
             let (source, options) = find(&hub, &entry.repository, &request, &cancel, &mut progress)?;
             ensure!(Memory::has_room_for(4 * source.memory_needed(&options)?));
-            // Weights that were quantized before load with no report of progress.
+            // Only quantizing reports progress, so weights that are already quantized never wait here.
             let mut held = None;
             let mut give_way = |_| {
                 if options.quant != Quant::Stored {
@@ -75,7 +82,7 @@ impl Drafting {
             Ok(())
         };
         // Whatever goes wrong, replies go on without it.
-        self.coming = task::spawn("drafter", prepare).ok().map(|_| receiver);
+        self.pending = task::spawn("drafter", prepare).ok().map(|_| receiver);
     }
 
     /// Pauses the quantizing of a drafter during `work`, which needs the cores or is timing them.
@@ -91,11 +98,11 @@ impl Drafting {
 
     /// The progress of the model's download together with its drafter's.
     pub fn add_download(&self, Progress { stage, done, total }: Progress) -> Progress {
-        let (bytes, downloaded) = &self.download;
-        Progress { stage, done: done + downloaded.load(Ordering::Relaxed).min(*bytes), total: total + bytes }
+        let downloaded = self.downloaded.load(Ordering::Relaxed).min(self.download_bytes);
+        Progress { stage, done: done + downloaded, total: total + self.download_bytes }
     }
 
-    /// Tells a new generator how to draft.
+    /// Gives a new generator its sources of drafts.
     pub fn attach(
         &mut self,
         generator: &mut Generator,
@@ -111,11 +118,11 @@ impl Drafting {
                 generator.draft_with(move || engine.take());
             }
             Speculation::Auto => {
-                if self.coming.is_none() {
-                    self.send_for_drafter(false);
+                if self.pending.is_none() {
+                    self.prepare_in_background(false);
                 }
-                let coming = self.coming.take();
-                generator.draft_with(move || coming.as_ref()?.try_recv().ok());
+                let pending = self.pending.take();
+                generator.draft_with(move || pending.as_ref()?.try_recv().ok());
             }
         }
         Ok(())
@@ -150,8 +157,8 @@ fn listed_drafter(request: &LoadRequest) -> Option<&'static catalog::Entry> {
 }
 
 /// For any other model: a drafter of the catalog's that is here, is much smaller, and seems to share its vocabulary.
-/// A wrong guess costs little, since a drafter that is seldom right is rested.
-fn kindred_drafter(hub: &Hub, request: &LoadRequest) -> Option<&'static catalog::Entry> {
+/// A wrong guess costs little, since a drafter that is seldom right is soon skipped.
+fn compatible_drafter(hub: &Hub, request: &LoadRequest) -> Option<&'static catalog::Entry> {
     let spec = |model: &str| {
         let name = ModelName::parse(model).ok().filter(|_| hub.holds(model))?;
         hub.source(&name, None, Need::Tokenizer, &Cancel::default(), &mut |_| {}).ok()?.spec().ok()
@@ -165,9 +172,9 @@ fn kindred_drafter(hub: &Hub, request: &LoadRequest) -> Option<&'static catalog:
     })
 }
 
-/// A drafter's errors cost only time, so it takes few bits: ours, unless its file already has as few.
+/// A drafter's errors cost only time, so it runs as q4, unless its file is already about that small.
 ///
-/// One that comes in the background stays on the CPU: it could take the model's room on a GPU, or be timed during a reply.
+/// One that loads in the background stays on the CPU: it could take the model's room on a GPU, or be timed during a reply.
 fn find(
     hub: &Hub,
     name: &str,
@@ -195,7 +202,8 @@ fn load(
     let in_context = |error| anyhow::anyhow!("cannot draft with {name}: {error}");
     let (source, options) = find(hub, name, main, cancel, progress).map_err(in_context)?;
     let theirs = ChatTokenizer::open(&source, Some("none"))?;
-    let (ours, theirs) = (chat_tokenizer.tokenizer(), theirs.tokenizer());
+    let theirs = theirs.tokenizer();
+    let ours = chat_tokenizer.tokenizer();
     // Models of one family differ in a few control tokens at most.
     let shared = (0..ours.size() as u32).filter(|&id| ours.bytes(id) == theirs.bytes(id)).count();
     ensure!(

@@ -30,9 +30,9 @@ pub enum Job {
     },
     /// Reports [`Event::Counted`] for this text.
     Count(String),
-    /// Saves what the cache holds of this conversation, for a front end that is about to end.
+    /// Saves this conversation's KV cache to disk, for a front end that is about to end.
     Keep(Arc<Past>),
-    /// Finishes work that is needed only once, for a front end that is about to end and has no user to keep waiting.
+    /// Waits until a drafter that is being quantized is on disk, for a front end that is about to end.
     Settle,
 }
 
@@ -40,7 +40,7 @@ pub enum Job {
 #[derive(Debug, Clone, PartialEq)]
 pub struct PrefillHint {
     pub past: Arc<Past>,
-    /// The settled start of the message that follows. With `None`, nothing is read ahead.
+    /// The start of the next message, which the user is still typing. With `None`, nothing is read ahead.
     pub draft: Option<String>,
 }
 
@@ -49,7 +49,7 @@ pub struct PrefillHint {
 pub struct Past {
     pub messages: Vec<Message>,
     pub think: Option<bool>,
-    /// It has a say in which turns stay in view.
+    /// The room that is left for the reply affects which turns stay in view.
     pub max_tokens: usize,
     /// Its id in the history. Without one, nothing of it goes to disk.
     pub kept_as: Option<Id>,
@@ -67,16 +67,16 @@ pub struct LoadRequest {
     pub draft: Speculation,
 }
 
-/// Where drafts come from. It changes speed, never a reply.
+/// Where the drafts for speculative decoding come from. It changes speed, never a reply.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Speculation {
     /// The conversation's own text, and the catalog's drafter once it is ready.
     #[default]
     Auto,
     Off,
-    /// The conversation's own text alone.
+    /// The conversation's own text alone, by n-gram lookup.
     Lookup,
-    /// That and this model, which is waited for.
+    /// The conversation's own text, and this drafter, which the load waits for.
     Model(String),
 }
 
@@ -160,7 +160,7 @@ pub enum Event {
         token: Token,
         elapsed: Duration,
     },
-    /// Follows the tokens that it drew.
+    /// Comes after the tokens of that forward pass.
     Pass(Pass),
     /// The GPU has failed. This reply goes on with the CPU, as do all until the next load.
     Moved(Move),
@@ -173,7 +173,7 @@ pub enum Event {
 pub struct ModelInfo {
     /// Opens the same model again from any folder: a repository or an absolute path.
     pub id: String,
-    /// Short, for people.
+    /// A short name to show.
     pub name: String,
     /// How the weights are held, such as `q8`.
     pub weights: String,
@@ -215,7 +215,7 @@ pub struct RemoteInfo {
     /// As in the ids of its models.
     pub endpoint: String,
     pub host: String,
-    /// All that it serves, by its own names.
+    /// Every model that the endpoint serves, by its own names.
     pub models: Vec<String>,
     /// What the model is known not to take, so far.
     pub unavailable: Vec<Unavailable>,
@@ -235,7 +235,7 @@ pub enum Outcome {
     Done,
     Replied(Finish),
     Stopped,
-    /// The message cannot fit the context even alone. Nothing was generated, so the front end gives the draft back.
+    /// The message cannot fit the context even alone. Nothing was generated, so the front end returns it to the user.
     Refused(String),
     Failed(Failure),
 }

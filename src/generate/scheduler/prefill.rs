@@ -8,13 +8,13 @@ use crate::text::TokenId;
 
 /// The prompt tokens that a pass takes while others wait on it for their next token.
 const BUDGET_BESIDE_DECODING: usize = 64;
-/// The oldest prompt gets at least one in so many of a pass's prompt tokens.
+/// The oldest prompt gets at least a pass's prompt tokens divided by this.
 const OLDEST_SHARE: usize = 4;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Prefill<'a> {
     pub prompt: &'a [TokenId],
-    /// The tokens that are in the cache, which are fewer than all.
+    /// How many of its tokens are in the KV cache. At least one is not.
     pub done: usize,
 }
 

@@ -20,14 +20,15 @@ pub(super) fn follow(from: &Uri, location: &str) -> Option<Uri> {
     address.parse().ok().filter(|to: &Uri| matches!(to.scheme_str(), Some("http" | "https")))
 }
 
-/// Another port may be another program, so only the hub's own counts, or its upgrade to HTTPS.
+/// Another port may be another program, so only the hub's own port counts, or an upgrade from HTTP to HTTPS.
 pub(super) fn is_on_hub(address: &Uri, hub: &Uri) -> bool {
-    let door = |uri: &Uri| {
+    let scheme_and_port = |uri: &Uri| {
         let is_secure = uri.scheme_str() == Some("https");
         (is_secure, uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 }))
     };
     address.host().zip(hub.host()).is_some_and(|(one, other)| one.eq_ignore_ascii_case(other))
-        && (door(address) == door(hub) || (door(hub), door(address)) == ((false, 80), (true, 443)))
+        && (scheme_and_port(address) == scheme_and_port(hub)
+            || (scheme_and_port(hub), scheme_and_port(address)) == ((false, 80), (true, 443)))
 }
 
 #[cfg(test)]

@@ -15,10 +15,10 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// By an entry in its list of models.
+    /// Recognizes a server by an entry in its list of models.
     pub fn of(entry: &Value) -> Self {
         match entry["owned_by"].as_str().unwrap_or_default() {
-            // First, since any of the names below can be a namespace too.
+            // This comes first, since any of the names below can be a namespace too.
             owner if entry["id"].as_str().and_then(ollama_namespace) == Some(owner) => Self::Ollama,
             "library" => Self::Ollama,
             "vllm" | "sglang" => Self::Vllm,
@@ -28,7 +28,7 @@ impl Dialect {
         }
     }
 
-    /// The settings that such a server passes over without a word.
+    /// The settings that such a server silently ignores.
     pub fn ignores(self) -> &'static [Setting] {
         match self {
             Self::Ollama => &[Setting::TopK, Setting::MinP, Setting::RepeatPenalty],

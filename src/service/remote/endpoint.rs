@@ -78,7 +78,7 @@ impl Endpoint {
         let path = uri.path().trim_end_matches('/').trim_end_matches("/chat/completions");
         let base = format!("{scheme}://{host}{}", if path.is_empty() { "/v1" } else { path });
         let port = uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
-        // Each sign has its own spelling, so that a-b.example never gets the key of a.b.example.
+        // Each punctuation mark has its own spelling, so that a-b.example never gets the key of a.b.example.
         let spelt = authority.host().replace('_', "___").replace('-', "__").replace(['.', ':', '[', ']'], "_");
         Ok(Self {
             name: base.clone(),
@@ -135,7 +135,7 @@ impl Endpoint {
         self.key().map(|key| format!("Bearer {key}")).or_else(|| Some(format!("Basic {}", self.encoded_login()?)))
     }
 
-    /// For words from outside: servers quote the keys that they refuse.
+    /// Removes our credentials from a server's text, since servers quote the keys that they refuse.
     pub(super) fn without_secrets(&self, text: &str) -> String {
         let login = self.login.iter().flat_map(|login| login.splitn(2, ':'));
         let pairs = self.query.iter().flat_map(|query| query.split('&'));

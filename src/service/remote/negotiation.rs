@@ -12,11 +12,11 @@ const LIMITS: [Setting; 2] = [Setting::MaxTokens, Setting::MaxCompletionTokens];
 
 pub struct Accepted<T> {
     pub answer: T,
-    /// What had to go, besides that which was left out from the start.
+    /// The settings that the server refused. Those that were left out from the start are not among them.
     pub refused: Vec<Setting>,
 }
 
-/// Each round leaves out one more setting, so the rounds are few. An answer to a mere trial is dropped.
+/// Each round leaves out one more setting, so the rounds are few. The response to a trial request is discarded.
 pub fn negotiate<T>(
     request: &ChatRequest,
     mut left_out: Vec<Setting>,
@@ -41,7 +41,7 @@ pub fn negotiate<T>(
     }
 }
 
-/// The setting that brought a refusal, or the fault to report if none did.
+/// The setting that caused a refusal, or the fault to report if none did.
 fn find_cause<T>(
     request: &ChatRequest,
     left_out: &[Setting],
@@ -94,9 +94,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::generate::Sampling;
+    use crate::service::ReplyRequest;
     use crate::service::remote::dialect::Dialect;
-    use crate::service::{AssistantPrefix, ReplyRequest};
 
     const FIELDS: [&str; 11] = [
         "logprobs",
@@ -113,40 +112,31 @@ mod tests {
     ];
 
     proptest! {
-            #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
-            #[test]
-            fn exactly_the_refused_fields_are_left_out_whatever_the_server_says(
-                unsupported in prop::sample::subsequence(&FIELDS[..], 0..=FIELDS.len()).prop_shuffle(),
-                manner in 0..4,
-            ) {
-                let reply = ReplyRequest {
-                    messages: Vec::new(),
-                    assistant_prefix: AssistantPrefix::Empty,
-                    sampling: Sampling::default(),
-                    seed: 1,
-                    max_tokens: 9,
-                    stop: Vec::new(),
-                    think: Some(true),
-    ..ReplyRequest::default()
+        #[test]
+        fn exactly_the_refused_fields_are_left_out_whatever_the_server_says(
+            unsupported in prop::sample::subsequence(&FIELDS[..], 0..=FIELDS.len()).prop_shuffle(),
+            manner in 0..4,
+        ) {
+            let reply = ReplyRequest { seed: 1, max_tokens: 9, think: Some(true), ..ReplyRequest::default() };
+            let server = |body: &Value| {
+                let Some(field) = unsupported.iter().find(|field| body.get(field).is_some()) else {
+                    return Ok(body.clone());
                 };
-                let server = |body: &Value| {
-                    let Some(field) = unsupported.iter().find(|field| body.get(field).is_some()) else {
-                        return Ok(body.clone());
-                    };
-                    let error = match manner {
-                        0 => json!({"message": "No", "param": field}),
-                        1 => json!({"message": format!("{field} is unknown")}),
-                        2 => json!({"message": format!("Cannot read {body}")}),
-                        _ => json!({"message": "No"}),
-                    };
-                    Err(Fault::refusal(400, None, &json!({"error": error}).to_string()))
+                let error = match manner {
+                    0 => json!({"message": "No", "param": field}),
+                    1 => json!({"message": format!("{field} is unknown")}),
+                    2 => json!({"message": format!("Cannot read {body}")}),
+                    _ => json!({"message": "No"}),
                 };
-                let accepted = negotiate(&ChatRequest::new(&reply, "model", Dialect::Vllm), Vec::new(), server).unwrap();
-                prop_assert_eq!(accepted.refused.len(), unsupported.len());
-                for field in FIELDS {
-                    prop_assert_eq!(accepted.answer.get(field).is_none(), unsupported.contains(&field));
-                }
+                Err(Fault::refusal(400, None, &json!({"error": error}).to_string()))
+            };
+            let accepted = negotiate(&ChatRequest::new(&reply, "model", Dialect::Vllm), Vec::new(), server).unwrap();
+            prop_assert_eq!(accepted.refused.len(), unsupported.len());
+            for field in FIELDS {
+                prop_assert_eq!(accepted.answer.get(field).is_none(), unsupported.contains(&field));
             }
         }
+    }
 }

@@ -1,6 +1,6 @@
 //! The parts of a request that a reply can do without.
 
-/// Those that are missed least come first.
+/// Ordered by how much a reply suffers without it, the least first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Setting {
     Logprobs,
@@ -35,7 +35,7 @@ impl Unavailable {
 }
 
 impl Setting {
-    /// For people.
+    /// As messages spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Logprobs => "logprobs",
@@ -55,7 +55,7 @@ impl Setting {
         }
     }
 
-    /// What the names of its fields share with the names that servers have for them inside.
+    /// The words by which a server's error may name it, whether by its field or by an internal name.
     pub(super) fn stems(self) -> &'static [&'static str] {
         match self {
             Self::Logprobs => &["logprob"],
