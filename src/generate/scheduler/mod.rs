@@ -113,7 +113,8 @@ impl<'a> Scheduler<'a> {
     /// Makes way for another try at a pass that failed, or else fails every reply.
     fn recover(&mut self, error: GenerateError, cancel: &Cancel, report: &mut dyn FnMut(SlotId, Step)) {
         match error {
-            GenerateError::Cancelled(_) => {}
+            // Without the flag, the caller would not know to stop, and would repeat the pass for ever.
+            GenerateError::Cancelled(_) if cancel.check().is_err() => {}
             GenerateError::Pass(PassError::Memory { cause, .. }) => self.free_memory(cause),
             GenerateError::Pass(PassError::Device(fault)) => {
                 if let Err(error) = self.move_to_cpu(fault, cancel, report) {
