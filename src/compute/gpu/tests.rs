@@ -21,7 +21,7 @@ fn rig(change: impl FnOnce(Abilities) -> Abilities) -> Rig<Gpu> {
 }
 
 impl Subject for Gpu {
-    /// The second has the kernels that this adapter would not use.
+    /// The others have the kernels that this adapter would not use.
     fn rigs() -> Vec<Rig<Self>> {
         if std::env::var("LLAMATTY_TEST_DEVICE").as_deref() != Ok("gpu") {
             return Vec::new();
@@ -32,7 +32,8 @@ impl Subject for Gpu {
             has_byte_products: !own.has_byte_products,
             ..own
         };
-        vec![rig(|own| own), rig(other)]
+        let flipped = |own: Abilities| Abilities { has_byte_products: !own.has_byte_products, ..own };
+        vec![rig(|own| own), rig(flipped), rig(other)]
     }
 
     fn hold(&mut self, packed: Packed) -> Matrix {

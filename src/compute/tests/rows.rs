@@ -38,6 +38,35 @@ fn norms_gates_and_residuals_match() {
 }
 
 #[test]
+fn a_norm_or_a_gate_gives_the_same_bits_in_any_batch() {
+    let rng = &mut Rng::with_seed(7);
+    for columns in [70, 4160] {
+        let weights = random(rng, 5, columns);
+        let gain = random(rng, 1, columns).concat();
+        let rows = random(rng, 26, columns);
+        let gates = random(rng, 26, 2 * columns);
+        on_each!(|rig| {
+            let gain = rig.backend.hold_vector(&gain);
+            for layout in [None, Some(Layout::Q8), Some(Layout::Q4)] {
+                let matrix = rig.matrix(&weights, layout);
+                let first_rows = [1, 2, 26].map(|tokens| {
+                    let rows = rig.buffer(&rows[..tokens]);
+                    let gates = rig.buffer(&gates[..tokens]);
+                    let mut out = Default::default();
+                    let normed = Input::Normed { rows: &rows, gain: &gain, epsilon: 1e-5 };
+                    rig.backend.project(normed, &matrix, Output::Replace(&mut out));
+                    for activation in [Activation::Silu, Activation::Gelu] {
+                        rig.backend.project(Input::Gated(&gates, activation), &matrix, Output::Add(&mut out));
+                    }
+                    rig.read(&out, weights.len()).swap_remove(0)
+                });
+                assert_eq!(first_rows[..2], first_rows[1..], "{}, {layout:?}, {columns} columns", rig.name);
+            }
+        });
+    }
+}
+
+#[test]
 fn gelu_matches_even_far_from_zero() {
     let gates = vec![-1e20, -300.0, -9.0, -2.0, -0.5, 0.0, 0.5, 2.0, 9.0, 300.0, 1e20];
     let gelu = |&x: &f32| 0.5 * x * (1.0 + ((2.0 / std::f32::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh());
