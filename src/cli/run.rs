@@ -69,7 +69,7 @@ fn number(text: &str) -> Result<f32, &'static str> {
 }
 
 impl Args {
-    /// Values out of range are mended in silence, as scripts written for llama2.c expect.
+    /// Values out of range are silently corrected, as scripts written for llama2.c expect.
     fn sampler(&self) -> Llama2cSampler {
         let top_p = if (0.0..=1.0).contains(&self.top_p) { self.top_p } else { DEFAULT_TOP_P };
         // llama2.c reads its seed as a C `int`.
@@ -91,8 +91,9 @@ pub fn run(args: Args) -> Result<()> {
     let chat_tokenizer = ChatTokenizer::open(&source, Some("none"))?;
     let context = source.spec()?.context;
     let steps = usize::try_from(args.steps).ok().filter(|steps| (1..context).contains(steps)).unwrap_or(context);
-    // A GPU rounds otherwise, and the text must be run.c's.
-    let (quant, threads) = (args.quant, args.threads);
+    // A GPU rounds differently, and the text must be run.c's.
+    let quant = args.quant;
+    let threads = args.threads;
     let options = EngineOptions { quant, threads, device: Device::Cpu, context: Some(steps), ..Default::default() };
     let mut session = Session {
         engine: source.load(&options, &Cancel::default(), &mut |_| {})?,

@@ -11,14 +11,14 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Where the system does not say, everything fits.
+    /// If the system reports no memory size, there is taken to be no limit.
     pub fn measure() -> Self {
         let mut system = System::new();
         system.refresh_memory();
         if system.total_memory() == 0 {
             return Self { total: u64::MAX, available: u64::MAX };
         }
-        // A container's count of memory in use includes cached files, which give way, so only the rest is taken off.
+        // A container's count of memory in use includes cached files, which can be evicted, so only the rest is subtracted.
         let (limit, used) = system.cgroup_limits().map_or((u64::MAX, 0), |limits| (limits.total_memory, limits.rss));
         // A service has a cgroup of its own, below the container's or the machine's.
         let own_room = cgroup_room().unwrap_or(u64::MAX);

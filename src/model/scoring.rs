@@ -7,9 +7,11 @@ pub fn log_sum_exp(logits: &[f32]) -> f64 {
 
 /// The KL divergence of one position's `logits` from the `reference`, in nats.
 pub fn divergence(reference: &[f32], logits: &[f32]) -> f64 {
-    let normalizers = (log_sum_exp(reference), log_sum_exp(logits));
+    let p_normalizer = log_sum_exp(reference);
+    let q_normalizer = log_sum_exp(logits);
     let term = |(&p, &q): (&f32, &f32)| {
-        let (p, q) = (f64::from(p) - normalizers.0, f64::from(q) - normalizers.1);
+        let p = f64::from(p) - p_normalizer;
+        let q = f64::from(q) - q_normalizer;
         f64::from((p as f32).exp()) * (p - q)
     };
     reference.iter().zip(logits).map(term).sum()

@@ -1,8 +1,8 @@
 //! An output layer cut down to the tokens that are likely here, for a drafter: its whole vocabulary would be a third of
 //! its weights or more.
 //!
-//! Tokenizers number tokens by frequency, so the first ones always stay. The other places go to the blocks of tokens
-//! that were last named as likely.
+//! Tokenizers number tokens by frequency, so the first ones always stay. The other entries go to the blocks of tokens
+//! that were most recently named as likely.
 
 use super::Spec;
 use super::weights::Weights;
@@ -17,8 +17,8 @@ const STAYING_BLOCKS: usize = 128;
 pub struct Shortlist<Matrix> {
     /// The output layer that it stands in for, unless that is the embedding table.
     whole: Option<Matrix>,
-    /// For each block of rows, which of the vocabulary's it is and when that was last named.
-    places: Vec<(usize, u64)>,
+    /// For each block of the shortlist's rows, the block of the vocabulary that it holds, and when that was last named.
+    entries: Vec<(usize, u64)>,
     clock: u64,
 }
 
@@ -35,7 +35,7 @@ impl<Matrix> Shortlist<Matrix> {
             let excerpt = backend.first_blocks(weights.output(), blocks);
             Self {
                 whole: weights.output.replace(excerpt),
-                places: (0..blocks).map(|block| (block, 0)).collect(),
+                entries: (0..blocks).map(|block| (block, 0)).collect(),
                 clock: 0,
             }
         })
@@ -48,26 +48,26 @@ impl<Matrix> Shortlist<Matrix> {
         token: TokenId,
     ) {
         let block = token as usize / ROW_BLOCK;
-        let places = self.places.iter().enumerate().skip(STAYING_BLOCKS);
-        // Its own place if it has one, else the longest unnamed, and of those the rarest.
-        let chosen = places.min_by_key(|&(_, &(held, named))| (held != block, named, usize::MAX - held));
-        let (Some((place, &(held, _))), Some(excerpt), STAYING_BLOCKS..) = (chosen, &mut weights.output, block) else {
-            return;
-        };
+        let entries = self.entries.iter().enumerate().skip(STAYING_BLOCKS);
+        // The block keeps its entry if it has one. Otherwise it reentries the least recently named, and of those the rarest.
+        let chosen = entries.min_by_key(|&(_, &(held, named))| (held != block, named, usize::MAX - held));
+        let Some((index, &(held, _))) = chosen.filter(|_| block >= STAYING_BLOCKS) else { return };
+        let Some(excerpt) = &mut weights.output else { return };
         if held != block {
-            backend.copy_block(self.whole.as_ref().unwrap_or(&weights.embedding), block, excerpt, place);
+            backend.copy_block(self.whole.as_ref().unwrap_or(&weights.embedding), block, excerpt, index);
         }
         self.clock += 1;
-        self.places[place] = (block, self.clock);
+        self.entries[index] = (block, self.clock);
     }
 
-    /// From rows of logits for the shortlist to rows for the whole vocabulary, in which other tokens are impossible.
+    /// Widens rows of logits from the shortlist to the whole vocabulary, in which other tokens are impossible.
     pub fn spread(&self, logits: &mut Vec<f32>, vocabulary: usize) {
-        let (short, width) = (logits.clone(), self.places.len() * ROW_BLOCK);
+        let short = logits.clone();
+        let width = self.entries.len() * ROW_BLOCK;
         logits.clear();
         logits.resize(short.len() / width * vocabulary, f32::NEG_INFINITY);
         for (short, whole) in short.chunks(width).zip(logits.chunks_mut(vocabulary)) {
-            for (short, (block, _)) in short.chunks(ROW_BLOCK).zip(&self.places) {
+            for (short, (block, _)) in short.chunks(ROW_BLOCK).zip(&self.entries) {
                 whole[block * ROW_BLOCK..].iter_mut().zip(short).for_each(|(whole, &short)| *whole = short);
             }
         }

@@ -4,7 +4,7 @@ use super::layers::{Buffers, Pass};
 use super::state::{Part, SequenceState};
 use super::weights::Weights;
 use super::{Row, SequenceId, Spec};
-use crate::compute::{Backend, CACHE_BLOCK, CachePosition, Demand, Output, Step};
+use crate::compute::{Backend, CachePosition, Demand, Output, Step};
 use crate::limits::OutOfMemory;
 use crate::task::{Cancel, Cancelled};
 
@@ -30,8 +30,10 @@ struct PassSize {
 impl PassSize {
     /// A little more than the [`Buffers`], the back end's copies of its inputs, and the logits that are read out.
     fn bytes(self, spec: &Spec) -> usize {
-        let row = 4 * spec.dim + spec.widest(|layer| layer.mixer.widths()[0]);
-        let row = row + 2 * spec.widest(|layer| layer.mixer.widths()[1]) + 4 * spec.widest(|layer| layer.hidden);
+        let projected = spec.widest(|layer| layer.mixer.projected_width());
+        let mixed = spec.widest(|layer| layer.mixer.output_width());
+        let hidden = spec.widest(|layer| layer.hidden);
+        let row = 4 * spec.dim + projected + 2 * mixed + 4 * hidden;
         (self.batch * row + (self.logits_in_batch + self.logits) * spec.vocabulary) * size_of::<f32>()
     }
 }
@@ -114,7 +116,7 @@ impl<B: Backend> Transformer<B> {
         for (id, state) in self.sequences.iter_mut().enumerate() {
             if let Some(last) = batch.iter().rfind(|row| row.sequence == id) {
                 state.trim();
-                groups.extend(state.demands(last.position + 1));
+                groups.extend(state.demand_to_feed(last.position + 1));
             }
         }
         self.backend.reserve(Demand { groups, rows: batch.len(), buffer_bytes })
@@ -126,7 +128,7 @@ impl<B: Backend> Transformer<B> {
         for state in &mut self.sequences {
             if state.drop_checkpoints() {
                 state.trim();
-                groups.extend(state.demands(state.length()));
+                groups.extend(state.demand_to_feed(state.length()));
             }
         }
         let were_any = !groups.is_empty();
@@ -143,7 +145,7 @@ impl<B: Backend> Transformer<B> {
     pub fn restore(&mut self, sequence: SequenceId, block: usize, part: Part, bytes: &[u8]) -> Result<(), OutOfMemory> {
         self.sequence(sequence);
         let state = &mut self.sequences[sequence];
-        let groups = vec![state.demand(part, block * CACHE_BLOCK..(block + 1) * CACHE_BLOCK)];
+        let groups = vec![state.demand_to_restore(block, part)];
         self.backend.reserve(Demand { groups, rows: 0, buffer_bytes: 0 })?;
         state.restore(&mut self.backend, block, part, bytes);
         Ok(())

@@ -92,9 +92,12 @@ impl Attention<'_> {
     }
 
     fn attend(&self, device: &mut Device, run: Run, partials: &mut Buffer, out: &Buffer) {
-        let (Run { first_row, rows, start }, spans) = (run, self.spans(run));
-        let (AttentionParams { window, scale }, cache) = (self.params, &self.caches[start.cache]);
-        let (heads, page_spans) = (cache.shape.heads, cache.page_positions / SPAN);
+        let Run { first_row, rows, start } = run;
+        let spans = self.spans(run);
+        let AttentionParams { window, scale } = self.params;
+        let cache = &self.caches[start.cache];
+        let heads = cache.shape.heads;
+        let page_spans = cache.page_positions / SPAN;
         let partials = partials.reshape(device, rows, self.partial_width(run));
         let window = window.unwrap_or(usize::MAX).min(start.position + rows);
         let job = |page: usize, first_page_span: usize| {

@@ -18,7 +18,7 @@ use crate::model::{CACHE_BLOCK, EngineInfo, Part};
 use crate::task::Cancel;
 use crate::text::TokenId;
 
-/// Fewer tokens than this are read again in a moment.
+/// Shorter conversations are not saved, since their prefill takes only a moment.
 const SHORTEST: usize = 256;
 /// A write can be cancelled after every so many bytes.
 const PIECE: usize = 1 << 20;
@@ -66,12 +66,12 @@ impl DiskCache {
             for block in lacking {
                 let key = key_of_part(&keys[block], part);
                 let Some(file) = found.get(&key).filter(|_| cancel.check().is_ok()) else { return };
-                if !read(&file.path(), &key, &mut bytes).is_ok_and(|is_sound| is_sound) {
+                if !read(&file.path(), &key, &mut bytes).is_ok_and(|is_intact| is_intact) {
                     let _ = fs::remove_file(file.path());
                     self.saved = None;
                     return;
                 }
-                // A sound file stays, even if there is no memory for it now.
+                // An intact file stays, even if there is no memory for it now.
                 if !prefix_cache.restore(SEQUENCE, ids, block, part, &bytes) {
                     return;
                 }
@@ -134,7 +134,7 @@ impl DiskCache {
         }
     }
 
-    /// The checksum finds what a crash leaves unwritten, so nothing waits for the disk.
+    /// The file is not synced, since the checksum detects what a crash leaves unwritten.
     fn write(&self, path: &Path, prefix: &str, parts: [&[u8]; 2], cancel: &Cancel) -> io::Result<()> {
         let check = || cancel.check().map_err(io::Error::other);
         fs::create_dir_all(&self.folder)?;
@@ -145,7 +145,7 @@ impl DiskCache {
             file.write_all(piece)?;
         }
         file.persist(path)?;
-        // The conversation may just have been removed, by someone who saw neither name.
+        // The conversation may have been deleted during the rename, which would have missed this file.
         check().inspect_err(|_| drop(fs::remove_file(path)))
     }
 }
@@ -180,7 +180,7 @@ fn bytes_to_resume(info: &EngineInfo, blocks: usize) -> u64 {
     blocks as u64 * file(Part::Global) + info.local_blocks(blocks).len() as u64 * file(Part::Local)
 }
 
-/// It covers the key, so that a sound file under another's name is found out too.
+/// The checksum covers the key, so that it also detects an intact file under the wrong name.
 fn checksum(key: &str, bytes: &[u8]) -> [u8; 4] {
     let mut sum = crc32fast::Hasher::new();
     sum.update(key.as_bytes());

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use super::fallback::CpuFallback;
 use super::notes::{Finding, Notes};
-use super::standby::Standby;
 use super::trial::{Race, Reference, TRIED, warm_up};
 use super::upload::{NO_ROOM, bytes_of};
-use super::watch::{Setback, watch};
+use super::watch::{GpuError, watch};
 use crate::compute::cpu::Cpu;
 use crate::compute::packed::Packed;
 use crate::files::si;
@@ -30,7 +30,8 @@ pub trait Candidate: Send + 'static {
     fn room(&self, memory: &Memory) -> Option<u64>;
 
     /// Moves a model over, freeing the CPU's copy as it goes. Reports the share that is done.
-    fn take(&self, cpu: Runner<Cpu>, cancel: &Cancel, report: &mut dyn FnMut(f64)) -> Result<Box<dyn Engine>, Setback>;
+    fn take(&self, cpu: Runner<Cpu>, cancel: &Cancel, report: &mut dyn FnMut(f64))
+    -> Result<Box<dyn Engine>, GpuError>;
 }
 
 pub struct Choice<'a> {
@@ -50,7 +51,8 @@ enum Proof {
 
 impl Choice<'_> {
     pub fn make(mut self, gpu: impl Candidate) -> Result<Box<dyn Engine>, LoadError> {
-        let (insists, name) = (self.patience.is_none(), gpu.name());
+        let insists = self.patience.is_none();
+        let name = gpu.name();
         let refusal = |reason| LoadError::Unavailable(format!("cannot run on {name}: {reason}; use --device cpu"));
         let mut cpu = (self.load)(self.cancel, self.progress)?;
         if let Some(shortage) = shortage(&gpu, &cpu) {
@@ -70,22 +72,23 @@ impl Choice<'_> {
             self.notes.secure(&note);
         }
 
-        let (is_first, fingerprint) = (matches!(proof, Proof::Awaited(_)), cpu.fingerprint.clone());
+        let is_first = matches!(proof, Proof::Awaited(_));
+        let fingerprint = cpu.fingerprint.clone();
         let outcome = self.move_over(gpu, cpu, proof);
         match &outcome {
             Ok((_, race)) if is_first => self.notes.write(&note, &Finding::Measured(*race)),
             // A GPU that has done well before is not held to a day on which another program fills it.
-            Err(setback) if is_first || matches!(setback, Setback::Lasting(_)) => self.notes.give_up(&note, setback),
+            Err(error) if is_first || matches!(error, GpuError::Permanent(_)) => self.notes.give_up(&note, error),
             _ => {}
         }
         drop(turn);
         match outcome {
             Ok((engine, race)) if insists || race.is_won() => {
-                return Ok(Box::new(Standby::new(engine, race.gpu, self.load, fingerprint)));
+                return Ok(Box::new(CpuFallback::new(engine, race.gpu, self.load, fingerprint)));
             }
             Ok(slower) => drop(slower),
-            Err(Setback::Stopped { .. }) => return Err(Cancelled.into()),
-            Err(setback) if insists => return Err(refusal(setback.to_string())),
+            Err(GpuError::Stopped { .. }) => return Err(Cancelled.into()),
+            Err(error) if insists => return Err(refusal(error.to_string())),
             Err(_) => {}
         }
         Ok(Box::new((self.load)(self.cancel, self.progress)?))
@@ -96,7 +99,7 @@ impl Choice<'_> {
         gpu: impl Candidate,
         cpu: Runner<Cpu>,
         proof: Proof,
-    ) -> Result<(Box<dyn Engine>, Race), Setback> {
+    ) -> Result<(Box<dyn Engine>, Race), GpuError> {
         watch(self.patience, self.cancel, self.progress, move |cancel, report| {
             report(0);
             let mut engine = gpu.take(cpu, cancel, &mut |share| report((UPLOAD * share) as u64))?;

@@ -1,9 +1,9 @@
 //! Whether a model runs on a GPU, getting it there, and the way back.
 
 mod choice;
+mod fallback;
 mod notes;
 mod search;
-mod standby;
 #[cfg(test)]
 mod tests;
 mod trial;

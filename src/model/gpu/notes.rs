@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::trial::Race;
-use super::watch::Setback;
+use super::watch::GpuError;
 use crate::files::read_text;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -96,12 +96,12 @@ impl Notes {
     }
 
     /// Ends an attempt that came to nothing.
-    pub fn give_up(&self, name: &str, setback: &Setback) {
-        match setback {
-            Setback::Stopped { was_stuck: true } => {}
-            Setback::Stopped { was_stuck: false } => self.erase(name),
-            Setback::Passing(reason) => self.write(name, &Finding::NotToday(reason.clone())),
-            Setback::Lasting(reason) => self.write(name, &Finding::Failed(reason.clone())),
+    pub fn give_up(&self, name: &str, error: &GpuError) {
+        match error {
+            GpuError::Stopped { was_stuck: true } => {}
+            GpuError::Stopped { was_stuck: false } => self.erase(name),
+            GpuError::Transient(reason) => self.write(name, &Finding::NotToday(reason.clone())),
+            GpuError::Permanent(reason) => self.write(name, &Finding::Failed(reason.clone())),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::notes::{Finding, Notes};
-use super::watch::{PATIENCE, Setback, watch};
+use super::watch::{GpuError, PATIENCE, watch};
 use crate::compute::gpu::Adapter;
 use crate::format::Stamp;
 use crate::model::LoadError;
@@ -22,8 +22,8 @@ pub fn any(cancel: &Cancel, notes: &Notes) -> Result<Adapter, LoadError> {
     let reason = match best(None, cancel, notes) {
         Ok(Some(adapter)) => return Ok(adapter),
         Ok(None) => "no Vulkan, Metal or DX12 driver offers one; install your GPU's driver, or".into(),
-        Err(Setback::Stopped { .. }) => return Err(Cancelled.into()),
-        Err(setback) => format!("{setback};"),
+        Err(GpuError::Stopped { .. }) => return Err(Cancelled.into()),
+        Err(error) => format!("{error};"),
     };
     Err(LoadError::Unavailable(format!("no GPU was found: {reason} use --device cpu")))
 }
@@ -37,15 +37,18 @@ pub fn hardware(cancel: &Cancel, notes: &Notes) -> Result<Option<Adapter>, Cance
     cancel.check().map(|()| found.ok().flatten().filter(|adapter| !adapter.is_software()))
 }
 
-fn best(patience: Option<Duration>, cancel: &Cancel, notes: &Notes) -> Result<Option<Adapter>, Setback> {
-    let (note, turn) = (note_name(), notes.turn());
-    turn.iter().for_each(|turn| notes.begin(&note, turn));
+fn best(patience: Option<Duration>, cancel: &Cancel, notes: &Notes) -> Result<Option<Adapter>, GpuError> {
+    let note = note_name();
+    let turn = notes.turn();
+    if let Some(turn) = &turn {
+        notes.begin(&note, turn);
+    }
     HAS_LOADED_DRIVERS.store(true, Ordering::Relaxed);
     let found = quietly(|| watch(patience, cancel, &mut |_| {}, |_, _| Ok(Adapter::all().into_iter().next())));
     match &found {
         Ok(Some(adapter)) if !adapter.is_software() => notes.erase(&note),
         Ok(_) => notes.write(&note, &Finding::NotToday("there is no hardware adapter".into())),
-        Err(setback) => notes.give_up(&note, setback),
+        Err(error) => notes.give_up(&note, error),
     }
     found
 }

@@ -10,7 +10,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::choice::{Candidate, Choice};
 use super::notes::Notes;
-use super::watch::{PATIENCE, Setback};
+use super::watch::{GpuError, PATIENCE};
 use crate::compute::DeviceFault;
 use crate::compute::cpu::Cpu;
 use crate::model::load::Load;
@@ -61,10 +61,10 @@ impl Candidate for Scripted {
         (self.script == Script::Small).then_some(1000)
     }
 
-    fn take(&self, cpu: Runner<Cpu>, _: &Cancel, _: &mut dyn FnMut(f64)) -> Result<Box<dyn Engine>, Setback> {
+    fn take(&self, cpu: Runner<Cpu>, _: &Cancel, _: &mut dyn FnMut(f64)) -> Result<Box<dyn Engine>, GpuError> {
         self.uploads.fetch_add(1, Ordering::Relaxed);
         match self.script {
-            Script::Full => Err(Setback::Passing("it is full".into())),
+            Script::Full => Err(GpuError::Transient("it is full".into())),
             Script::Crashing => panic!("a broken driver"),
             Script::Stuck => loop {
                 std::thread::park();
@@ -96,7 +96,8 @@ impl Engine for Replay {
             self.cpu.release(rows[0].sequence);
             self.first = self.cpu.forward(rows, cancel)?.to_vec();
         }
-        let (width, wanted) = (self.info.vocabulary, rows.iter().filter(|row| row.needs_logits).count());
+        let width = self.info.vocabulary;
+        let wanted = rows.iter().filter(|row| row.needs_logits).count();
         self.logits = self.first[self.first.len() - wanted * width..].to_vec();
         match (self.script, rows[0].token) {
             (_, LOSES) => return Err(DeviceFault("it was lost".into()).into()),
@@ -141,7 +142,8 @@ impl Machine {
 
     fn load(&self) -> Load {
         let config = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/families/llama2/config.json");
-        let (spec, version) = (Spec::read(&config).unwrap(), self.version.clone());
+        let spec = Spec::read(&config).unwrap();
+        let version = self.version.clone();
         let options = EngineOptions { quant: Quant::Stored, threads: Some(1), ..Default::default() };
         Box::new(move |_, _| {
             let mut cpu = spec.random_on_cpu(&options)?;
@@ -291,7 +293,8 @@ fn auto_does_not_race_beside_another_process() {
 
 #[test]
 fn after_any_fault_nothing_of_the_gpu_is_trusted_and_the_cpu_takes_over() {
-    let (machine, go) = (Machine::new(), Cancel::default());
+    let machine = Machine::new();
+    let go = Cancel::default();
     for (token, reason) in [(LOSES, "it was lost"), (OVERFLOWS, "not a number"), (CRASHES, "a broken kernel")] {
         let mut engine = machine.start(Script::Quick, INSISTING).unwrap();
         assert!(engine.fingerprint().is_some());

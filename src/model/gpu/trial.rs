@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::watch::Setback;
+use super::watch::GpuError;
 use crate::model::{Engine, Pace, PassError, Row, SequenceId};
 use crate::task::Cancel;
 use crate::text::TokenId;
@@ -57,10 +57,11 @@ impl Reference {
     }
 
     /// Checks the `logits` that [`warm_up`] gave, and times the engine that gave them.
-    pub fn race(&self, gpu: &mut dyn Engine, logits: &[Vec<f32>], cancel: &Cancel) -> Result<Race, Setback> {
+    pub fn race(&self, gpu: &mut dyn Engine, logits: &[Vec<f32>], cancel: &Cancel) -> Result<Race, GpuError> {
         let vocabulary = gpu.info().vocabulary;
         let expected = logits.iter().flat_map(|pass| self.logits[self.logits.len() - pass.len()..].chunks(vocabulary));
-        let (mut error, mut spread) = (0.0, 0.0);
+        let mut error = 0.0;
+        let mut spread = 0.0;
         for (found, expected) in logits.iter().flat_map(|pass| pass.chunks(vocabulary)).zip(expected) {
             for (found, expected) in centered(found).zip(centered(expected)) {
                 error += (found - expected).powi(2);
@@ -70,7 +71,7 @@ impl Reference {
         // Damaged weights are no fault of the GPU's, and the first reply names them.
         if spread.is_finite() && (error.is_nan() || error > self.tolerance.powi(2) * spread) {
             let off = 100.0 * (error / spread).sqrt();
-            return Err(Setback::Lasting(format!("it failed the self-check, with logits {off:.0}% off the CPU's")));
+            return Err(GpuError::Permanent(format!("it failed the self-check, with logits {off:.0}% off the CPU's")));
         }
         Ok(Race { cpu: self.pace, gpu: pace(gpu, cancel)? })
     }
@@ -103,14 +104,16 @@ fn run_again<'a>(engine: &'a mut dyn Engine, rows: &[Row], cancel: &Cancel) -> R
 
 /// Tokenizers number tokens by frequency, so these are mostly ones that the model knows well.
 fn tokens(engine: &dyn Engine) -> Vec<TokenId> {
-    let (info, mut random) = (engine.info(), fastrand::Rng::with_seed(0));
+    let info = engine.info();
+    let mut random = fastrand::Rng::with_seed(0);
     (0..ROWS.min(info.context)).map(|_| random.u32(..info.vocabulary.min(4096) as TokenId)).collect()
 }
 
 fn pace(engine: &mut dyn Engine, cancel: &Cancel) -> Result<Pace, PassError> {
     let rows = Row::run(TRIED, 0, &tokens(engine), 1);
     let mut seconds = |rows: &[Row]| -> Result<f64, PassError> {
-        let (began, mut quickest) = (Instant::now(), Duration::MAX);
+        let began = Instant::now();
+        let mut quickest = Duration::MAX;
         for _ in (0..REPEATS.0).take_while(|&repeat| repeat == 0 || began.elapsed() < REPEATS.1) {
             let start = Instant::now();
             run_again(engine, rows, cancel)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::choice::Candidate;
-use super::watch::Setback;
+use super::watch::GpuError;
 use crate::compute::cpu::{Cpu, Precision};
 use crate::compute::gpu::{Adapter, CACHE_VERSION, Gpu};
 use crate::compute::packed::Packed;
@@ -38,13 +38,18 @@ impl Candidate for Adapter {
         self.shares_memory().then_some(memory.total / 3 * 2)
     }
 
-    fn take(&self, cpu: Runner<Cpu>, cancel: &Cancel, report: &mut dyn FnMut(f64)) -> Result<Box<dyn Engine>, Setback> {
+    fn take(
+        &self,
+        cpu: Runner<Cpu>,
+        cancel: &Cancel,
+        report: &mut dyn FnMut(f64),
+    ) -> Result<Box<dyn Engine>, GpuError> {
         let Runner { transformer: Transformer { spec, backend, weights, .. }, info, fingerprint, .. } = cpu;
-        let mut gpu = self.open().map_err(|fault| Setback::Passing(format!("it cannot be opened ({fault})")))?;
+        let mut gpu = self.open().map_err(|fault| GpuError::Transient(format!("it cannot be opened ({fault})")))?;
         gpu.is_precise = backend.precision == Precision::F32;
         break_on_cue(&gpu);
         let widest =
-            spec.widest(|layer| layer.mixer.widths()[0].max(2 * layer.hidden)).max(spec.vocabulary).max(spec.dim);
+            spec.widest(|layer| layer.mixer.projected_width().max(2 * layer.hidden)).max(spec.vocabulary).max(spec.dim);
         let info = EngineInfo {
             batch: info.batch.min(gpu.most_rows(widest)).max(1),
             device: "gpu",
@@ -57,10 +62,12 @@ impl Candidate for Adapter {
             ..info
         };
 
-        let no_room = |fault: DeviceFault| Setback::Passing(format!("{NO_ROOM} ({fault})"));
-        let (total, mut sent, mut arrived) = (weights.matrices().map(bytes_of).sum::<u64>(), 0, 0);
+        let no_room = |fault: DeviceFault| GpuError::Transient(format!("{NO_ROOM} ({fault})"));
+        let total = weights.matrices().map(bytes_of).sum::<u64>();
+        let mut sent = 0;
+        let mut arrived = 0;
         let gpu = RefCell::new(gpu);
-        let matrix = |packed: Packed, _| -> Result<_, Setback> {
+        let matrix = |packed: Packed, _| -> Result<_, GpuError> {
             cancel.check()?;
             let matrix = gpu.borrow_mut().matrix(&packed);
             sent += bytes_of(&packed);

@@ -14,28 +14,28 @@ const SUSPICIOUS: Duration = Duration::from_secs(10);
 
 /// Why a GPU is not used.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-pub enum Setback {
+pub enum GpuError {
     #[error("stopped")]
     Stopped { was_stuck: bool },
-    /// It may be different tomorrow.
+    /// The cause may go away by itself, as when another program holds the memory.
     #[error("{0}")]
-    Passing(String),
-    /// It takes another driver.
+    Transient(String),
+    /// The cause stays until the driver changes.
     #[error("{0}")]
-    Lasting(String),
+    Permanent(String),
 }
 
-impl From<Cancelled> for Setback {
+impl From<Cancelled> for GpuError {
     fn from(_: Cancelled) -> Self {
         Self::Stopped { was_stuck: false }
     }
 }
 
-impl From<PassError> for Setback {
+impl From<PassError> for GpuError {
     fn from(error: PassError) -> Self {
         match error {
             PassError::Cancelled(cancelled) => cancelled.into(),
-            error => Self::Passing(error.to_string()),
+            error => Self::Transient(error.to_string()),
         }
     }
 }
@@ -45,19 +45,20 @@ pub fn watch<T: Send + 'static>(
     patience: Option<Duration>,
     cancel: &Cancel,
     progress: &mut dyn FnMut(Progress),
-    work: impl FnOnce(&Cancel, &mut dyn FnMut(u64)) -> Result<T, Setback> + Send + 'static,
-) -> Result<T, Setback> {
-    let (abandoned, (sender, reports)) = (Cancel::default(), unbounded());
+    work: impl FnOnce(&Cancel, &mut dyn FnMut(u64)) -> Result<T, GpuError> + Send + 'static,
+) -> Result<T, GpuError> {
+    let abandoned = Cancel::default();
+    let (sender, reports) = unbounded();
     let flag = abandoned.clone();
     let run = move || catch_panic("the GPU's back end", || work(&flag, &mut |done| _ = sender.send(done)));
     let thread = std::thread::Builder::new().name("gpu".into()).spawn(run);
-    let thread = thread.map_err(|error| Setback::Passing(format!("a thread cannot start ({error})")))?;
+    let thread = thread.map_err(|error| GpuError::Transient(format!("a thread cannot start ({error})")))?;
     let mut heard = Instant::now();
-    let setback = loop {
+    let error = loop {
         if cancel.check().is_err() {
-            break Setback::Stopped { was_stuck: heard.elapsed() > SUSPICIOUS };
+            break GpuError::Stopped { was_stuck: heard.elapsed() > SUSPICIOUS };
         } else if patience.is_some_and(|patience| heard.elapsed() > patience) {
-            break Setback::Lasting("its driver stopped answering".into());
+            break GpuError::Permanent("its driver stopped answering".into());
         }
         match reports.recv_timeout(Duration::from_millis(20)) {
             Ok(done) => {
@@ -67,10 +68,10 @@ pub fn watch<T: Send + 'static>(
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => {
                 let outcome = thread.join().expect("its panics are caught");
-                return outcome.unwrap_or_else(|crash| Err(Setback::Lasting(crash.to_string())));
+                return outcome.unwrap_or_else(|crash| Err(GpuError::Permanent(crash.to_string())));
             }
         }
     };
     abandoned.cancel();
-    Err(setback)
+    Err(error)
 }

@@ -1,6 +1,6 @@
 //! Quantized weights kept on disk, so that quantizing happens once.
 //!
-//! A file is one line of JSON and then each matrix's bytes. Whatever is wrong with it, it is simply made again.
+//! A file is one line of JSON and then each matrix's bytes. A file that is damaged or stale is made again.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -35,7 +35,7 @@ pub struct PackedFile {
 struct Header {
     /// A digest of all that went into the weights.
     recipe: String,
-    /// With the CRC-32 of their bytes.
+    /// Each matrix's layout, and the CRC-32 of its bytes.
     matrices: Vec<(Layout, u32)>,
 }
 
@@ -58,7 +58,7 @@ pub fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// An exact layout has numbers of its own, and the kernels know only those that a type of tensor gives it.
+/// An exact layout has parameters, and the kernels support only those that the tensor's own type implies.
 fn can_hold(layout: Layout, stack: &Stack) -> bool {
     match (layout, stack.encoding()) {
         (Layout::Exact(exact), Some(Encoding::Blocks(blocks))) => exact == Exact::of(blocks),
@@ -76,7 +76,8 @@ impl Source {
 
     /// The files in `cache_dir` that hold this model's packed weights.
     pub fn packed_files(&self, cache_dir: &Path) -> Vec<PathBuf> {
-        let (prefix, entries) = (self.packed_prefix(), fs::read_dir(cache_dir).into_iter().flatten().flatten());
+        let prefix = self.packed_prefix();
+        let entries = fs::read_dir(cache_dir).into_iter().flatten().flatten();
         entries
             .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
             .map(|entry| entry.path())
@@ -112,7 +113,8 @@ impl PackedFile {
 
     /// Returns the checksum. Reading rather than mapping puts the weights in huge pages, out of any writer's reach.
     fn read_part(&self, offset: u64, bytes: &mut [u8], cancel: &Cancel) -> io::Result<u32> {
-        let (mut file, mut checksum) = (File::open(&self.path)?, crc32fast::Hasher::new());
+        let mut file = File::open(&self.path)?;
+        let mut checksum = crc32fast::Hasher::new();
         file.seek(SeekFrom::Start(offset))?;
         for piece in bytes.chunks_mut(PIECE) {
             cancel.check().map_err(io::Error::other)?;
@@ -122,7 +124,7 @@ impl PackedFile {
         Ok(checksum.finalize())
     }
 
-    /// Checksums find what a crash leaves unwritten, so nothing waits for the disk.
+    /// The file is not synced, since the checksums detect what a crash leaves unwritten.
     pub fn write(&self, matrices: &[&Packed], cancel: &Cancel) -> io::Result<()> {
         let check = || cancel.check().map_err(io::Error::other);
         let describe = |matrix: &&Packed| check().map(|()| (matrix.layout, crc32fast::hash(&matrix.bytes)));
@@ -155,9 +157,10 @@ impl Contents<'_> {
                 (end - matrix.bytes.len() as u64, &mut matrix.bytes[..], entry.checksum)
             })
             .collect();
-        // The largest first, so that no thread is left alone with it at the end.
+        // The largest matrices go first, so that the threads finish together.
         parts.sort_by_key(|(_, bytes, _)| usize::MAX - bytes.len());
-        let (sound, cancel) = (AtomicUsize::new(0), pool.cancel.clone());
+        let sound = AtomicUsize::new(0);
+        let cancel = pool.cancel.clone();
         pool.for_each(parts.into_iter(), usize::MAX, |_, (offset, bytes, checksum)| {
             if self.file.read_part(offset, bytes, &cancel).is_ok_and(|found| found == checksum) {
                 sound.fetch_add(1, Ordering::Relaxed);

@@ -45,7 +45,8 @@ impl Plan {
         }
     }
 
-    /// In nats on the calibration text: several times what is usual.
+    /// The KL divergence on the calibration text, in nats, above which a model gets more bits. It is several times
+    /// what is usual.
     fn greatest_divergence(self) -> f64 {
         if self == Self::Q4 { 0.25 } else { 0.03 }
     }
@@ -113,7 +114,7 @@ impl Packer<'_> {
         let cancel = self.cancel;
         let weights = self.stored.clone().map(|stack, role| Pending::new(stack, plan.layout(role)));
         let matrix_bytes = match plan {
-            // Each is dropped as soon as it has been used.
+            // Each matrix is dropped as soon as it has been used.
             Plan::Stored => self.stored.matrices().map(repacked_bytes).max().unwrap_or(0),
             plan => self.packed_bytes(plan),
         };
@@ -142,7 +143,7 @@ impl Packer<'_> {
         sizes.matrices().sum()
     }
 
-    /// Going once through the weights takes the progress through `percent`.
+    /// Gives `work` a back end that packs by `plan`. Its progress through the weights is reported within `percent`.
     fn with_backend<T>(&mut self, plan: Plan, percent: Range<u64>, work: impl FnOnce(OnDemand) -> T) -> T {
         let arena = Arena::expecting(self.packed_bytes(plan));
         let parameters = self.spec.parameters();

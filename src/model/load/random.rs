@@ -18,20 +18,23 @@ use crate::task::Cancel;
 impl Spec {
     /// `auto` is q8, and `stored` is bf16.
     pub fn load_random(&self, options: &EngineOptions) -> Result<Box<dyn Engine>, LoadError> {
-        let (spec, kept) = (self.clone(), options.clone());
+        let spec = self.clone();
+        let kept = options.clone();
         let load: Load = Box::new(move |_, _| spec.random_on_cpu(&kept));
         place(self.parameters(), load, options, &Cancel::default(), &mut |_| {})
     }
 
     pub(in crate::model) fn random_on_cpu(&self, options: &EngineOptions) -> Result<Runner<Cpu>, LoadError> {
-        let (needed, total) = (self.weight_bytes(options.quant), Memory::measure().total);
+        let needed = self.weight_bytes(options.quant);
+        let total = Memory::measure().total;
         if needed > total {
             return Err(LoadError::Unavailable(format!(
                 "this shape needs {needed} bytes of memory, and there are {total}"
             )));
         }
-        let (plan, mut arena, mut random) =
-            (Plan::first_for(options.quant), Arena::expecting(needed), fastrand::Rng::with_seed(0));
+        let plan = Plan::first_for(options.quant);
+        let mut arena = Arena::expecting(needed);
+        let mut random = fastrand::Rng::with_seed(0);
         let rows = |parts: &[Wanted]| parts.iter().map(|part| part.shape[0]).sum();
         let matrix = |parts: Vec<Wanted>, role| {
             let layout = plan.layout(role).unwrap_or(Layout::Bf16);
@@ -51,7 +54,8 @@ fn fill(matrix: &mut Packed, random: &mut fastrand::Rng) {
         cast_slice_mut(strip).iter_mut().for_each(change);
     }
 
-    let (layout, size) = (matrix.layout, (matrix.columns as f32).sqrt().recip());
+    let layout = matrix.layout;
+    let size = (matrix.columns as f32).sqrt().recip();
     let scales = |typical_code: f32| [[bf16::from_f32(size / (8.0 * typical_code)); _]; _];
     let (smoothing, strips) = matrix.parts_mut();
     smoothing.fill(1.0);

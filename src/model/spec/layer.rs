@@ -29,15 +29,22 @@ pub struct AttentionSpec {
 impl LayerSpec {
     /// The weights in its matrices, in a model of `dim` channels.
     pub fn parameters(&self, dim: usize) -> u64 {
-        (self.mixer.widths().iter().sum::<usize>() + 3 * self.hidden) as u64 * dim as u64
+        (self.mixer.projected_width() + self.mixer.output_width() + 3 * self.hidden) as u64 * dim as u64
     }
 }
 
 impl MixerSpec {
-    /// The width of its input projection, and that of its result before the output projection.
-    pub fn widths(&self) -> [usize; 2] {
+    /// The width of what its input projection gives.
+    pub fn projected_width(&self) -> usize {
         match self {
-            Self::Attention(attention) => [attention.heads.projected_width(), attention.heads.output_width()],
+            Self::Attention(attention) => attention.heads.projected_width(),
+        }
+    }
+
+    /// The width of what its output projection reads.
+    pub fn output_width(&self) -> usize {
+        match self {
+            Self::Attention(attention) => attention.heads.output_width(),
         }
     }
 

@@ -97,7 +97,7 @@ impl Spec {
     /// The buffers of a pass go by the widths alone, so a model of a few channels could claim gigabytes in a small file.
     pub(super) fn check_proportions(&self) -> Result<(), String> {
         let dim = self.dim;
-        let widest = self.widest(|layer| layer.hidden.max(layer.mixer.widths()[1]));
+        let widest = self.widest(|layer| layer.hidden.max(layer.mixer.output_width()));
         if widest > GREATEST_WIDENING * dim {
             return Err(format!("widens {dim} channels to {widest}, but only {GREATEST_WIDENING} times is supported"));
         }

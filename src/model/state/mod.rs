@@ -101,21 +101,25 @@ impl<KvCache> SequenceState<KvCache> {
     }
 
     /// The pages that the layers of one part need, to keep what they hold and to store these `positions`.
-    pub fn demand(&mut self, part: Part, positions: Range<usize>) -> CacheGroup<'_, KvCache> {
-        let first = self.layers.iter().find(|layer| layer.part() == part);
-        let mut pages = first.map_or(Vec::new(), |layer| layer.pages(positions.start));
-        if first.is_some() && !positions.is_empty() {
+    fn pages(&self, part: Part, positions: Range<usize>) -> Vec<usize> {
+        let Some(layer) = self.layers.iter().find(|layer| layer.part() == part) else { return Vec::new() };
+        let mut pages = layer.pages(positions.start);
+        if !positions.is_empty() {
             pages.extend(positions.start / CACHE_PAGE..positions.end.div_ceil(CACHE_PAGE));
-            pages.sort_unstable();
-            pages.dedup();
         }
-        CacheGroup { caches: self.caches_mut(part), pages }
+        pages.sort_unstable();
+        pages.dedup();
+        pages
     }
 
-    /// The pages that all layers need to take the sequence up to `length`.
-    pub fn demands(&mut self, length: usize) -> [CacheGroup<'_, KvCache>; 2] {
-        let positions = self.length..length;
-        let [global_pages, local_pages] = Part::ALL.map(|part| self.demand(part, positions.clone()).pages);
+    /// What the back end must reserve before one part of a block is restored.
+    pub fn demand_to_restore(&mut self, block: usize, part: Part) -> CacheGroup<'_, KvCache> {
+        CacheGroup { pages: self.pages(part, positions_of(block)), caches: self.caches_mut(part) }
+    }
+
+    /// What the back end must reserve before a pass takes the sequence up to `length`.
+    pub fn demand_to_feed(&mut self, length: usize) -> [CacheGroup<'_, KvCache>; 2] {
+        let [global_pages, local_pages] = Part::ALL.map(|part| self.pages(part, self.length..length));
         let mut global = CacheGroup { caches: Vec::new(), pages: global_pages };
         let mut local = CacheGroup { caches: Vec::new(), pages: local_pages };
         for layer in &mut self.layers {
@@ -137,7 +141,7 @@ impl<KvCache> SequenceState<KvCache> {
 
     /// A global part makes its block the last of the sequence. A local part fills in a block that is already there.
     pub fn restore<B: Backend<KvCache = KvCache>>(&mut self, backend: &mut B, block: usize, part: Part, bytes: &[u8]) {
-        let positions = block * CACHE_BLOCK..(block + 1) * CACHE_BLOCK;
+        let positions = positions_of(block);
         backend.restore(&mut self.caches_mut(part), block, bytes);
         if part == Part::Global {
             self.truncate(positions.start);
@@ -151,4 +155,8 @@ impl<KvCache> SequenceState<KvCache> {
     fn caches_mut(&mut self, part: Part) -> Vec<&mut KvCache> {
         self.layers.iter_mut().filter(|layer| layer.part() == part).map(LayerState::kv_cache_mut).collect()
     }
+}
+
+fn positions_of(block: usize) -> Range<usize> {
+    block * CACHE_BLOCK..(block + 1) * CACHE_BLOCK
 }

@@ -29,7 +29,9 @@ impl Rig {
     fn pass(&mut self, rows: usize) {
         let length = self.state.length() + rows;
         self.state.trim();
-        self.cpu.reserve(Demand { groups: self.state.demands(length).into(), rows: 0, buffer_bytes: 0 }).unwrap();
+        self.cpu
+            .reserve(Demand { groups: self.state.demand_to_feed(length).into(), rows: 0, buffer_bytes: 0 })
+            .unwrap();
         self.state.advance(length);
     }
 

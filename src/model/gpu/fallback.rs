@@ -10,31 +10,31 @@ use crate::text::TokenId;
 /// A pass that has been sent cannot be stopped, so a prompt is cut into passes of about this many seconds.
 const LONGEST_PASS: f64 = 0.15;
 
-pub struct Standby {
-    /// Gone once the CPU needs its memory.
+pub struct CpuFallback {
+    /// It is dropped when the model moves to the CPU, which needs its memory.
     engine: Option<Box<dyn Engine>>,
-    /// After the first, nothing that the engine gives is trusted.
+    /// After the first fault, nothing that the engine gives is trusted.
     fault: Option<DeviceFault>,
     info: EngineInfo,
     pace: Pace,
     load: Load,
-    /// That of the engine which `load` gave at first.
+    /// The fingerprint of the engine that `load` first gave, to notice files that have changed since.
     cpu_fingerprint: Option<String>,
 }
 
-impl Standby {
+impl CpuFallback {
     pub fn new(engine: Box<dyn Engine>, pace: Pace, load: Load, cpu_fingerprint: Option<String>) -> Self {
         let rows = (LONGEST_PASS / pace.prompt_token) as usize / ROWS * ROWS;
         let info = EngineInfo { batch: rows.max(ROWS).min(engine.info().batch), ..engine.info().clone() };
         Self { engine: Some(engine), fault: None, info, pace, load, cpu_fingerprint }
     }
 
-    fn sound(&mut self) -> Option<&mut Box<dyn Engine>> {
+    fn healthy(&mut self) -> Option<&mut Box<dyn Engine>> {
         self.engine.as_mut().filter(|_| self.fault.is_none())
     }
 }
 
-impl Engine for Standby {
+impl Engine for CpuFallback {
     fn info(&self) -> &EngineInfo {
         &self.info
     }
@@ -57,15 +57,19 @@ impl Engine for Standby {
 
     /// A GPU keeps every position, so it needs no checkpoints. After a fault, the next pass reports that.
     fn rewind(&mut self, sequence: SequenceId, position: usize) -> usize {
-        self.sound().map_or(position, |engine| engine.rewind(sequence, position))
+        self.healthy().map_or(position, |engine| engine.rewind(sequence, position))
     }
 
     fn release(&mut self, sequence: SequenceId) {
-        self.sound().into_iter().for_each(|engine| engine.release(sequence));
+        if let Some(engine) = self.healthy() {
+            engine.release(sequence);
+        }
     }
 
     fn narrow_to(&mut self, likely: &[TokenId]) {
-        self.sound().into_iter().for_each(|engine| engine.narrow_to(likely));
+        if let Some(engine) = self.healthy() {
+            engine.narrow_to(likely);
+        }
     }
 
     fn fingerprint(&self) -> Option<&str> {
@@ -73,15 +77,15 @@ impl Engine for Standby {
     }
 
     fn save(&mut self, sequence: SequenceId, block: usize, part: Part) -> Option<Vec<u8>> {
-        self.sound()?.save(sequence, block, part)
+        self.healthy()?.save(sequence, block, part)
     }
 
     fn restore(&mut self, sequence: SequenceId, block: usize, part: Part, bytes: &[u8]) -> bool {
-        self.sound().is_some_and(|engine| engine.restore(sequence, block, part, bytes))
+        self.healthy().is_some_and(|engine| engine.restore(sequence, block, part, bytes))
     }
 
     fn copy_last_block(&mut self, from: SequenceId, to: SequenceId, length: usize) -> bool {
-        self.sound().is_some_and(|engine| engine.copy_last_block(from, to, length))
+        self.healthy().is_some_and(|engine| engine.copy_last_block(from, to, length))
     }
 
     fn pace(&self) -> Option<Pace> {
