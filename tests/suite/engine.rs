@@ -87,7 +87,7 @@ fn a_model_that_quantizes_badly_gets_more_bits() {
         let mut engine = load(folder.path(), Quant::Q4);
         let error = relative_error(&logits(&mut *engine, &TOKENS), &reference::logits(&model, &TOKENS, false));
         seen.push(["q4", "q4+q8", "q8", "bf16"].iter().position(|name| *name == engine.info().weights).unwrap());
-        assert!(error < [0.5, 0.5, Q8_ERROR, 1e-5][seen[seen.len() - 1]], "{seen:?}: {error}");
+        assert!(error < [0.3, 0.3, Q8_ERROR, 1e-5][seen[seen.len() - 1]], "{seen:?}: {error}");
     }
     assert!(seen.is_sorted() && seen[0] == 0 && seen.contains(&2), "{seen:?}");
     assert_eq!(load(folder.path(), Quant::Q8).info().weights, "bf16");
