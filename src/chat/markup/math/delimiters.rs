@@ -8,12 +8,14 @@ use pulldown_cmark::{Event, LinkType, Parser, Tag};
 
 use super::commands::takes_text;
 use super::parser::first_token;
-use super::prose::{Candidate, has_command};
+use super::prose::{Candidate, has_command, has_words, item_text};
 use super::{End, Formula, symbols};
 use crate::chat::markup::OPTIONS;
 
 /// More dollar signs inside the `\text` of one formula mean that its brace was never closed.
 const MAX_INNER_DOLLARS: usize = 16;
+
+const BOXED: &str = r"\boxed{";
 
 #[derive(Default)]
 pub struct Found {
@@ -72,9 +74,7 @@ impl Line {
     fn at(text: &str, at: usize) -> Self {
         let unquoted = text[at..].trim_start_matches([' ', '\t', '>']);
         let quotes = text[at..text.len() - unquoted.len()].matches('>').count();
-        let unnumbered = unquoted.trim_start_matches(|c: char| c.is_ascii_digit());
-        let item = ["- ", "* ", "+ ", ". ", ") "].iter().find_map(|marker| unnumbered.strip_prefix(marker));
-        Self { start: text.len() - item.unwrap_or(unquoted).trim_start_matches(' ').len(), quotes }
+        Self { start: text.len() - item_text(unquoted).unwrap_or(unquoted).trim_start_matches(' ').len(), quotes }
     }
 }
 
@@ -134,6 +134,9 @@ impl Finder<'_> {
     /// Reads what starts with the dollar sign or the backslash at `start`, and returns its end.
     fn read(&mut self, start: usize) -> usize {
         let rest = &self.text[start..];
+        if rest.starts_with(BOXED) {
+            return self.read_boxed(start);
+        }
         let Some(delimiters) = Delimiters::starting(rest) else {
             let dollars = rest.len() - rest.trim_start_matches('$').len();
             return start + dollars.max(first_token(rest).len());
@@ -161,6 +164,10 @@ impl Finder<'_> {
             after: &self.text[after..],
             is_in_table: self.text[self.line.start..].starts_with('|'),
         };
+        if delimiters.kind == Kind::Bracket && !is_closed && candidate.is_in_path() {
+            // Markdown would take the path's backslash for an escape.
+            return self.push_inline(start..inside, End::Missing);
+        }
         if !is_formula(&candidate, delimiters.kind, end, start == self.line.start) {
             return inside;
         }
@@ -181,6 +188,36 @@ impl Finder<'_> {
         range.end
     }
 
+    /// Models write their final answer as `\boxed{42}` without delimiters too. It stays on one line.
+    fn read_boxed(&mut self, start: usize) -> usize {
+        if start >= self.last_line {
+            self.found.undecided.get_or_insert(start);
+        }
+        let inside = start + BOXED.len();
+        let mut at = inside;
+        let mut braces = 1;
+        while braces > 0 {
+            let token = first_token(&self.text[at..]);
+            match token {
+                "{" => braces += 1,
+                "}" => braces -= 1,
+                "" | r"\boxed" => return inside,
+                _ if token.ends_with(['\n', '`']) => return inside,
+                _ => {}
+            }
+            at += token.len();
+        }
+        self.push_inline(start..at, End::Closed)
+    }
+
+    /// Records a formula that has no delimiters to remove, and returns its end.
+    fn push_inline(&mut self, range: Range<usize>, end: End) -> usize {
+        let written = self.text[range.clone()].to_owned();
+        let formula = Formula { tex: written.clone(), written, is_display: false, end };
+        self.found.formulas.push((range.clone(), formula));
+        range.end
+    }
+
     /// Where the formula that starts at `inside` stops, and whether its closing delimiter is there.
     fn search(&self, inside: usize, delimiters: &Delimiters) -> (usize, bool) {
         let first_mark = self.text.len() - self.text[inside..].trim_start().len();
@@ -195,6 +232,8 @@ impl Finder<'_> {
             let token = first_token(rest);
             if text_braces > 0 && token == "$" && inner_dollars < MAX_INNER_DOLLARS {
                 inner_dollars += 1;
+            } else if rest.starts_with("$$$") {
+                return (at, false);
             } else if rest.starts_with(&delimiters.close) {
                 return (at, true);
             } else if token.is_empty() || token.ends_with('`') || rest.starts_with(delimiters.open) {
@@ -249,6 +288,9 @@ fn is_formula(candidate: &Candidate, kind: Kind, end: End, starts_line: bool) ->
     let has_own_line = starts_line && candidate.after.trim_start_matches(' ').chars().next().is_none_or(|c| c == '\n');
     match (kind, end) {
         (Kind::Environment, _) => starts_line,
+        _ if candidate.holds_markdown(has_own_line) => false,
+        // A stray delimiter must not take over the rest of its sentence.
+        (_, End::Missing) if !starts_line && has_words(tex) => false,
         // It is shown as written, which matters only if Markdown would take its backslashes.
         (Kind::Dollar, End::Missing) => tex.starts_with('\\') && !candidate.is_in_table,
         (_, End::Missing) => has_command(tex) && !candidate.is_in_table,
@@ -257,6 +299,7 @@ fn is_formula(candidate: &Candidate, kind: Kind, end: End, starts_line: bool) ->
         (Kind::Dollar, End::Closed) => candidate.is_dollar_formula(),
         (Kind::DoubleDollar, _) if !has_own_line => candidate.is_double_dollar_formula(),
         (Kind::Bracket, _) if !has_own_line => candidate.is_bracket_formula(),
-        _ => candidate.is_parenthesis_formula(),
+        (Kind::Parenthesis, End::Closed) => candidate.is_parenthesis_formula(),
+        _ => candidate.may_be_formula(),
     }
 }

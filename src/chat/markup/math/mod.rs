@@ -9,6 +9,8 @@ mod delimiters;
 mod parser;
 mod prose;
 mod symbols;
+#[cfg(test)]
+mod tests;
 
 pub use delimiters::{Found, find};
 

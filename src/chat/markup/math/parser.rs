@@ -178,9 +178,9 @@ impl<'a> Parser<'a> {
             } else if self.eat("'") {
                 primes.push('′');
             } else if sub.is_none() && self.eat("_") {
-                sub = Some(self.argument()?.into());
+                sub = Some(self.script()?.into());
             } else if sup.is_none() && self.eat("^") {
-                sup = Some(self.argument()?.into());
+                sup = Some(self.script()?.into());
             } else {
                 break;
             }
@@ -193,6 +193,21 @@ impl<'a> Parser<'a> {
         }
         // TeX refuses a second script of one kind, because it could be read in two ways.
         (!matches!(self.peek(), "^" | "_")).then(|| Node::Scripts { base: base.into(), sub, sup, limits })
+    }
+
+    /// TeX would raise only the first character of the numbers in `2^32` and `10^-3`, which no model means.
+    fn script(&mut self) -> Option<Node> {
+        let text = self.rest.trim_start();
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        if !unsigned.starts_with(|c: char| c.is_ascii_digit()) {
+            return self.argument();
+        }
+        let mut nodes = Vec::new();
+        if unsigned.len() < text.len() {
+            nodes.push(self.atom()?.0);
+        }
+        nodes.push(self.number(b"."));
+        Some(Node::row(nodes))
     }
 
     /// A group, or else a single token: `\frac12` is a half.
@@ -229,7 +244,7 @@ impl<'a> Parser<'a> {
                 self.next_token();
                 Node::Space(0.33)
             }
-            digit if digit.starts_with(|c: char| c.is_ascii_digit()) => self.number(),
+            digit if digit.starts_with(|c: char| c.is_ascii_digit()) => self.number(b"., "),
             _ => {
                 let token = self.next_token();
                 return match token.strip_prefix('\\') {
@@ -241,14 +256,13 @@ impl<'a> Parser<'a> {
         Some((node, Limits::Never))
     }
 
-    /// With its decimal point, and its commas if they set off thousands.
-    fn number(&mut self) -> Node {
+    /// With the `separators` that stand between its digits, so that `3,14` and `10 000` stay as written.
+    fn number(&mut self, separators: &[u8]) -> Node {
         let text = self.rest.trim_start();
         let digits_at = |at: usize| text.bytes().skip(at).take_while(u8::is_ascii_digit).count();
         let mut end = digits_at(0);
-        while let (Some(b'.'), digits @ 1..) | (Some(b','), digits @ 3) = (text.as_bytes().get(end), digits_at(end + 1))
-        {
-            end += 1 + digits;
+        while text.as_bytes().get(end).is_some_and(|byte| separators.contains(byte)) && digits_at(end + 1) > 0 {
+            end += 1 + digits_at(end + 1);
         }
         self.rest = &text[end..];
         self.styled(&text[..end], Class::Number)
