@@ -15,6 +15,7 @@ use crate::chat::markup::OPTIONS;
 /// More dollar signs inside the `\text` of one formula mean that its brace was never closed.
 const MAX_INNER_DOLLARS: usize = 16;
 
+const MATH_FENCE: &str = "```math\n";
 const BOXED: &str = r"\boxed{";
 
 #[derive(Default)]
@@ -27,25 +28,22 @@ pub struct Found {
 
 /// With `is_growing`, a formula that is open at the end of the text counts too.
 pub fn find(text: &str, is_growing: bool) -> Found {
-    if !text.contains(['$', '\\']) {
+    if !text.contains(['$', '\\']) && !text.contains(MATH_FENCE) {
         return Found::default();
     }
     let last_line = text.rfind('\n').map_or(0, |at| at + 1);
     let mut finder = Finder { text, is_growing, last_line, line: Line::at(text, 0), found: Found::default() };
     let mut code = code_ranges(text).into_iter().peekable();
     let mut at = 0;
-    while let Some(distance) = text[at..].find(['$', '\\']) {
+    while let Some(distance) = text[at..].find(['$', '\\', '`']) {
         let start = at + distance;
+        finder.follow_lines(at..start);
         while code.next_if(|range| range.end <= start).is_some() {}
         let end = match code.peek() {
-            Some(range) if range.start <= start => range.end,
-            _ => {
-                finder.follow_lines(at..start);
-                at = start;
-                finder.read(start)
-            }
+            Some(range) if range.start <= start => finder.read_code(range.clone()),
+            _ => finder.read(start),
         };
-        finder.follow_lines(at..end);
+        finder.follow_lines(start..end);
         at = end;
     }
     finder.found
@@ -131,7 +129,7 @@ impl Finder<'_> {
         }
     }
 
-    /// Reads what starts with the dollar sign or the backslash at `start`, and returns its end.
+    /// Reads what starts with the dollar sign, backslash or backtick at `start`, and returns its end.
     fn read(&mut self, start: usize) -> usize {
         let rest = &self.text[start..];
         if rest.starts_with(BOXED) {
@@ -185,6 +183,24 @@ impl Finder<'_> {
         }
         let formula = Formula { written: self.unquoted(range.clone()), tex, is_display, end };
         self.found.formulas.push((range.clone(), formula));
+        range.end
+    }
+
+    /// A closed `math` fence is a formula if it can be drawn, and any other code stays code. Returns its end.
+    fn read_code(&mut self, range: Range<usize>) -> usize {
+        if !self.text[range.clone()].starts_with(MATH_FENCE) {
+            return range.end;
+        }
+        if range.end >= self.last_line {
+            self.found.undecided.get_or_insert(range.start);
+        }
+        let written = self.unquoted(range.clone());
+        if let Some(tex) = written.strip_prefix(MATH_FENCE).and_then(|rest| rest.strip_suffix("\n```")) {
+            let formula = Formula { tex: tex.to_owned(), written, is_display: true, end: End::Closed };
+            if formula.tree().is_some() {
+                self.found.formulas.push((range.clone(), formula));
+            }
+        }
         range.end
     }
 

@@ -103,3 +103,13 @@ fn a_number_keeps_its_separators() {
         assert_eq!(parse(number, false), Some(Node::symbol(number, Class::Number)));
     }
 }
+
+#[test]
+fn a_math_fence_is_a_formula_if_it_can_be_drawn() {
+    for text in ["So\n```math\nx^2\n```\nholds", "> ```math\n> x^2\n> ```", "- a\n  ```math\n  x^2\n  ```\n- b"] {
+        assert_eq!(formulas(text, false), ["```math\nx^2\n```"], "{text}");
+    }
+    for text in ["```math\n\\unknown\n```", "```math\nx^2", "```mathematica\nx^2\n```", "````\n```math\nx\n```\n````"] {
+        assert_eq!(formulas(text, false), [""; 0], "{text}");
+    }
+}
