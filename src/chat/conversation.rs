@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::{Ending, Id, Reply};
 use crate::generate::{Sampling, Token};
@@ -12,16 +11,14 @@ use crate::text::{Message, Role};
 
 const TITLE_CHARS: usize = 60;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Node {
     pub id: Id,
     /// `None` for a message that opens the conversation.
     pub parent: Option<Id>,
     pub created: Timestamp,
-    pub role: Role,
-    pub content: String,
+    pub message: Message,
     /// Present when a model wrote the message.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<Reply>,
 }
 
@@ -112,12 +109,15 @@ impl Conversation {
 
     /// The start of the first thing said, on one line.
     pub(super) fn opening(&self) -> Option<String> {
-        self.path().find_map(|node| Self::title_from(&node.content))
+        self.path().find_map(|node| Self::title_from(&node.message))
     }
 
-    pub(super) fn title_from(text: &str) -> Option<String> {
-        let words = super::attachment::words(text);
-        let line = [&words, text].into_iter().find_map(|text| text.trim_start().lines().next())?;
+    pub(super) fn title_from(message: &Message) -> Option<String> {
+        let text = match message.files().next() {
+            Some(file) if message.text().trim().is_empty() => file.label().into(),
+            _ => message.text(),
+        };
+        let line = text.trim_start().lines().next()?;
         Some(match line.char_indices().nth(TITLE_CHARS) {
             Some((end, _)) => format!("{}…", line[..end].trim_end()),
             None => line.trim_end().to_owned(),
@@ -137,7 +137,7 @@ impl Conversation {
     /// What a model is shown: the system prompt, then the first `depth` messages of the branch in view.
     pub fn messages(&self, depth: usize) -> Vec<Message> {
         let system = (!self.system.is_empty()).then(|| Message::new(Role::System, &*self.system));
-        system.into_iter().chain(self.path().take(depth).map(|node| Message::new(node.role, &*node.content))).collect()
+        system.into_iter().chain(self.path().take(depth).map(|node| node.message.clone())).collect()
     }
 
     /// Adds a message after the first `depth` of the branch in view, and brings it into view.
@@ -145,7 +145,7 @@ impl Conversation {
     pub fn add(&mut self, depth: usize, id: Id, created: Timestamp, message: Message, reply: Option<Reply>) {
         self.path.truncate(depth);
         let parent = self.path.last().copied();
-        let node = Node { id, parent, created, role: message.role, content: message.content, reply };
+        let node = Node { id, parent, created, message, reply };
         self.nodes.insert(id, SharedNode(node.into()));
         self.children.entry(parent).or_default().push(id);
         self.path.push(id);
@@ -195,9 +195,9 @@ impl Conversation {
     }
 
     /// Adds a token to the end of a reply.
-    pub fn extend(&mut self, id: Id, token: Token) {
-        if let Some(Node { content, reply: Some(reply), .. }) = self.get_mut(id) {
-            content.push_str(&token.text);
+    pub fn extend(&mut self, id: Id, mut token: Token) {
+        if let Some(Node { message, reply: Some(reply), .. }) = self.get_mut(id) {
+            message.extend(std::mem::take(&mut token.deltas));
             reply.push(token);
         }
     }
@@ -219,7 +219,8 @@ impl Conversation {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::generate::{Sampling, TopLogprobs};
+    use crate::generate::TopLogprobs;
+    use crate::text::reply::Delta;
 
     /// Messages 1, 2, … with these texts, from the user and a model by turns.
     pub fn conversation(texts: &[&str]) -> Conversation {
@@ -233,16 +234,19 @@ pub(super) mod tests {
     pub fn add(conversation: &mut Conversation, depth: usize, id: u64, text: &str) {
         let role = [Role::User, Role::Assistant][depth % 2];
         let reply = (role == Role::Assistant).then(|| Reply::new("owner/model", "q8", "", 7));
-        conversation.add(depth, Id(id), Timestamp::UNIX_EPOCH, Message::new(role, text), reply);
+        conversation.add(depth, Id(id), Timestamp::UNIX_EPOCH, Message::parse(role, text), reply);
     }
 
     pub fn token(id: u32, text: &str, temperature: f32) -> Token {
         let sampling = Sampling { temperature, ..Sampling::default() };
-        Token { id, text: text.into(), sampling, logprobs: TopLogprobs::default() }
+        Token {
+            deltas: vec![Delta::Text(text.into())],
+            ..Token::new(id, text.into(), sampling, TopLogprobs::default())
+        }
     }
 
-    fn texts<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Vec<&'a str> {
-        nodes.into_iter().map(|node| &*node.content).collect()
+    fn texts<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Vec<String> {
+        nodes.into_iter().map(|node| node.message.content().into()).collect()
     }
 
     #[test]
@@ -261,7 +265,7 @@ pub(super) mod tests {
         let mut conversation = conversation(&["q", "a"]);
         let before = conversation.clone();
         add(&mut conversation, 1, 9, "other");
-        assert_eq!(conversation.withdraw().unwrap().content, "other");
+        assert_eq!(conversation.withdraw().unwrap().message.content(), "other");
         assert_eq!(conversation, before);
     }
 
@@ -274,7 +278,7 @@ pub(super) mod tests {
         let node = conversation.last().unwrap();
         let changes = node.reply.as_ref().unwrap().sampling.iter().map(|at| (at.token, at.sampling.temperature));
         assert_eq!(changes.collect::<Vec<_>>(), [(0, 0.5), (2, 1.0), (4, 0.5)]);
-        assert_eq!(node.content, "abcde");
+        assert_eq!(node.message.content(), "abcde");
     }
 
     #[test]

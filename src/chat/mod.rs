@@ -1,7 +1,6 @@
 //! Conversations: their tree, what of it fits a context, their history, and transcripts.
 
 mod age;
-pub mod attachment;
 mod conversation;
 pub mod markup;
 mod reply;
@@ -12,5 +11,3 @@ pub use crate::id::Id;
 pub use age::age;
 pub use conversation::{Conversation, Node};
 pub use reply::{Ending, Reply, ReplyToken, SamplingChange};
-
-pub use crate::text::thinking;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::generate::{Finish, Sampling, Token, TopLogprobs};
-use crate::text::TokenId;
+use crate::text::{Message, TokenId};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
@@ -114,10 +114,9 @@ impl Reply {
         self.sampling.iter().rfind(|change| change.token <= index).map(|change| change.sampling).unwrap_or_default()
     }
 
-    /// The part of the message's `content` that comes before token `index`.
-    pub fn text_before<'a>(&self, index: usize, content: &'a str) -> &'a str {
-        let after: usize = self.tokens[index..].iter().map(|token| token.text.len()).sum();
-        &content[..content.floor_char_boundary(content.len().saturating_sub(after))]
+    /// The reply's `message` as it stood before token `index`.
+    pub fn message_before(&self, index: usize, message: &Message) -> Message {
+        message.without_last(self.tokens[index..].iter().map(|token| token.text.len()).sum())
     }
 
     pub(super) fn push(&mut self, token: Token) {

@@ -7,13 +7,13 @@ use clap::CommandFactory;
 
 use super::flags::{self, EndpointFlag, EngineFlags, ModelFlags, ReplyFlags};
 use super::{Cli, usage_error};
-use crate::chat::attachment;
 use crate::chat::store::Store;
 use crate::config::{Folders, parse};
 use crate::files::read_text_from;
 use crate::hub::{Hub, ModelName};
 use crate::service::RemoteId;
 use crate::spelling::nearest;
+use crate::text::Attachment;
 use crate::tui::{self, Recollection};
 
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ pub fn run(Args { name, more_words, resume, private, mut model, endpoint, engine
     let piped = if io::stdin().is_terminal() {
         String::new()
     } else {
-        read_text_from(io::stdin(), "the piped text", attachment::MAX_BYTES)?
+        read_text_from(io::stdin(), "the piped text", Attachment::MAX_BYTES)?
     };
     tui::run(settings, hub, &piped, recollection)
 }

@@ -20,16 +20,31 @@ pub use scheduler::{Scheduler, SlotId, SlotPolicy, USUAL_SLOTS, slots_that_fit};
 pub use stop::StopFilter;
 
 use crate::text::TokenId;
+use crate::text::reply::Delta;
 
 /// One token of a reply.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Token {
     pub id: TokenId,
     /// Whole characters only, so it may be empty. A reply's text is its tokens' texts, joined.
     pub text: String,
+    /// The same text, told apart by the parts of the reply that it belongs to.
+    pub deltas: Vec<Delta>,
     /// The settings that it was drawn with.
     pub sampling: Sampling,
     pub logprobs: TopLogprobs,
+}
+
+impl Token {
+    /// A token that has yet to be parsed.
+    pub fn new(id: TokenId, text: String, sampling: Sampling, logprobs: TopLogprobs) -> Self {
+        Self { id, text, deltas: Vec::new(), sampling, logprobs }
+    }
+
+    /// Its share of the answer, without any thinking.
+    pub fn answer(&self) -> String {
+        self.deltas.iter().filter(|delta| matches!(delta, Delta::Text(_))).map(Delta::text).collect()
+    }
 }
 
 /// Why a reply ended.

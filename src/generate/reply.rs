@@ -4,6 +4,7 @@ use super::sampling::{History, Noise};
 use super::stop::StopFilter;
 use super::{Finish, GenerateError, Sampler, Sampling, Token, TopLogprobs};
 use crate::model::{ChatTokenizer, EngineInfo, PassError};
+use crate::text::reply::ReplyFormat;
 use crate::text::{Decoder, TokenId};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,6 +39,8 @@ pub(super) struct Reply<'a> {
     logit_bias: Vec<(TokenId, f32)>,
     sampler: Sampler,
     decoder: Decoder<'a>,
+    /// Goes before the text of the first token.
+    lead: String,
     filter: StopFilter,
     stopped: bool,
 }
@@ -66,8 +69,14 @@ impl<'a> Reply<'a> {
         };
         // The assistant prefix may end in the middle of a character, or of the thinking.
         let (said, decoder) = chat_tokenizer.resume(request.prompt, request.assistant_prefix);
-        let filter =
-            if request.is_raw { StopFilter::new(request.stop) } else { StopFilter::for_answer(request.stop, &said) };
+        let format = if request.is_raw { ReplyFormat::Plain } else { chat_tokenizer.reply_format() };
+        // Where the prompt opens the thinking, the first token brings that tag along, so that all replies read alike.
+        let (lead, said) = match request.assistant_prefix {
+            [] if request.is_raw => Default::default(),
+            [] => (said, String::new()),
+            _ => (String::new(), said),
+        };
+        let filter = StopFilter::new(format, request.stop, &said);
         Ok(Self {
             chat_tokenizer,
             prompt_length: request.prompt.len(),
@@ -81,6 +90,7 @@ impl<'a> Reply<'a> {
             logit_bias: request.logit_bias.to_vec(),
             sampler: Sampler::new(request.seed),
             decoder,
+            lead,
             filter,
             stopped: false,
         })
@@ -142,7 +152,8 @@ impl<'a> Reply<'a> {
         let bare = logprobs.clone();
         self.stopped = self.ends_with(id) || {
             logprobs.top.iter_mut().for_each(|alternative| alternative.text = tokenizer.label(alternative.id));
-            self.filter.push(Token { id, text: self.decoder.push(id), sampling, logprobs })
+            let text = std::mem::take(&mut self.lead) + &self.decoder.push(id);
+            self.filter.push(Token::new(id, text, sampling, logprobs))
         };
         Ok(bare)
     }

@@ -57,7 +57,7 @@ impl Answer {
             let first = choices.len();
             for number in 0..form.choices {
                 let (events, receiver) = mpsc::channel(model.loaded.info.context + 1);
-                choices.push(Choice::new(first + number, form, &model.loaded.chat_tokenizer, prompt, receiver));
+                choices.push(Choice::new(first + number, form, receiver));
                 let seed = common.seed.wrapping_add(number as u64);
                 let job = Job::Reply(ReplyRequest { tokenized: Some(prompt.clone()), seed, ..common.clone() });
                 let sink = ReplySink::new(events, ticket.clone(), log.clone(), form.logprobs.is_some());

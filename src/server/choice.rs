@@ -10,9 +10,8 @@ use super::request::{Form, Kind};
 use super::sink::{Ending, Event};
 use crate::generate::{Finish, Token, TokenLogprob};
 use crate::model::ChatTokenizer;
-use crate::service::Prompt;
 use crate::text::Tokenizer;
-use crate::text::thinking::{split, without_half_a_tag};
+use crate::text::reply::Delta;
 
 /// OpenAI's stand-in for a chance of nought, which JSON cannot spell.
 const LEAST_LOGPROB: f32 = -9999.0;
@@ -23,28 +22,27 @@ pub struct Choice {
     events: Receiver<Event>,
     pub tokens: usize,
     pub ending: Option<Ending>,
-    /// Starts with what the reply said before its first token: a `<think>` that the prompt ended with, and its assistant prefix.
-    text: String,
-    /// The bytes of `text` that the client has, or that it is not to get.
-    sent: usize,
+    /// What has come of the thinking and of the answer, and has not been sent.
+    reasoning: String,
+    content: String,
     /// The tokens whose log-probabilities are yet to be sent, with their offsets in characters.
     unsent: Vec<(usize, Token)>,
     characters: usize,
 }
 
 impl Choice {
-    pub fn new(
-        index: usize,
-        form: Form,
-        chat_tokenizer: &ChatTokenizer,
-        prompt: &Prompt,
-        events: Receiver<Event>,
-    ) -> Self {
-        let text = match form.kind {
-            Kind::Chat => chat_tokenizer.resume(&prompt.ids, &prompt.assistant_prefix).0,
-            Kind::Text => String::new(),
-        };
-        Self { index, form, events, tokens: 0, ending: None, sent: text.len(), text, unsent: Vec::new(), characters: 0 }
+    pub fn new(index: usize, form: Form, events: Receiver<Event>) -> Self {
+        Self {
+            index,
+            form,
+            events,
+            tokens: 0,
+            ending: None,
+            reasoning: String::new(),
+            content: String::new(),
+            unsent: Vec::new(),
+            characters: 0,
+        }
     }
 
     /// Takes in the next token, or the ending. After that it is never ready again.
@@ -69,10 +67,19 @@ impl Choice {
         // A chat model's reply loses the space that SentencePiece puts first, but a text that goes on needs it.
         if self.tokens == 0 && self.form.kind == Kind::Text && chat_tokenizer.chats() {
             let is_bare = chat_tokenizer.tokenizer().bytes(token.id).strip_prefix(b" ") == Some(token.text.as_bytes());
-            token.text.insert_str(0, if is_bare { " " } else { "" });
+            if is_bare {
+                token.text.insert(0, ' ');
+                self.content.push(' ');
+            }
         }
         self.tokens += 1;
-        self.text.push_str(&token.text);
+        for delta in &token.deltas {
+            match delta {
+                Delta::Text(text) => self.content += text,
+                Delta::Reasoning(text) => self.reasoning += text,
+                Delta::Delimiter(_) => {}
+            }
+        }
         let offset = self.characters;
         self.characters += token.text.chars().count();
         if self.form.logprobs.is_some() {
@@ -83,12 +90,8 @@ impl Choice {
     /// All that has not been sent yet, if there is anything.
     pub fn take_unsent(&mut self, tokenizer: &Tokenizer) -> Option<Value> {
         let finish = self.ending.as_ref().map(|ending| ending.finish);
-        let (thought, content) = match self.form.kind {
-            Kind::Chat => split(if finish.is_some() { &self.text } else { without_half_a_tag(&self.text) }),
-            Kind::Text => (None, &self.text[..]),
-        };
-        let thought = take_new(&self.text, thought.map_or("", |thought| thought.text), &mut self.sent);
-        let content = take_new(&self.text, content, &mut self.sent);
+        let thought = std::mem::take(&mut self.reasoning);
+        let content = std::mem::take(&mut self.content);
         if thought.is_empty() && content.is_empty() && self.unsent.is_empty() && finish.is_none() {
             return None;
         }
@@ -138,16 +141,4 @@ impl Choice {
         });
         json!({"content": content})
     }
-}
-
-/// What lies after the first `sent` bytes of `text` in `part`, which is empty or a slice of it. Counts that as sent.
-fn take_new<'a>(text: &'a str, part: &str, sent: &mut usize) -> &'a str {
-    if part.is_empty() {
-        return "";
-    }
-    let start = part.as_ptr().addr() - text.as_ptr().addr();
-    let end = start + part.len();
-    let new = text.get(start.max(*sent)..end).unwrap_or_default();
-    *sent = end.max(*sent);
-    new
 }

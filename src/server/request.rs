@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::error::ApiError;
 use crate::generate::{Sampling, SamplingOverrides};
-use crate::text::{Message, Role, THINKING_TAGS, TokenId};
+use crate::text::reply::think_tags;
+use crate::text::{Message, Role, TokenId};
 
 const MAX_TOP_LOGPROBS: usize = 10;
 /// Over all of a request's prompts. LangChain sends them in batches of 20.
@@ -158,7 +159,9 @@ impl Fields {
         let mut messages = messages.collect::<Result<Vec<_>, _>>()?;
         let continues = self.continues(last["role"] == "assistant")?;
         let assistant_prefix = match messages.pop_if(|_| continues) {
-            Some(message) => assistant_prefix(last["reasoning_content"].as_str().unwrap_or_default(), message.content),
+            Some(message) => {
+                think_tags::unfinished(last["reasoning_content"].as_str().unwrap_or_default(), &message.content())
+            }
             None => String::new(),
         };
         Ok(Input::Chat { messages, assistant_prefix, think: self.think()? })
@@ -280,16 +283,6 @@ impl Fields {
     }
 }
 
-/// The text of a reply so far. As in llama-server, its thinking stays open while it has no content.
-fn assistant_prefix(thinking: &str, content: String) -> String {
-    let [open, close] = THINKING_TAGS;
-    match (thinking, &content[..]) {
-        ("", _) => content,
-        (_, "") => format!("{open}\n{thinking}"),
-        _ => format!("{open}\n{thinking}\n{close}\n\n{content}"),
-    }
-}
-
 fn message(path: &str, message: &Value) -> Result<Message, ApiError> {
     let role = match message["role"].as_str() {
         Some("system" | "developer") => Role::System,
@@ -312,7 +305,7 @@ fn message(path: &str, message: &Value) -> Result<Message, ApiError> {
         Value::Null if role == Role::Assistant => String::new(),
         _ => return Err(ApiError::field(&path, "must be a string, or a list of text parts")),
     };
-    Ok(Message::new(role, content))
+    Ok(if role == Role::Assistant { Message::parse(role, &content) } else { Message::new(role, content) })
 }
 
 #[cfg(test)]

@@ -4,9 +4,8 @@
 //! again, so they leave half a context at a time. The places to cut are counted from the start of the conversation:
 //! they depend on nothing but its text and the sizes, and do not move as it grows.
 
-use crate::chat::attachment;
 use crate::model::{ChatTokenizer, ContextSize};
-use crate::text::{Message, Role, TokenId, TokenizeError, thinking};
+use crate::text::{Message, Role, TokenId, TokenizeError};
 
 /// A reply is left a quarter of the context, up to this many tokens and its own limit.
 const MAX_REPLY_ROOM: usize = 1024;
@@ -97,10 +96,10 @@ pub fn in_view(messages: &[Message], dropped: usize) -> Vec<Message> {
     let mut view = system.to_vec();
     let mut follows_gap = false;
     for message in &turns[dropped..] {
-        let is_empty = message.role == Role::Assistant && thinking::split(&message.content).1.trim().is_empty();
+        let is_empty = message.role == Role::Assistant && message.is_blank();
         match view.last_mut() {
             _ if is_empty => {}
-            Some(last) if follows_gap && last.role == message.role => last.content.extend(["\n\n", &message.content]),
+            Some(last) if follows_gap && last.role == message.role => last.append(message),
             _ => view.push(message.clone()),
         }
         follows_gap = is_empty;
@@ -109,9 +108,8 @@ pub fn in_view(messages: &[Message], dropped: usize) -> Vec<Message> {
 }
 
 /// Says that the first `dropped` messages are out of the model's view, and names the files in those that are `new`ly so.
-pub fn describe_dropped<'a>(dropped: usize, new: impl Iterator<Item = (Role, &'a str)>) -> String {
-    let sent = new.filter(|(role, _)| *role == Role::User);
-    let files: Vec<_> = sent.flat_map(|(_, text)| attachment::files(text)).map(|(name, _)| name).collect();
+pub fn describe_dropped<'a>(dropped: usize, new: impl Iterator<Item = &'a Message>) -> String {
+    let files: Vec<_> = new.flat_map(Message::files).map(|file| file.name.as_str()).collect();
     let messages = if dropped == 1 { "message".into() } else { format!("{dropped} messages") };
     match files[..] {
         [] => format!("the model no longer sees the first {messages}"),
@@ -132,7 +130,7 @@ fn cuts(
     turns: &[Message],
     budget: usize,
 ) -> Result<Vec<usize>, TokenizeError> {
-    let size = |message: &Message| Ok(chat_tokenizer.tokenizer().encode(&message.content)?.len() + MESSAGE_OVERHEAD);
+    let size = |message: &Message| Ok(chat_tokenizer.tokenizer().encode(&message.content())?.len() + MESSAGE_OVERHEAD);
     let step = budget.saturating_sub(system.iter().map(size).sum::<Result<usize, TokenizeError>>()?) / 2;
     let (mut steps, mut later) = (Vec::new(), Vec::new());
     let mut since_step = 0;

@@ -70,7 +70,7 @@ impl LoadedModel {
         match request.messages.last() {
             // A model without a chat template reads every request as raw.
             Some(last) if request.is_raw && self.chat_tokenizer.chats() => {
-                self.chat_tokenizer.tokenizer().encode_with_bos(&last.content)
+                self.chat_tokenizer.tokenizer().encode_with_bos(&last.content())
             }
             _ => self.chat_tokenizer.prompt(&request.messages, request.think),
         }

@@ -38,8 +38,6 @@ struct RunningReply {
     job_context: JobContext,
     sampling: Sampling,
     started: Instant,
-    /// The `<think>` that the prompt ends with, until the first token has taken it along.
-    opened_thinking: Option<String>,
 }
 
 impl RunningReply {
@@ -53,10 +51,7 @@ impl RunningReply {
             Step::Prefill(progress) | Step::Reloading(progress) => Event::Progress(progress),
             Step::Moved(moved) => Event::Moved(moved),
             Step::Pass(pass) => Event::Pass(pass),
-            Step::Token(mut token) => {
-                token.text.insert_str(0, &self.opened_thinking.take().unwrap_or_default());
-                Event::Token { token, elapsed: self.started.elapsed() }
-            }
+            Step::Token(token) => Event::Token { token, elapsed: self.started.elapsed() },
         });
     }
 }
@@ -118,10 +113,8 @@ impl<'a> Replies<'a> {
         match admitted {
             Ok((slot, cached_tokens)) => {
                 job_context.report(Event::Admitted { cached_tokens });
-                let is_fresh = request.assistant_prefix.is_empty() && request.tokenized.is_none();
-                let opened_thinking = self.model.chat_tokenizer.opened_thinking(&prompt.ids).filter(|_| is_fresh);
                 let sampling = request.sampling;
-                self.running.insert(slot, RunningReply { job_context, sampling, started, opened_thinking });
+                self.running.insert(slot, RunningReply { job_context, sampling, started });
             }
             Err(error) => fail(job_context, error),
         }

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::TokenId;
+use super::reply::think_tags;
 
 /// What a reasoning model writes around its thinking.
-pub const THINKING_TAGS: [&str; 2] = ["<think>", "</think>"];
+pub(super) const THINKING_TAGS: [&str; 2] = [think_tags::OPEN, think_tags::CLOSE];
 
 #[derive(Debug, Clone)]
 pub(super) struct Control {

@@ -61,11 +61,14 @@ fn the_history_of_0_1_opens_whole() {
     assert_eq!(branches.model.as_deref(), Some("endpoint:lab#lab/thinker"));
     assert_eq!(branches.sampling.unwrap().temperature, 0.75);
     let unsent = &branches.drafts[0].1.unsent;
-    assert_eq!((&*unsent.files[0].name, &*unsent.files[0].text), ("util.py", "def add(a, b):\n    return a + b"));
-    assert_eq!(unsent.words, "Explain this");
+    assert_eq!(
+        (&*unsent.files().next().unwrap().name, &*unsent.files().next().unwrap().text),
+        ("util.py", "def add(a, b):\n    return a + b")
+    );
+    assert_eq!(unsent.text(), "Explain this");
     let draft = &crashed.drafts[0].1;
-    assert_eq!(&*draft.queue[0].files[0].text, "Buy milk, 牛乳 and eggs.\n```\nfenced\n```");
-    assert_eq!([&draft.queue[0].words, &draft.unsent.words], ["Queued with a file", "half a thought"]);
+    assert_eq!(&*draft.queue[0].files().next().unwrap().text, "Buy milk, 牛乳 and eggs.\n```\nfenced\n```");
+    assert_eq!([draft.queue[0].text(), draft.unsent.text()], ["Queued with a file", "half a thought"]);
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn ask_streams_stops_and_tells_of_faults() {
 
 #[test]
 #[ignore = "needs .ci/llama-server"]
-fn the_chat_gets_a_reply_with_its_rivals() {
+fn the_chat_gets_a_reply_with_its_logprobs() {
     let home = home();
     let mut command = chat_command(home.path(), &["--endpoint", "llama"]);
     command.env(KEY.0, KEY.1);

@@ -9,12 +9,12 @@ use crate::support::endpoint::{Answer, Engine, events, status, token, whole};
 use crate::support::terminal::{CTRL_D, CTRL_U, ESC, Terminal};
 
 #[test]
-fn a_chat_streams_thinks_shows_rivals_and_changes_model() {
+fn a_chat_streams_thinks_shows_logprobs_and_changes_model() {
     let engine = Engine::serve([whole([token("reasoning", "Hmm"), token("content", "Surely")])]);
     let home = home_with(&["Near"]);
     let mut chat = Terminal::chat(home.path(), &["--endpoint", &engine.url]);
     chat.sees(&format!("sends to {}", engine.host)).send("hi\r").sees("Surely").sees("19/4000");
-    chat.send("\x14").sees("Rival").sees("25%").send("2").sees("rival is unavailable on an endpoint");
+    chat.send("\x14").sees("Rival").sees("25%").send("2").sees("token is unavailable on an endpoint");
     chat.send("/temperature 0.2\r").sees("from the next reply");
     chat.send("/model\r").sees("lab/bigger").send("bigger").sees("Open bigger").send("\r").sees("Loaded bigger");
     chat.send("more\r").sees("Far away");

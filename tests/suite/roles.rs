@@ -76,7 +76,8 @@ fn every_message_reaches_the_model_in_order_through_real_templates() {
         let chat_tokenizer = tiny_chat_tokenizer(path.to_str());
         for roles in ["U", "SUAU", "UASU", "SUASU", "SSU", "US", "SUS", "USU", "UAS", "USAU", "UU", "SAU", "UAAU"] {
             let text = prompt(&chat_tokenizer, roles).unwrap_or_else(|error| panic!("{roles}: {error}"));
-            let place = |message: &Message| text.find(&message.content).unwrap_or_else(|| panic!("{path:?}: {text}"));
+            let place =
+                |message: &Message| text.find(&*message.content()).unwrap_or_else(|| panic!("{path:?}: {text}"));
             let places: Vec<_> = conversation(roles).iter().map(place).collect();
             // Mistral's templates put the system prompt in the last turn by design.
             let leading = roles.len() - roles.trim_start_matches('S').len();

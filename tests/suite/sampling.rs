@@ -89,7 +89,7 @@ fn the_cuts_keep_exactly_the_tokens_of_their_definition() {
 }
 
 #[test]
-fn rivals_redraw_the_distribution_under_other_settings() {
+fn logprobs_redraw_the_distribution_under_other_settings() {
     let mut random = fastrand::Rng::with_seed(3);
     for case in 0..60 {
         let mut logits = random_logits(&mut random, 1000, 6.0);

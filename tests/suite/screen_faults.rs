@@ -35,7 +35,7 @@ impl Faulty {
 impl JobRunner for Faulty {
     fn run(&mut self, job: Job, job_context: JobContext, _: &mut Queue) {
         let said = if let Job::Reply(request) = &job { request.messages.last().cloned() } else { None };
-        match said.as_ref().map(|message| &*message.content) {
+        match said.as_ref().map(|message| message.content()).as_deref() {
             Some("panic now") => panic!("on cue"),
             Some("panic late") => panic!("after {:?}", self.relay(job, &job_context)),
             Some("hang") => {
@@ -78,8 +78,8 @@ fn stored(home: &Path) -> Stored {
     Store::open(&home.join("data/history.db")).unwrap().open_by(None).unwrap()
 }
 
-fn said(stored: &Stored) -> Vec<&str> {
-    stored.conversation.path().map(|node| &*node.content).collect()
+fn said(stored: &Stored) -> Vec<String> {
+    stored.conversation.path().map(|node| node.message.content().into()).collect()
 }
 
 pub fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
@@ -142,7 +142,7 @@ fn a_closed_terminal_ends_the_chat_and_keeps_the_draft_with_or_without_sighup() 
     for gets_sighup in [true, false] {
         let home = home_with(&["Yes."]);
         close_terminal(home.path(), "漢字", "字", gets_sighup);
-        assert_eq!(stored(home.path()).drafts[0].1.unsent.words.trim_end(), "漢字");
+        assert_eq!(stored(home.path()).drafts[0].1.unsent.text().trim_end(), "漢字");
     }
 }
 
@@ -152,5 +152,5 @@ fn what_the_editor_saves_after_the_terminal_has_closed_is_kept() {
     let script = r#"trap '' HUP; echo editing; while [ -t 0 ]; do sleep 0.01; done; echo "long work" > "$1""#;
     fs::write(home.path().join("editor.sh"), script).unwrap();
     close_terminal(home.path(), "\x07", "editing", true);
-    assert_eq!(stored(home.path()).drafts[0].1.unsent.words, "long work");
+    assert_eq!(stored(home.path()).drafts[0].1.unsent.text(), "long work");
 }

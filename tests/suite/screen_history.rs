@@ -123,6 +123,6 @@ fn a_hundred_kills_damage_nothing_and_lose_no_sent_message() {
     for message in answered {
         let found = store.search(&message, 9).unwrap();
         assert_eq!(found.len(), 1, "{message}");
-        assert_eq!(store.load(found[0].id).unwrap().conversation.at(0).unwrap().content, message);
+        assert_eq!(store.load(found[0].id).unwrap().conversation.at(0).unwrap().message.content(), message);
     }
 }

@@ -12,7 +12,7 @@ const DOWN: &str = "\x1b[B";
 const DELETE: &str = "\x1b[3~";
 
 #[test]
-fn the_panel_shows_rivals_and_takes_the_arrows() {
+fn the_panel_shows_logprobs_and_takes_the_arrows() {
     let home = home_with(&["One", " two."]);
     let mut terminal = Terminal::chat(home.path(), &["tiny"]);
     terminal.resize(120, 40).sees("Next token").send("count\r").sees("▸ ·two.").sees("top-p cut");
@@ -21,7 +21,7 @@ fn the_panel_shows_rivals_and_takes_the_arrows() {
 }
 
 #[test]
-fn a_rival_that_is_picked_begins_a_branch() {
+fn an_alternative_that_is_picked_begins_a_branch() {
     let home = home_with(&["One", " two", " three."]);
     let mut terminal = Terminal::chat(home.path(), &["tiny"]);
     terminal.send("count\r").sees("One two three.\n").send(CTRL_T).sees("Token 1 of 3");
@@ -38,7 +38,7 @@ fn a_rival_that_is_picked_begins_a_branch() {
 }
 
 #[test]
-fn a_reopened_conversation_has_its_rivals_and_remembers_its_picks() {
+fn a_reopened_conversation_has_its_logprobs_and_remembers_its_picks() {
     let home = home_with(&["One", " two", " three."]);
     let mut first = Terminal::chat(home.path(), &["tiny"]);
     first.send("count\r").sees("One two three.\n").send(CTRL_D).finish();

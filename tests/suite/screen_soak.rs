@@ -36,7 +36,7 @@ fn converse(turns: usize) -> Vec<f64> {
     }
     assert!(chat.send(CTRL_D).finish().success());
     let stored = Store::open(&home.path().join("data/history.db")).unwrap().open_by(None).unwrap();
-    assert_eq!(stored.conversation.tree().iter().map(|node| &*node.content).collect::<Vec<_>>(), said);
+    assert_eq!(stored.conversation.tree().iter().map(|node| node.message.content()).collect::<Vec<_>>(), said);
     memory
 }
 

@@ -92,7 +92,7 @@ fn reply(
 }
 
 #[test]
-fn tokens_and_rivals_are_the_same_for_any_drafts_and_threads() {
+fn tokens_and_logprobs_are_the_same_for_any_drafts_and_threads() {
     let folders = [(1, 40), (2, 12)].map(|(seed, context)| {
         let folder = tempfile::tempdir().unwrap();
         write_model(folder.path(), seed, context);

@@ -131,7 +131,7 @@ fn real_templates_can_afford_long_conversations() {
         let tokens = [("bos_token", "<s>"), ("eos_token", "</s>")];
         let template = Template::new(&path.to_string_lossy(), &fs::read_to_string(&path).unwrap(), tokens).unwrap();
         for messages in &conversations {
-            assert!(template.render(messages, None).unwrap().len() > messages.len() * messages[0].content.len());
+            assert!(template.render(messages, None).unwrap().len() > messages.len() * messages[0].size());
         }
     }
 }

@@ -6,20 +6,28 @@
 use rusqlite::{Connection, Result, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Json, run};
+use super::read::malformed;
+use super::{Json, blobs, run};
 use crate::chat::Id;
-use crate::chat::attachment::{Attachment, UserMessage, digest};
+use crate::text::attachment::digest;
+use crate::text::{Attachment, Message, Role};
 
 /// Words are stored in pieces of this size, so that typing after a long paste rewrites only the last piece.
 const PIECE_BYTES: usize = 32 << 10;
 
 /// All that one chat holds for the model.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Draft {
     /// Messages that wait for the model, oldest first.
-    pub queue: Vec<UserMessage>,
+    pub queue: Vec<Message>,
     /// The message being written.
-    pub unsent: UserMessage,
+    pub unsent: Message,
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        Self { queue: Vec::new(), unsent: Message::new(Role::User, "") }
+    }
 }
 
 impl Draft {
@@ -27,7 +35,7 @@ impl Draft {
         self.queue.is_empty() && self.unsent.is_blank()
     }
 
-    pub fn messages(&self) -> impl Iterator<Item = &UserMessage> {
+    pub fn messages(&self) -> impl Iterator<Item = &Message> {
         self.queue.iter().chain([&self.unsent])
     }
 }
@@ -58,35 +66,22 @@ pub(super) fn write(db: &Connection, serial: i64, author: Id, draft: &Draft) -> 
     Ok(())
 }
 
-fn write_texts(db: &Connection, serial: i64, message: &UserMessage) -> Result<StoredMessage> {
+fn write_texts(db: &Connection, serial: i64, message: &Message) -> Result<StoredMessage> {
     let mut stored = StoredMessage { files: Vec::new(), words: Vec::new() };
-    for file in &message.files {
-        write_text(db, serial, file.digest(), &file.text)?;
+    for file in message.files() {
+        blobs::write(db, serial, file.digest(), &file.text)?;
         stored.files.push(StoredFile { name: file.name.clone(), text: file.digest().into() });
     }
-    let mut rest = message.words.as_str();
+    let words = message.text();
+    let mut rest = &*words;
     while !rest.is_empty() {
         let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
         let digest = digest(piece);
-        write_text(db, serial, &digest, piece)?;
+        blobs::write(db, serial, &digest, piece)?;
         stored.words.push(digest);
         rest = after;
     }
     Ok(stored)
-}
-
-fn write_text(db: &Connection, serial: i64, digest: &str, text: &str) -> Result<()> {
-    if db.prepare_cached("SELECT 1 FROM texts WHERE serial = ? AND digest = ?")?.exists(params![serial, digest])? {
-        return Ok(());
-    }
-    run(db, "INSERT INTO texts (serial, digest, text) VALUES (?, ?, ?)", params![serial, digest, text])
-}
-
-/// Call after [`write`], once for all the drafts that changed.
-pub(super) fn delete_unused_texts(db: &Connection, serial: i64) -> Result<()> {
-    let sql = "DELETE FROM texts WHERE serial = ?1 AND digest NOT IN
-               (SELECT atom FROM drafts, json_tree(drafts.messages) WHERE drafts.serial = ?1 AND type = 'text')";
-    run(db, sql, [serial])
 }
 
 /// Each draft of a conversation with its author, oldest first.
@@ -95,20 +90,15 @@ pub(super) fn read(db: &Connection, serial: i64) -> Result<Vec<(Id, Draft)>> {
     let drafts = query.query_map([serial], |row| {
         let Json::<Vec<StoredMessage>>(messages) = row.get("messages")?;
         let mut queue = messages.iter().map(|message| read_texts(db, serial, message)).collect::<Result<Vec<_>>>()?;
-        let unsent = queue.pop().unwrap_or_default();
+        let unsent = queue.pop().ok_or_else(malformed)?;
         Ok((row.get("author")?, Draft { queue, unsent }))
     })?;
     drafts.collect()
 }
 
-fn read_texts(db: &Connection, serial: i64, message: &StoredMessage) -> Result<UserMessage> {
-    let text = |digest: &String| -> Result<String> {
-        let mut query = db.prepare_cached("SELECT text FROM texts WHERE serial = ? AND digest = ?")?;
-        query.query_row(params![serial, digest], |row| row.get(0))
-    };
+fn read_texts(db: &Connection, serial: i64, message: &StoredMessage) -> Result<Message> {
+    let text = |digest: &String| blobs::read(db, serial, digest);
     let file = |file: &StoredFile| Ok(Attachment::new(&file.name, &text(&file.text)?));
-    Ok(UserMessage {
-        files: message.files.iter().map(file).collect::<Result<_>>()?,
-        words: message.words.iter().map(text).collect::<Result<_>>()?,
-    })
+    let files = message.files.iter().map(file).collect::<Result<Vec<_>>>()?;
+    Ok(Message::from_user(files, message.words.iter().map(text).collect::<Result<String>>()?))
 }

@@ -6,7 +6,7 @@ use rusqlite::{Connection, Result, params};
 
 use super::read::read_tokens;
 use super::search::{index, unindex, unindex_at_once};
-use super::{Json, keys, run, tokens};
+use super::{Json, MESSAGE_BITS, keys, parts, run, tokens};
 use crate::chat::{Conversation, Id, Node, Reply, ReplyToken};
 
 /// The stored messages of one conversation, as one author writes to them.
@@ -81,6 +81,7 @@ impl<'a> Messages<'a> {
             }
         }
         self.append(row.key, row.tokens, &reply.tokens[row.tokens..])?;
+        parts::write(self.db, self.serial, row.key, &node.message)?;
         let sql = "UPDATE messages SET finish = ?2, sampling = ?3, picked = ?4
                    WHERE key = ?1 AND (finish IS NOT ?2 OR sampling IS NOT ?3 OR picked IS NOT ?4)";
         run(self.db, sql, params![row.key, reply.finish.map(Json), Json(&reply.sampling), Json(&reply.picked)])?;
@@ -102,7 +103,7 @@ impl<'a> Messages<'a> {
                 id,
                 node.parent.map(|parent| self.stored_id(parent)),
                 Json(node.created),
-                Json(node.role),
+                Json(node.message.role),
                 reply.map(|reply| &reply.model),
                 reply.map(|reply| &reply.weights),
                 reply.map(|reply| reply.seed.cast_signed()),
@@ -111,11 +112,12 @@ impl<'a> Messages<'a> {
                 reply.map(|reply| Json(&reply.picked)),
                 reply.map(|reply| &reply.system),
                 node.tokens() as u32,
-                node.content,
+                parts::inline_text(&node.message),
             ],
         )?;
         self.rows.insert(id, Row { key, tokens: node.tokens() });
-        index(self.db, key, &node.content)?;
+        parts::write(self.db, self.serial, key, &node.message)?;
+        index(self.db, key, &node.message.content())?;
         self.append(key, 0, reply.map_or(&[], |reply| &reply.tokens))
     }
 
@@ -134,7 +136,7 @@ impl<'a> Messages<'a> {
         if children.exists(params![self.serial, self.stored_id(id)])? {
             return Ok(());
         }
-        unindex_at_once(self.db, key, &settled_text(self.db, key)?.0)?;
+        unindex_at_once(self.db, key, &indexed_text(self.db, key)?)?;
         run(self.db, "DELETE FROM messages WHERE key = ?", [key])
     }
 }
@@ -148,6 +150,13 @@ fn has_changed(before: &Node, now: &Reply) -> bool {
 /// A message's `content`, and the number of tokens whose text is in it.
 fn settled_text(db: &Connection, key: i64) -> Result<(String, u32)> {
     db.prepare_cached("SELECT content, settled FROM messages WHERE key = ?")?.query_row([key], |row| row.try_into())
+}
+
+/// What the search index was given of a message: its content with its files, as far as it has settled.
+pub(super) fn indexed_text(db: &Connection, key: i64) -> Result<String> {
+    let mut query = db.prepare_cached("SELECT role, content FROM messages WHERE key = ?")?;
+    let (Json(role), content) = query.query_row([key], |row| row.try_into())?;
+    Ok(parts::read(db, key >> MESSAGE_BITS, key, role, content)?.content().into_owned())
 }
 
 /// Moves the text of a reply's latest tokens into its `content` and the index.

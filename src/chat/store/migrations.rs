@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, Result, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, Result, TransactionBehavior, params};
 
 use super::file::{APPLICATION_ID, LOCK_TIMEOUT, version};
-use super::{Draft, Json, drafts, wipe};
-use crate::chat::attachment::UserMessage;
+use super::read::read_tokens;
+use super::{Draft, Json, drafts, parts, run, wipe};
+use crate::text::{Message, Role};
 
 /// Each takes the schema from the version that is its index to the next. Only ever add to the end.
 const MIGRATIONS: &[fn(&Connection) -> Result<()>] = &[to_version_1, to_version_2];
@@ -42,13 +43,36 @@ fn to_version_1(db: &Connection) -> Result<()> {
 
 fn to_version_2(db: &Connection) -> Result<()> {
     db.execute_batch(include_str!("schema-2.sql"))?;
+    parse_messages(db)?;
+    parse_drafts(db)
+}
+
+/// Version 1 kept thinking and files in a message's one text.
+fn parse_messages(db: &Connection) -> Result<()> {
+    let keys: Vec<i64> =
+        db.prepare("SELECT key FROM messages")?.query_map([], |row| row.get(0))?.collect::<Result<_>>()?;
+    let mut query = db.prepare("SELECT serial, role, content, settled FROM messages WHERE key = ?")?;
+    for key in keys {
+        let (serial, Json(role), mut content, settled): (_, _, String, _) =
+            query.query_row([key], |row| row.try_into())?;
+        content.extend(read_tokens(db, key, settled)?.into_iter().map(|token| token.text));
+        let message = Message::parse(role, &content);
+        parts::write(db, serial, key, &message)?;
+        if message.files().next().is_some() {
+            run(db, "UPDATE messages SET content = ? WHERE key = ?", params![parts::inline_text(&message), key])?;
+        }
+    }
+    Ok(())
+}
+
+fn parse_drafts(db: &Connection) -> Result<()> {
     let mut query = db.prepare("SELECT serial, author, queue, text FROM drafts_1 ORDER BY rowid")?;
     let mut rows = query.query([])?;
     while let Some(row) = rows.next()? {
         let Json::<Vec<String>>(queue) = row.get("queue")?;
         let draft = Draft {
-            queue: queue.iter().map(|text| UserMessage::parse(text)).collect(),
-            unsent: UserMessage::parse(&row.get::<_, String>("text")?),
+            queue: queue.iter().map(|text| Message::parse(Role::User, text)).collect(),
+            unsent: Message::parse(Role::User, &row.get::<_, String>("text")?),
         };
         drafts::write(db, row.get("serial")?, row.get("author")?, &draft)?;
     }

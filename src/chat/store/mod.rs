@@ -3,10 +3,12 @@
 //! [`Store::save`] writes what has changed between two [`Snapshot`]s of a conversation. A [`StoreWriter`] runs a store on a
 //! thread of its own, for a front end that must not wait.
 
+mod blobs;
 mod drafts;
 mod file;
 mod messages;
 mod migrations;
+mod parts;
 mod read;
 mod search;
 mod snippet;

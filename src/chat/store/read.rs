@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row};
 
-use super::{Json, Store, StoreError, Stored, drafts, keys, tokens};
+use super::{Json, Store, StoreError, Stored, drafts, keys, parts, tokens};
 use crate::chat::{Conversation, Id, Node, Reply, ReplyToken};
 
 impl Store {
@@ -51,7 +51,7 @@ pub(super) fn serial_of(db: &Connection, id: Id) -> Result<i64> {
     db.prepare_cached("SELECT serial FROM conversations WHERE id = ?")?.query_row([id], |row| row.get(0))
 }
 
-fn malformed() -> Error {
+pub(super) fn malformed() -> Error {
     rusqlite::types::FromSqlError::InvalidType.into()
 }
 
@@ -85,9 +85,9 @@ fn read_conversation(db: &Connection, id: Id, with_tokens: bool) -> Result<Store
 
 fn read_node(db: &Connection, row: &Row, with_tokens: bool) -> Result<Node> {
     let mut content: String = row.get("content")?;
+    let key = row.get("key")?;
     let mut reply = None;
     if let Some(model) = row.get("model")? {
-        let key = row.get("key")?;
         content.extend(read_tokens(db, key, row.get("settled")?)?.iter().map(|token| &*token.text));
         reply = Some(Reply {
             model,
@@ -100,8 +100,8 @@ fn read_node(db: &Connection, row: &Row, with_tokens: bool) -> Result<Node> {
             tokens: if with_tokens { read_tokens(db, key, 0)? } else { Vec::new() },
         });
     }
-    let (created, role) = (json(row, "created")?, json(row, "role")?);
-    Ok(Node { id: row.get("id")?, parent: row.get("parent")?, created, role, content, reply })
+    let message = parts::read(db, row.get("serial")?, key, json(row, "role")?, content)?;
+    Ok(Node { id: row.get("id")?, parent: row.get("parent")?, created: json(row, "created")?, message, reply })
 }
 
 /// `first` must begin a run.

@@ -1,13 +1,24 @@
--- Version 1 kept a draft and its attached files as one text, which each key wrote again. migrations.rs moves them here.
+-- Version 1 kept a draft and its attached files as one text, which each key wrote again. migrations.rs moves them here,
+-- and parses each message into parts.
 ALTER TABLE drafts RENAME TO drafts_1;
 
--- Long texts, each written once however often the rows that name it change.
-CREATE TABLE texts (
+-- Files and other long data, each written once however many parts and drafts name it.
+CREATE TABLE blobs (
     serial INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
     digest TEXT NOT NULL, -- SHA-256, in hexadecimal
-    text   TEXT NOT NULL,
+    data   BLOB NOT NULL,
     UNIQUE (serial, digest)
 ) STRICT;
+
+-- The typed parts of each message that is not plain text. A new kind of part needs no new column.
+CREATE TABLE parts (
+    message  INTEGER NOT NULL REFERENCES messages ON DELETE CASCADE,
+    position INTEGER NOT NULL,
+    start    INTEGER NOT NULL, -- the byte of the message's text at which this part's begins
+    part     TEXT NOT NULL,    -- JSON: its type, and what else that type has, such as a file's name
+    digest   TEXT,             -- of its data in `blobs`, if it has any
+    PRIMARY KEY (message, position)
+) STRICT, WITHOUT ROWID;
 
 -- One row for each chat that had the conversation open, so that none overwrites another's words.
 CREATE TABLE drafts (

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result};
 use serde::Serialize;
 
+use super::messages::indexed_text;
 use super::read::updated;
 use super::snippet::Quoter;
 use super::{Json, MESSAGE_BITS, Snippet, Store, StoreError, run};
@@ -145,6 +146,7 @@ fn summary(db: &Connection, serial: i64) -> Result<Summary> {
 
 /// The id and the text of the message that has this key.
 fn message_at(db: &Connection, key: i64) -> Result<Option<(Id, String)>> {
-    let mut query = db.prepare_cached("SELECT id, content FROM messages WHERE key = ?")?;
-    query.query_row([key], |row| row.try_into()).optional()
+    let id =
+        db.prepare_cached("SELECT id FROM messages WHERE key = ?")?.query_row([key], |row| row.get(0)).optional()?;
+    id.map(|id| Ok((id, indexed_text(db, key)?))).transpose()
 }

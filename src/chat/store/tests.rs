@@ -4,12 +4,13 @@ use proptest::prelude::*;
 use tempfile::TempDir;
 
 use super::*;
-use crate::chat::attachment::{Attachment, UserMessage};
 use crate::chat::conversation::tests::{add, conversation, token};
 use crate::chat::transcript::{FORMATS, import};
 use crate::chat::{Ending, Reply};
 use crate::generate::{Token, TokenLogprob, TopLogprobs};
-use crate::text::{Message, Role};
+use crate::text::Attachment;
+use crate::text::reply::Delta;
+use crate::text::{Message, Part, Role};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -43,7 +44,7 @@ impl Writer {
     }
 
     fn save(&mut self, words: &str) -> bool {
-        self.save_draft(Draft { queue: Vec::new(), unsent: UserMessage { files: Vec::new(), words: words.into() } })
+        self.save_draft(Draft { queue: Vec::new(), unsent: Message::new(Role::User, words) })
     }
 
     fn save_draft(&mut self, draft: Draft) -> bool {
@@ -53,7 +54,7 @@ impl Writer {
 }
 
 fn texts(store: &Store) -> Vec<String> {
-    store.open_by(None).unwrap().conversation.tree().iter().map(|node| node.content.clone()).collect()
+    store.open_by(None).unwrap().conversation.tree().iter().map(|node| node.message.content().into()).collect()
 }
 
 fn snippets(store: &Store, query: &str) -> Vec<String> {
@@ -95,7 +96,11 @@ proptest! {
             let (last, depth) = (tree.last().unwrap().id, tree.path().len());
             match step {
                 0 => add(tree, pick % (depth + 1), id, &text),
-                1 => add(tree, depth, id, &text),
+                1 if pick % 2 == 0 => add(tree, depth, id, &text),
+                1 => {
+                    let message = Message::from_user([Attachment::new("a.txt", ["x", "y"][pick % 3 % 2])], text);
+                    tree.add(depth, Id(id), NOW, message, None);
+                }
                 2 => tree.select(tree.tree()[pick % tree.tree().len()].id),
                 3 => tree.set_finish(last, [None, Some(Ending::Stop), Some(Ending::ContextFull)][pick % 3]),
                 4 if depth > 1 => drop(tree.withdraw()),
@@ -108,7 +113,8 @@ proptest! {
                 _ => {
                     let top = vec![TokenLogprob { id: number, text: text.clone(), logprob: float }];
                     let logprobs = TopLogprobs { top, rest: vec![(float / 3.0, number)] };
-                    tree.extend(last, Token { logprobs, ..token(number, &text, -float.round() / 7.0) });
+                    let deltas = vec![[Delta::Text, Delta::Reasoning, Delta::Delimiter][pick % 3](text.clone())];
+                    tree.extend(last, Token { logprobs, deltas, ..token(number, &text, -float.round() / 7.0) });
                 }
             }
         }
@@ -176,7 +182,7 @@ fn two_programs_that_go_on_with_one_reply_both_keep_their_words() {
     }
     assert_eq!(texts(&store), ["q", "once red red", "why red?", "once blue blue", "why blue?"]);
     let drafts = store.open_by(None).unwrap().drafts;
-    assert_eq!(drafts.iter().map(|(_, draft)| &*draft.unsent.words).collect::<Vec<_>>(), [" red", " blue"]);
+    assert_eq!(drafts.iter().map(|(_, draft)| draft.unsent.text()).collect::<Vec<_>>(), [" red", " blue"]);
 }
 
 #[test]
@@ -249,17 +255,36 @@ fn a_key_writes_no_file_no_queued_message_and_no_long_text_again() {
     it.store.connection.pragma_update(None, "wal_autocheckpoint", 0).unwrap();
     let long = |letter: &str| letter.repeat(1 << 20);
     it.conversation.system = long("s");
-    let message = |file, words| UserMessage { files: vec![Attachment::new("a.txt", &long(file))], words: long(words) };
+    let message = |file, words| Message::from_user([Attachment::new("a.txt", &long(file))], long(words));
     let mut draft = Draft { queue: vec![message("a", "b")], unsent: message("c", "d") };
     it.save_draft(draft.clone());
     let log = || fs::metadata(store.path.with_extension("db-wal")).unwrap().len();
     let before = log();
     for _ in 0..20 {
-        draft.unsent.words.push('é');
+        draft.unsent.push(Part::Text { text: "é".into() });
         it.save_draft(draft.clone());
     }
     assert!(log() - before < 20 * (32 << 10), "{} bytes for twenty keys", log() - before);
     assert!(store.open_by(None).unwrap().drafts == [(Id(1), draft)]);
+}
+
+#[test]
+fn a_file_is_stored_once_is_searched_and_goes_with_the_last_part_that_names_it() {
+    let (_folder, store) = fresh();
+    put(&store, &["q"]);
+    let mut it = Writer::resume(&store.path, 1);
+    let message = |words| Message::from_user([Attachment::new("a.txt", "zebra")], words);
+    let blobs = || store.connection.query_row("SELECT count(*) FROM blobs", [], |row| row.get::<_, u32>(0)).unwrap();
+    it.conversation.add(1, Id(2), NOW, message("one"), None);
+    it.conversation.add(1, Id(3), NOW, message("two"), None);
+    it.save_draft(Draft { queue: Vec::new(), unsent: message("") });
+    assert_eq!((blobs(), snippets(&store, "zeb two")[0].contains("[zebra] ``` [two]")), (1, true));
+    for left in [1, 0] {
+        it.conversation.withdraw();
+        it.save("");
+        assert_eq!(blobs(), left);
+    }
+    assert_eq!(snippets(&store, "zeb"), [""; 0]);
 }
 
 #[test]

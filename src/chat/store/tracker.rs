@@ -11,7 +11,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use super::messages::Messages;
 use super::read::serial_of;
 use super::write::{erase, insert_conversation, set_name};
-use super::{Draft, Json, Store, StoreError, drafts, run, wipe};
+use super::{Draft, Json, Store, StoreError, blobs, drafts, run, wipe};
 use crate::chat::{Conversation, Id, Node};
 use crate::generate::Sampling;
 
@@ -101,7 +101,7 @@ impl Tracker {
         for &author in &self.inherited {
             drafts::write(db, serial, author, &Draft::default())?;
         }
-        drafts::delete_unused_texts(db, serial)?;
+        blobs::delete_unused(db, serial)?;
 
         // A draft that was begun and then cleared leaves no conversation behind.
         let sql = "SELECT 1 FROM messages WHERE serial = ?1 UNION ALL SELECT 1 FROM drafts WHERE serial = ?1";
@@ -152,7 +152,7 @@ impl Snapshot {
 
     /// The title, unless the user has given one.
     fn opening(&self) -> String {
-        let unsent = || self.draft.messages().find_map(|message| message.title());
+        let unsent = || self.draft.messages().find_map(Conversation::title_from);
         self.conversation.opening().or_else(unsent).unwrap_or_default()
     }
 

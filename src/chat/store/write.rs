@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
-use super::messages::{Messages, settle};
+use super::messages::{Messages, indexed_text, settle};
 use super::read::serial_of;
 use super::search::{index, unindex, unindex_at_once};
 use super::tracker::write_head;
@@ -96,10 +96,11 @@ pub(super) fn set_name(db: &Connection, serial: i64, name: Option<&str>) -> Resu
 
 pub(super) fn erase(db: &Connection, serial: i64) -> Result<()> {
     set_name(db, serial, None)?;
-    let mut messages = db.prepare_cached("SELECT key, content FROM messages WHERE key BETWEEN ? AND ? ORDER BY key")?;
+    let mut messages = db.prepare_cached("SELECT key FROM messages WHERE key BETWEEN ? AND ? ORDER BY key")?;
     let mut rows = messages.query(keys(serial).into_inner())?;
     while let Some(row) = rows.next()? {
-        unindex(db, row.get(0)?, &row.get::<_, String>(1)?)?;
+        let key = row.get(0)?;
+        unindex(db, key, &indexed_text(db, key)?)?;
     }
     run(db, "DELETE FROM conversations WHERE serial = ?", [serial])
 }

@@ -4,19 +4,19 @@ use pulldown_cmark::{CodeBlockKind, Event, LinkType, Tag, TagEnd};
 
 use super::sections::{Section, sections};
 use super::{facts, mathml, speaker, title};
+use crate::chat::Conversation;
 use crate::chat::markup::highlight::Highlighter;
 use crate::chat::markup::{Markup, Piece};
-use crate::chat::{Conversation, thinking};
-use crate::text::{Role, printable};
+use crate::text::{Message, Role, printable};
 
 const STYLE: &str = include_str!("../../../assets/transcript.css");
 
 pub fn render(conversation: &Conversation) -> String {
     let (title, date) = (escape(&title(conversation)), conversation.created.strftime("%-d %B %Y, %H:%M UTC"));
     let mut messages = String::new();
-    for Section { role, text, reply } in sections(conversation) {
+    for Section { message, reply } in sections(conversation) {
         let footer = reply.map(|reply| format!("<footer>{}</footer>\n", escape(&facts(reply))));
-        messages += &message(role, text, &footer.unwrap_or_default());
+        messages += &article(&message, &footer.unwrap_or_default());
     }
     format!(
         r#"<!doctype html>
@@ -40,16 +40,16 @@ pub fn render(conversation: &Conversation) -> String {
     )
 }
 
-fn message(role: Role, text: &str, footer: &str) -> String {
-    let body = match (role, thinking::split(text)) {
-        (Role::Assistant, (thought, answer)) => {
-            let thought = thought.filter(|thought| !thought.text.is_empty());
-            let details = thought.map(|t| format!("<details><summary>Thinking</summary>{}</details>\n", plain(t.text)));
-            format!("{}<div dir=\"auto\">\n{}</div>", details.unwrap_or_default(), markdown(answer))
-        }
-        _ => plain(text),
+fn article(message: &Message, footer: &str) -> String {
+    let body = if message.role == Role::Assistant {
+        let reasoning = message.reasoning().map(|reasoning| reasoning.text).filter(|text| !text.trim().is_empty());
+        let details =
+            reasoning.map(|text| format!("<details><summary>Thinking</summary>{}</details>\n", plain(text.trim())));
+        format!("{}<div dir=\"auto\">\n{}</div>", details.unwrap_or_default(), markdown(&message.text()))
+    } else {
+        plain(&message.content())
     };
-    let name = speaker(role);
+    let name = speaker(message.role);
     format!("<article class=\"{}\">\n<header>{name}</header>\n{body}\n{footer}</article>\n", name.to_lowercase())
 }
 

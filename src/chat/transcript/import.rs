@@ -30,9 +30,9 @@ pub fn import(text: &str, now: Timestamp) -> Result<Conversation, String> {
     if conversation.last().is_some() { Ok(conversation) } else { Err("it holds no messages".into()) }
 }
 
-fn from_document(document: Document<Node>) -> Result<Conversation, String> {
+fn from_document(document: Document) -> Result<Conversation, String> {
     let mut conversation = Conversation::new(document.id, document.created, document.system);
-    for (number, node) in (1..).zip(document.messages) {
+    for (number, node) in (1..).zip(document.messages.into_iter().map(Node::from)) {
         check(&node).and_then(|()| Ok(conversation.restore(node)?)).map_err(|fault| at(number, &fault))?;
     }
     if let Some(current) = document.current.filter(|&id| !conversation.has(id)) {
@@ -48,13 +48,13 @@ fn at(number: usize, fault: &str) -> String {
 }
 
 fn check(node: &Node) -> Result<(), String> {
-    let reply = match (node.role, &node.reply) {
+    let reply = match (node.message.role, &node.reply) {
         (Role::System, _) => return Err("the system prompt belongs in \"system\"".into()),
         (Role::User, Some(_)) => return Err("only the assistant's messages have a \"reply\"".into()),
         (_, None) => return Ok(()),
         (_, Some(reply)) => reply,
     };
-    if reply.tokens.iter().try_rfold(&*node.content, |rest, token| rest.strip_suffix(&token.text)).is_none() {
+    if reply.tokens.iter().try_rfold(&*node.message.content(), |rest, token| rest.strip_suffix(&token.text)).is_none() {
         return Err("its tokens do not spell its content; remove its \"reply\" to import it as text".into());
     }
     let is_ordered = reply.sampling.is_sorted_by(|a, b| a.token < b.token);
@@ -81,7 +81,7 @@ fn from_turns(json: &Value, now: Timestamp) -> Result<Conversation, String> {
     }
     for (number, turn) in (1..).zip(turns) {
         match message_of(turn).map_err(|fault| at(number, &fault))? {
-            Message { role: Role::System, content } => system.push(content),
+            message if message.role == Role::System => system.push(message.content().into()),
             message => conversation.add(usize::MAX, Id(fastrand::u64(..)), now, message, None),
         }
     }
@@ -97,7 +97,7 @@ fn message_of(turn: &Value) -> Result<Message, String> {
         Some(other) => return Err(format!("its role is {other:?}; expected system, user or assistant")),
         None => return Err(format!("it has no \"role\"; {SHAPES}")),
     };
-    Ok(Message::new(role, text_of(&turn["content"])?))
+    Ok(Message::parse(role, &text_of(&turn["content"])?))
 }
 
 fn text_of(content: &Value) -> Result<String, String> {

@@ -1,16 +1,18 @@
 //! The whole tree of a conversation, for programs.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
-use crate::chat::{Conversation, Id};
+use crate::chat::{Conversation, Id, Node, Reply};
+use crate::text::{Message, Part, Role};
 
 pub(super) const FORMAT: &str = "llamatty";
 /// Raised when a field changes its meaning or goes away.
 pub(super) const VERSION: u32 = 1;
 
-/// Its messages are borrowed on the way out, and owned on the way in.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Document<Message> {
+pub(super) struct Document<'a> {
     format: String,
     version: u32,
     pub id: Id,
@@ -20,7 +22,54 @@ pub(super) struct Document<Message> {
     pub system: String,
     /// The last message of the branch in view.
     pub current: Option<Id>,
-    pub messages: Vec<Message>,
+    pub messages: Vec<Entry<'a>>,
+}
+
+/// One message. It borrows on the way out, and owns on the way in.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry<'a> {
+    id: Id,
+    parent: Option<Id>,
+    created: jiff::Timestamp,
+    role: Role,
+    content: Cow<'a, str>,
+    #[serde(default)]
+    parts: Cow<'a, [Part]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reply: Option<Cow<'a, Reply>>,
+}
+
+impl<'a> From<&'a Node> for Entry<'a> {
+    fn from(Node { id, parent, created, message, reply }: &'a Node) -> Self {
+        Self {
+            id: *id,
+            parent: *parent,
+            created: *created,
+            role: message.role,
+            content: message.content(),
+            parts: Cow::from(&message.parts),
+            reply: reply.as_ref().map(Cow::Borrowed),
+        }
+    }
+}
+
+impl From<Entry<'_>> for Node {
+    /// The content has the last word, since a script that changed it may have known nothing of parts.
+    fn from(Entry { id, parent, created, role, content, parts, reply }: Entry) -> Self {
+        let suits_role = |part: &Part| match part {
+            Part::Text { .. } => true,
+            Part::Reasoning { .. } | Part::Delimiter { .. } => role == Role::Assistant,
+            Part::File(_) => role == Role::User,
+        };
+        let mut message = Message::new(role, "");
+        for part in parts.into_owned().into_iter().filter(suits_role) {
+            message.push(part);
+        }
+        if message.content() != content {
+            message = Message::parse(role, &content);
+        }
+        Self { id, parent, created, message, reply: reply.map(Cow::into_owned) }
+    }
 }
 
 pub fn render(conversation: &Conversation) -> String {
@@ -32,7 +81,7 @@ pub fn render(conversation: &Conversation) -> String {
         title: conversation.title(),
         system: conversation.system.clone(),
         current: conversation.last().map(|node| node.id),
-        messages: conversation.tree(),
+        messages: conversation.tree().into_iter().map(Entry::from).collect(),
     };
     // Not indented: each token's alternatives would take a hundred lines.
     serde_json::to_string(&document).expect("the document has only strings as keys") + "\n"

@@ -8,8 +8,8 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use super::sections::{Section, sections};
 use super::{facts, speaker, title};
 use crate::chat::Conversation;
-use crate::chat::attachment::fenced;
 use crate::chat::markup::{is_line_break, math};
+use crate::text::attachment::fenced;
 use crate::text::{Role, printable};
 
 /// Each reads the whole text, so one whose markup has more layers than this becomes a code block.
@@ -17,7 +17,9 @@ const MAX_ROUNDS: usize = 8;
 
 pub fn render(conversation: &Conversation) -> String {
     let mut blocks = vec![inert(&format!("# {}", title(conversation)))];
-    for Section { role, text, reply } in sections(conversation) {
+    for Section { message, reply } in sections(conversation) {
+        let role = message.role;
+        let text = &*message.content();
         blocks.push(format!("## {}", speaker(role)));
         blocks.push(if role == Role::Assistant { inert(text) } else { verbatim(text) });
         blocks.extend(reply.map(|reply| inert(&format!("*{}*", facts(reply)))));

@@ -1,14 +1,15 @@
 //! What a transcript for people shows, in order: the messages in view, and each system prompt where it took effect.
 
+use std::borrow::Cow;
+
 use crate::chat::{Conversation, Node, Reply};
-use crate::text::Role;
+use crate::text::{Message, Role};
 
 /// Stands where the user took the system prompt away.
 const NO_PROMPT: &str = "(none from here on)";
 
 pub struct Section<'a> {
-    pub role: Role,
-    pub text: &'a str,
+    pub message: Cow<'a, Message>,
     pub reply: Option<&'a Reply>,
 }
 
@@ -21,7 +22,7 @@ pub fn sections(conversation: &Conversation) -> Vec<Section<'_>> {
         let reply = exchange.last().and_then(|node| node.reply.as_ref());
         change_prompt(&mut sections, &mut in_force, reply.map_or(&conversation.system, |reply| &reply.system));
         for &node in exchange {
-            sections.push(Section { role: node.role, text: &node.content, reply: node.reply.as_ref() });
+            sections.push(Section { message: Cow::Borrowed(&node.message), reply: node.reply.as_ref() });
         }
     }
     change_prompt(&mut sections, &mut in_force, &conversation.system);
@@ -31,7 +32,7 @@ pub fn sections(conversation: &Conversation) -> Vec<Section<'_>> {
 fn change_prompt<'a>(sections: &mut Vec<Section<'a>>, in_force: &mut &'a str, prompt: &'a str) {
     if std::mem::replace(in_force, prompt) != prompt {
         let text = if prompt.is_empty() { NO_PROMPT } else { prompt };
-        sections.push(Section { role: Role::System, text, reply: None });
+        sections.push(Section { message: Cow::Owned(Message::new(Role::System, text)), reply: None });
     }
 }
 
@@ -42,7 +43,6 @@ mod tests {
     use super::*;
     use crate::chat::Id;
     use crate::chat::transcript::FORMATS;
-    use crate::text::Message;
 
     /// One exchange under each of the prompts but the last, which is the present one.
     fn conversation(prompts: &[&str]) -> Conversation {
@@ -60,7 +60,7 @@ mod tests {
     }
 
     fn texts(conversation: &Conversation) -> String {
-        sections(conversation).iter().map(|section| section.text).collect::<Vec<_>>().join(" ")
+        sections(conversation).iter().map(|section| section.message.content()).collect::<Vec<_>>().join(" ")
     }
 
     #[test]

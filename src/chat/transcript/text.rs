@@ -8,7 +8,9 @@ use crate::text::{Role, printable};
 pub fn render(conversation: &Conversation) -> String {
     let underlined = |name: &str, mark: &str| format!("{name}\n{}\n", mark.repeat(name.chars().count()));
     let mut parts = vec![underlined(&printable(&title(conversation)), "=")];
-    for Section { role, text, reply } in sections(conversation) {
+    for Section { message, reply } in sections(conversation) {
+        let role = message.role;
+        let text = &*message.content();
         let words = if role == Role::Assistant { printable(text) } else { text.into() };
         parts.push(format!("{}{words}\n", underlined(speaker(role), "-")));
         parts.extend(reply.map(|reply| format!("({})\n", printable(&facts(reply)))));

@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::record::Record;
 use crate::chat::Id;
-use crate::chat::thinking::ThinkingFilter;
 use crate::cli::fetch::Meter;
 use crate::cli::note;
 use crate::generate::{Finish, Pass};
@@ -47,7 +46,6 @@ impl Output {
         meter: &mut Meter,
         mut record: Option<&mut Record>,
     ) -> anyhow::Result<Outcome> {
-        let mut filter = ThinkingFilter::default();
         let outcome = loop {
             let due = record.as_ref().and_then(|record| record.due);
             let event = select_biased! {
@@ -68,7 +66,7 @@ impl Output {
                     self.prompt_tokens = prompt_tokens;
                     if let Some(record) = record.as_ref().filter(|_| dropped > self.dropped) {
                         self.dropped = dropped;
-                        let gone = record.conversation.path().take(dropped).map(|node| (node.role, &*node.content));
+                        let gone = record.conversation.path().take(dropped).map(|node| &node.message);
                         self.warn(
                             &format!("{}; {}", describe_dropped(dropped, gone), self.remedy_for_dropped_turns),
                             meter,
@@ -78,11 +76,11 @@ impl Output {
                 Event::Token { token, elapsed } => {
                     meter.clear();
                     self.times.push(elapsed);
-                    let settled = filter.push(token.id, &token.text);
+                    let (id, answer) = (token.id, token.answer());
                     if let Some(record) = &mut record {
                         record.extend(token);
                     }
-                    self.write_tokens(settled)?;
+                    self.write_token(id, answer)?;
                 }
                 Event::Pass(Pass { drafted, accepted }) => {
                     self.drafts.drafted += drafted;
@@ -93,7 +91,6 @@ impl Output {
             }
         };
         meter.clear();
-        self.write_tokens(filter.release())?;
         if self.mid_line {
             self.write("\n")?;
         }
@@ -106,11 +103,8 @@ impl Output {
         note(&format!("{}llamatty: {warning}", if shares_line { "\n" } else { "" }));
     }
 
-    fn write_tokens(&mut self, tokens: Vec<(TokenId, String)>) -> io::Result<()> {
-        for (id, text) in tokens {
-            self.write(&if self.json { format!("{}\n", json!({"id": id, "text": text})) } else { text })?;
-        }
-        Ok(())
+    fn write_token(&mut self, id: TokenId, text: String) -> io::Result<()> {
+        self.write(&if self.json { format!("{}\n", json!({"id": id, "text": text})) } else { text })
     }
 
     pub fn summarize(&mut self, finish: Finish, seed: u64, conversation: Option<Id>) -> io::Result<()> {

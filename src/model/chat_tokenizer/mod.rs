@@ -16,7 +16,8 @@ pub use self::pending::PendingChatTokenizer;
 use super::{LoadError, Source};
 use crate::files::TextError;
 use crate::task::Crashed;
-use crate::text::{Decoder, Message, Role, THINKING_TAGS, Template, TokenId, TokenizeError, Tokenizer};
+use crate::text::reply::{ReplyFormat, think_tags};
+use crate::text::{Decoder, Message, Role, Template, TokenId, TokenizeError, Tokenizer};
 
 /// Control tokens that end a turn or a text in every family that has them. Many models list only one of theirs.
 const END_TOKENS: [&str; 9] = [
@@ -159,6 +160,11 @@ impl ChatTokenizer {
         self.template.as_ref()?.thinks()
     }
 
+    /// How its replies mark their parts.
+    pub fn reply_format(&self) -> ReplyFormat {
+        ReplyFormat::ThinkTags
+    }
+
     pub fn recommended(&self) -> Recommended {
         self.recommended
     }
@@ -174,7 +180,7 @@ impl ChatTokenizer {
             let ids = template.encode(&self.tokenizer, &self.add_examples(messages), think)?;
             return Ok(self.first.filter(|first| ids.first() != Some(first)).into_iter().chain(ids).collect());
         }
-        let ids = self.tokenizer.encode_with_bos(messages.last().map_or("", |message| &message.content))?;
+        let ids = self.tokenizer.encode_with_bos(&messages.last().map(Message::content).unwrap_or_default())?;
         Ok(if ids.is_empty() { self.blank.into_iter().collect() } else { ids })
     }
 
@@ -182,19 +188,12 @@ impl ChatTokenizer {
     pub fn opened_thinking(&self, prompt: &[TokenId]) -> Option<String> {
         let end = &prompt[prompt.len().saturating_sub(TAG_TOKENS)..];
         let end: String = end.iter().map(|&id| self.tokenizer.label(id)).collect();
-        let before = end.trim_end().strip_suffix(THINKING_TAGS[0]).filter(|_| self.chats())?;
-        Some(end[before.len()..].into())
+        think_tags::opened_by(&end).filter(|_| self.chats()).map(String::from)
     }
 
     /// The ids of the text that a reply to `prompt` already has.
     pub fn assistant_prefix(&self, prompt: &[TokenId], text: &str) -> Result<Vec<TokenId>, TokenizeError> {
-        let [open, close] = THINKING_TAGS;
-        let text = match (self.opened_thinking(prompt), text.trim_start().strip_prefix(open)) {
-            (Some(_), Some(thought)) => thought.trim_start().into(),
-            // What was written as an answer must go on as one.
-            (Some(_), None) if !text.is_empty() => format!("{close}\n\n{text}"),
-            _ => text.to_owned(),
-        };
+        let text = if self.opened_thinking(prompt).is_some() { think_tags::after_opening(text) } else { text.into() };
         self.tokenizer.encode_reply(&text, self.reply_gains_space(prompt))
     }
 

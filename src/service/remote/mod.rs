@@ -30,6 +30,7 @@ use crate::generate::{Finish, StopFilter};
 use crate::hub::ModelDefaults;
 use crate::service::context::in_view;
 use crate::text::Message;
+use crate::text::reply::ReplyFormat;
 
 const MAX_MODELS: usize = 1000;
 const MAX_NAME_BYTES: usize = 512;
@@ -133,10 +134,6 @@ impl Remote {
         self.has_dropped = dropped > 0;
 
         let (finish, reply_tokens) = relay(&mut answer, request, job_context, start)?;
-        if answer.stream.has_late_thinking {
-            job_context
-                .report(Event::Warning("the model thought again after its answer began, which is not kept".into()));
-        }
         let counted = answer.stream.prompt_tokens;
         // The server stops writing when the connection closes.
         drop(answer);
@@ -185,7 +182,7 @@ impl Remote {
 
     /// A warning, if the counts of tokens show that the server cut the messages that it was thought to see.
     fn cut(&self, messages: &[Message], prompt_tokens: usize, reply_tokens: usize) -> Option<String> {
-        let words: usize = messages.iter().map(|message| message.content.split_whitespace().count()).sum();
+        let words: usize = messages.iter().map(|message| message.content().split_whitespace().count()).sum();
         if self.ollama.is_some() && self.context > 0 && prompt_tokens + reply_tokens > self.context {
             Some(format!(
                 "the prompt and the reply outgrew Ollama's context of {} tokens, so it dropped their start; raise the \
@@ -215,7 +212,7 @@ fn relay(
             job_context.report(Event::Token { token, elapsed: start.elapsed() });
         }
     };
-    let mut filter = StopFilter::for_answer(&request.stop, "");
+    let mut filter = StopFilter::new(ReplyFormat::ThinkTags, &request.stop, "");
     let mut count = 0;
     let ending = loop {
         let token = match answer.next() {

@@ -6,7 +6,7 @@ use super::dialect::Dialect;
 use super::setting::Setting;
 use crate::service::ReplyRequest;
 use crate::service::context::in_view;
-use crate::text::{Message, Role, thinking};
+use crate::text::{Message, Role};
 
 const TOP_LOGPROBS: usize = 10;
 
@@ -148,7 +148,7 @@ fn decimal(number: f32) -> Value {
 /// Servers expect earlier answers alone.
 fn without_thinking(message: &Message) -> Message {
     match message.role {
-        Role::Assistant => Message::new(message.role, thinking::split(&message.content).1),
+        Role::Assistant => Message::new(message.role, message.text()),
         _ => message.clone(),
     }
 }

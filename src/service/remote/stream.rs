@@ -7,6 +7,8 @@ use super::fault::Fault;
 use super::http::MAX_LINE_BYTES;
 use crate::generate::{Finish, Sampling, Token, TokenLogprob, TopLogprobs};
 use crate::text::TokenId;
+use crate::text::reply::Delta;
+use crate::text::reply::think_tags::ThinkTags;
 
 const MAX_TEXT_BYTES: usize = 4 << 20;
 const MAX_TOP_LOGPROBS: usize = 20;
@@ -20,23 +22,13 @@ pub struct Stream {
     pub prompt_tokens: Option<usize>,
     /// The server has said its last.
     pub is_done: bool,
-    /// Whether thinking came after the answer began, where a reply has no place for it.
-    pub has_late_thinking: bool,
     /// Whether any line was an event.
     has_begun: bool,
     /// The lines before that. A server that does not stream gives its whole answer in them.
     unstreamed: String,
     sampling: Sampling,
-    part: Part,
+    tags: ThinkTags,
     text_bytes: usize,
-}
-
-#[derive(Default, Clone, Copy, PartialEq)]
-enum Part {
-    #[default]
-    Start,
-    Thinking,
-    Answer,
 }
 
 impl Stream {
@@ -93,54 +85,47 @@ impl Stream {
     }
 
     fn tokens(&mut self, choice: &Value) -> Result<Vec<Token>, Fault> {
-        let (opening, text) = self.tagged(Content::of(choice.get("delta").unwrap_or(&choice["message"]))?);
-        self.text_bytes += text.len();
+        let Content { thought, answer } = Content::of(choice.get("delta").unwrap_or(&choice["message"]))?;
+        self.text_bytes += thought.len() + answer.len();
         if self.text_bytes > MAX_TEXT_BYTES {
             return Err(Fault::TooMuch);
         }
         let entries = choice["logprobs"]["content"].as_array().map_or(&[][..], Vec::as_slice);
+        let text = [&*thought, &answer].concat();
         // The token that ends the turn is no part of the reply.
         if text.is_empty() && (entries.is_empty() || self.finish.is_some()) {
             return Ok(Vec::new());
         }
-        let token = |id, text: &str, logprobs| Token { id, text: text.into(), sampling: self.sampling, logprobs };
-        let mut tokens: Vec<_> = entries.iter().map(|entry| token(id(entry), label(entry), logprobs(entry))).collect();
-        // The text is what counts. Tokens differ from it where they split a character, or the server holds some back.
-        if tokens.iter().map(|token| &*token.text).collect::<String>() != text {
-            tokens.iter_mut().for_each(|token| token.text.clear());
-            match tokens.last_mut() {
-                Some(last) => last.text = text,
-                None => tokens.push(token(crc32fast::hash(text.as_bytes()), &text, TopLogprobs::default())),
-            }
+        let token = |id, logprobs| Token::new(id, String::new(), self.sampling, logprobs);
+        let mut tokens: Vec<_> = entries.iter().map(|entry| token(id(entry), logprobs(entry))).collect();
+        if tokens.is_empty() {
+            tokens.push(token(crc32fast::hash(text.as_bytes()), TopLogprobs::default()));
         }
-        tokens[0].text.insert_str(0, opening);
+        let spells = |text: &str| !entries.is_empty() && entries.iter().map(label).collect::<String>() == text;
+        if answer.is_empty() && spells(&thought) {
+            tokens.iter_mut().zip(entries).for_each(|(token, entry)| self.give_text(token, label(entry), ""));
+        } else if thought.is_empty() && spells(&answer) {
+            tokens.iter_mut().zip(entries).for_each(|(token, entry)| self.give_text(token, "", label(entry)));
+        } else if let Some(last) = tokens.last_mut() {
+            // The text is what counts. Tokens differ from it where they split a character, or the server holds some back.
+            self.give_text(last, &thought, &answer);
+        }
         Ok(tokens)
     }
 
-    /// Puts thinking between the tags that local replies have: the tag that comes first, and the text.
-    fn tagged(&mut self, Content { thought, answer }: Content) -> (&'static str, String) {
-        let mut opening = "";
-        let mut text = String::new();
-        match self.part {
-            _ if thought.is_empty() => {}
-            Part::Answer => self.has_late_thinking |= !thought.trim().is_empty(),
-            Part::Thinking => text = thought,
-            Part::Start => {
-                self.part = Part::Thinking;
-                opening = "<think>";
-                text = thought;
-            }
+    /// A server that has sent no reasoning may have left it in the answer, so that is left for our own parser.
+    fn give_text(&mut self, token: &mut Token, thought: &str, answer: &str) {
+        if !thought.is_empty() {
+            token.deltas.extend(self.tags.frame_reasoning(thought));
         }
-        // White space alone does not begin the answer, since more thinking may follow it.
-        if !answer.trim().is_empty() {
-            match self.part {
-                Part::Thinking if text.is_empty() => opening = "</think>",
-                Part::Thinking => text += "</think>",
-                _ => {}
-            }
-            self.part = Part::Answer;
+        if !self.tags.has_reasoned() {
+            token.text = answer.into();
+            return;
         }
-        (opening, text + &answer)
+        if !answer.is_empty() {
+            token.deltas.extend(self.tags.frame_answer(answer));
+        }
+        token.text = token.deltas.iter().map(Delta::text).collect();
     }
 }
 
@@ -187,7 +172,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::text::thinking;
+    use crate::text::{Message, Role};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
@@ -205,17 +190,17 @@ mod tests {
                 _ => json!({&field: text, "content": ""}),
             };
             let deltas = thoughts.iter().map(thought).chain(answers.iter().map(|text| json!({"content": text})));
-            let (mut stream, mut reply) = (Stream::default(), String::new());
+            let mut stream = Stream::default();
+            let mut reply = Message::new(Role::Assistant, "");
             for delta in deltas {
                 let chunk = json!({"choices": [{"delta": delta, "logprobs": {"content": entries}}]});
                 for token in stream.read(&format!("data: {chunk}\r\n")).unwrap() {
                     prop_assert!(token.logprobs.top.iter().all(|alternative| alternative.logprob.is_finite()));
-                    reply += &token.text;
+                    reply.extend(if token.deltas.is_empty() { vec![Delta::Text(token.text)] } else { token.deltas });
                 }
             }
-            let (thought, answer) = thinking::split(&reply);
-            prop_assert_eq!(thought.map_or("", |thought| thought.text), thoughts.concat());
-            prop_assert_eq!(answer, answers.concat());
+            prop_assert_eq!(reply.reasoning().map(|it| it.text).unwrap_or_default(), thoughts.concat());
+            prop_assert_eq!(reply.text(), answers.concat());
         }
     }
 }

@@ -6,7 +6,8 @@
 
 use std::collections::HashSet;
 
-use crate::text::{Message, Role, THINKING_TAGS, TokenId, TokenizeError, Tokenizer};
+use crate::text::control::THINKING_TAGS;
+use crate::text::{FlatMessage, Role, TokenId, TokenizeError, Tokenizer};
 
 /// The private-use planes.
 const MARKS: std::ops::RangeInclusive<char> = '\u{F0000}'..='\u{10FFFF}';
@@ -18,7 +19,7 @@ pub(super) struct Escaper<'a> {
 }
 
 impl<'a> Escaper<'a> {
-    pub fn new(tokenizer: &'a Tokenizer, messages: &[Message]) -> Result<Self, TokenizeError> {
+    pub fn new(tokenizer: &'a Tokenizer, messages: &[FlatMessage]) -> Result<Self, TokenizeError> {
         let used: HashSet<char> =
             messages.iter().flat_map(|m| m.content.chars()).filter(|c| MARKS.contains(c)).collect();
         let mark = MARKS.rev().find(|c| !used.contains(c));
@@ -26,7 +27,7 @@ impl<'a> Escaper<'a> {
         Ok(Self { tokenizer, mark })
     }
 
-    pub fn escape(&self, Message { role, content }: &Message) -> Message {
+    pub fn escape(&self, FlatMessage { role, content }: &FlatMessage) -> FlatMessage {
         let own = |rest: &str| *role == Role::Assistant && THINKING_TAGS.iter().any(|tag| rest.starts_with(tag));
         let mut escaped = String::with_capacity(content.len());
         for (at, c) in content.char_indices() {
@@ -35,7 +36,7 @@ impl<'a> Escaper<'a> {
             }
             escaped.push(c);
         }
-        Message::new(*role, escaped)
+        FlatMessage::new(*role, escaped)
     }
 
     /// The ids of what a template made of escaped messages.

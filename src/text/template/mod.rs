@@ -11,7 +11,7 @@ use minijinja::{Environment, Error, ErrorKind, State, Value, context};
 use self::escape::Escaper;
 use self::sandbox::{Sandbox, affordable, refusal};
 use super::tokenizer::check_room_for_text;
-use super::{Message, Role, TokenId, TokenizeError, Tokenizer};
+use super::{FlatMessage, Message, Role, TokenId, TokenizeError, Tokenizer};
 
 /// About how often a conversation is held in memory while it is rendered.
 const COPIES_OF_TEXT: usize = 6;
@@ -62,6 +62,10 @@ impl Template {
 
     /// The text of the prompt for the next reply. `think` is the switch of reasoning models.
     pub fn render(&self, messages: &[Message], think: Option<bool>) -> Result<String, TokenizeError> {
+        self.render_flat(&Vec::from_iter(messages.iter().map(FlatMessage::from)), think)
+    }
+
+    fn render_flat(&self, messages: &[FlatMessage], think: Option<bool>) -> Result<String, TokenizeError> {
         // Fuel bounds a render's time and memory. Real templates need under a tenth of this.
         let fuel = 1_000_000 + messages.iter().map(|message| 2_000 + 2 * message.content.len() as u64).sum::<u64>();
         let variables = context! {
@@ -81,18 +85,19 @@ impl Template {
         messages: &[Message],
         think: Option<bool>,
     ) -> Result<Vec<TokenId>, TokenizeError> {
-        check_room_for_text(COPIES_OF_TEXT * messages.iter().map(|message| message.content.len()).sum::<usize>())?;
-        let escaper = Escaper::new(tokenizer, messages)?;
-        let mut escaped: Vec<Message> = messages.iter().map(|message| escaper.escape(message)).collect();
+        check_room_for_text(COPIES_OF_TEXT * messages.iter().map(Message::size).sum::<usize>())?;
+        let messages: Vec<_> = messages.iter().map(FlatMessage::from).collect();
+        let escaper = Escaper::new(tokenizer, &messages)?;
+        let mut escaped: Vec<_> = messages.into_iter().map(|message| escaper.escape(&message)).collect();
         if !self.has_system_role {
             escaped = roles::without_system(escaped);
         } else if escaped.iter().skip(1).any(|message| message.role == Role::System) && !self.keeps_later_system() {
             escaped = roles::with_system_only_first(escaped);
         }
-        let rendered = self.render(&escaped, think).or_else(|error| {
+        let rendered = self.render_flat(&escaped, think).or_else(|error| {
             // Many templates insist that the user speaks first, and that the two take turns.
             let turns = roles::alternating(&escaped);
-            if turns == escaped { Err(error) } else { self.render(&turns, think).map_err(|_| error) }
+            if turns == escaped { Err(error) } else { self.render_flat(&turns, think).map_err(|_| error) }
         });
         escaper.encode(&rendered?)
     }

@@ -13,8 +13,9 @@ use std::path::Path;
 use self::gguf::{GgufVocabulary, Kind};
 use self::json::JsonVocabulary;
 use self::scored::SentencePieceVocabulary;
+use super::control::THINKING_TAGS;
 use super::control::{Control, Controls};
-use super::{THINKING_TAGS, TokenId, TokenizeError};
+use super::{TokenId, TokenizeError};
 use crate::files::{TextError, read_text};
 use crate::format::gguf::Header;
 

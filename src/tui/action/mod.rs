@@ -119,7 +119,7 @@ pub static GROUPS: &[Group] = &[
                 .keys(&[("F3", None)]),
             action("reload", "Read the model's files again", State::reload),
             action("remove MODEL", "Delete a model's files, shown first", State::remove_model).offers(Choices::Models),
-            action("inspect", "Token view: rivals, and branching", State::inspect).keys(&[("Ctrl+T", None)]),
+            action("inspect", "Token view: logprobs and branching", State::inspect).keys(&[("Ctrl+T", None)]),
             action("temperature X", "Temperature, down or up by 0.05", State::temperature)
                 .keys(&[("F5", Some("-")), ("F6", Some("+"))])
                 .anywhere(),

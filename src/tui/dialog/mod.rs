@@ -46,6 +46,7 @@ use super::widget::parts;
 use super::widget::regions::Regions;
 use crate::chat::Id;
 use crate::chat::store::{Answer, Request};
+use crate::text;
 
 /// A dialog changes the rest of the state only through the messages that it responds with.
 pub trait Dialog {
@@ -90,8 +91,8 @@ pub trait Dialog {
         Regions::default()
     }
 
-    /// The message of the user's that it would send again, and the new words, once they differ.
-    fn question(&self) -> Option<(Id, &str)> {
+    /// The message of the user's that it would send again, and its new version, once they differ.
+    fn question(&self) -> Option<(Id, text::Message)> {
         None
     }
 
@@ -122,7 +123,12 @@ fn right_border(inside: Rect) -> Rect {
 
 /// The key of the user's own editor, if it has one.
 fn editor_hint() -> Option<(&'static str, &'static str)> {
-    Some((*keymap::keys_of(action::named("editor").ok()?).first()?, "editor"))
+    hint_for("editor", "editor")
+}
+
+/// The key of a command, if it has one, and what it does here.
+fn hint_for(command: &str, meaning: &'static str) -> Option<(&'static str, &'static str)> {
+    Some((*keymap::keys_of(action::named(command).ok()?).first()?, meaning))
 }
 
 /// The width inside a dialog that would like `wanted` columns.

@@ -1,16 +1,14 @@
 //! A glimpse of a stored conversation: the first rows of a few of its messages.
 
-use std::borrow::Cow;
-
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span, Text};
 
+use crate::chat::Id;
 use crate::chat::store::Stored;
-use crate::chat::{Id, attachment, thinking};
-use crate::text::Role;
+use crate::text::{Message, Role};
 use crate::tui::theme::Theme;
-use crate::tui::widget::markdown::{Body, Look};
+use crate::tui::widget::markdown::{Body, Look, folded};
 
 const LABEL_WIDTH: usize = 11;
 /// These two fill any screen, and keep a long conversation as quick to show as a short one.
@@ -25,7 +23,7 @@ pub struct Preview(Vec<Excerpt>);
 struct Excerpt {
     /// `None` for a draft.
     role: Option<Role>,
-    text: String,
+    start: Message,
     body: Body,
 }
 
@@ -37,18 +35,15 @@ impl Preview {
             conversation.select(id);
         }
         let depth = conversation.path().position(|node| Some(node.id) == matched).unwrap_or(0);
-        let start = conversation.path().take(depth + 1).rposition(|node| node.role == Role::User).unwrap_or(0);
-        let said = conversation.path().skip(start).map(|node| (Some(node.role), Cow::from(&node.content)));
-        let unsent = drafts.iter().flat_map(|(_, draft)| draft.messages()).map(|message| message.to_string().into());
-        let excerpt = |(role, text): (Option<Role>, Cow<str>)| {
-            let text = if role == Some(Role::Assistant) {
-                thinking::split(&text).1.to_string()
-            } else {
-                attachment::folded(&text).to_string()
-            };
-            Excerpt { role, text: text[..text.floor_char_boundary(MOST_BYTES)].into(), body: Body::default() }
+        let start = conversation.path().take(depth + 1).rposition(|node| node.message.role == Role::User).unwrap_or(0);
+        let said = conversation.path().skip(start).map(|node| (Some(node.message.role), &node.message));
+        let unsent = drafts.iter().flat_map(|(_, draft)| draft.messages()).map(|message| (None, message));
+        let excerpt = |(role, message): (Option<Role>, &Message)| {
+            let text = if message.role == Role::Assistant { message.text() } else { folded(message) };
+            let start = Message::new(message.role, &text[..text.floor_char_boundary(MOST_BYTES)]);
+            Excerpt { role, start, body: Body::default() }
         };
-        Self(said.chain(unsent.map(|text| (None, text))).take(MOST_MESSAGES).map(excerpt).collect())
+        Self(said.chain(unsent).take(MOST_MESSAGES).map(excerpt).collect())
     }
 
     pub fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
@@ -65,7 +60,7 @@ impl Preview {
 impl Excerpt {
     fn rows(&mut self, width: usize, most: usize, theme: &Theme) -> Vec<Line<'static>> {
         let is_markdown = self.role == Some(Role::Assistant);
-        self.body.update(&self.text, &Look { width, theme, is_markdown, is_streaming: false, thinking_open: false });
+        self.body.update(&self.start, &Look { width, theme, is_markdown, is_streaming: false, thinking_open: false });
         let (name, style) = match self.role {
             Some(Role::Assistant) => ("Assistant", theme.assistant),
             Some(_) => ("You", theme.user),

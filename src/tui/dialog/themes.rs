@@ -8,6 +8,7 @@ use ratatui::text::{Line, Span};
 
 use super::list::{self, List, Row};
 use super::{Dialog, Response};
+use crate::text::{self, Role};
 use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::{Scheme, Theme};
@@ -52,8 +53,8 @@ impl Dialog for ThemePicker {
         self.list.draw(frame, list, "Type to filter", theme, |row| [line(&row, theme)]);
 
         let width = sample.width.into();
-        self.sample
-            .update(SAMPLE, &Look { width, theme, is_markdown: true, is_streaming: false, thinking_open: false });
+        let look = Look { width, theme, is_markdown: true, is_streaming: false, thinking_open: false };
+        self.sample.update(&text::Message::parse(Role::Assistant, SAMPLE), &look);
         self.sample.rows().iter().zip(sample.rows()).for_each(|(line, row)| frame.render_widget(line, row));
     }
 

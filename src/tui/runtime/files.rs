@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
-use crate::chat::attachment::{self, Attachment};
 use crate::config::{Folders, prompts};
 use crate::files::{display_name, dropped_paths, expand_home, read_text, si, typed_path, write_atomically};
 use crate::hub::Hub;
+use crate::text::Attachment;
 use crate::tui::action::Choice;
 use crate::tui::state::{BackgroundTask, Listing, TaskResult};
 use crate::tui::theme::scheme;
@@ -74,7 +74,7 @@ fn read(path: &Path) -> Result<Attachment, String> {
         Ok(_) => return Err(format!("{shown} is a pipe or a device; save its text to a file, and attach that.")),
         Err(cause) => return Err(format!("Cannot attach {shown}: {cause}. Tab completes a path.")),
     }
-    let text = read_text(path, attachment::MAX_BYTES).map_err(|error| format!("Cannot attach it: {error}."))?;
+    let text = read_text(path, Attachment::MAX_BYTES).map_err(|error| format!("Cannot attach it: {error}."))?;
     if text.trim().is_empty() {
         return Err(format!("{shown} is empty, so there is nothing to attach."));
     }

@@ -26,12 +26,12 @@ use super::input::reader;
 use super::state::{BackgroundTask, Effect, Keeping, Message, State, TaskResult};
 use super::view;
 use super::widget::markdown;
-use crate::chat::attachment::Attachment;
 use crate::chat::store::StoreWriter;
 use crate::config::Settings;
 use crate::hub::{Hub, ModelDefaults};
 use crate::service::{Engines, Event, Job, JobRunner, JobTable, Local, RemoteId};
 use crate::task::Stage;
+use crate::text::Attachment;
 
 /// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
 const FRAME: Duration = Duration::from_millis(40);

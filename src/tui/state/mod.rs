@@ -30,7 +30,6 @@ use super::dialog::{Dialog, Response};
 use super::input::Input;
 use super::widget::editor::Editor;
 use super::widget::transcript::{Search, Transcript};
-use crate::chat::attachment::UserMessage;
 use crate::chat::store::Answer;
 use crate::chat::{Conversation, Id};
 use crate::config::{Preset, ReplySettings};
@@ -46,7 +45,7 @@ pub struct State {
     pub attachments: draft::Attachments,
     pub completion: Completion,
     /// Messages that wait for the model, oldest first.
-    pub queue: VecDeque<UserMessage>,
+    pub queue: VecDeque<crate::text::Message>,
     pub model: Option<ModelInfo>,
     pub loading: Option<Loading>,
     /// The reply that is being written. It is always the last message in view.
@@ -200,7 +199,7 @@ impl State {
             Message::Depart(departure) => self.depart(departure),
             Message::BackgroundTask(done) => return self.on_task_result(done),
             Message::Picked(pick) => return self.fork(pick),
-            Message::Edited(id, text) => return self.edited(id, text),
+            Message::Edited(id, message) => return self.edited(id, message),
             Message::Adopted(model, settings) => self.adopt(model, settings),
             Message::Store(answer) => return self.on_store_answer(answer),
             Message::ModelMissing(model) => self.miss_model(&model),

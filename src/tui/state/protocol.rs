@@ -33,8 +33,8 @@ pub enum Message {
     Depart(Departure),
     BackgroundTask(TaskResult),
     Picked(Pick),
-    /// New words for this message.
-    Edited(Id, String),
+    /// A new version of this message.
+    Edited(Id, crate::text::Message),
     Adopted(ModelInfo, ReplySettings),
     Store(Answer),
     /// The model of a reopened conversation would have to be downloaded.

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use super::{Configured, Copied, Effect, Message, Plan, State, Themes};
 use crate::chat::Conversation;
-use crate::chat::attachment::Attachment;
 use crate::chat::transcript::SaveError;
 use crate::config::Change;
 use crate::config::prompts::Prompt;
 use crate::hub::{Listed, Machine};
 use crate::service::JobId;
+use crate::text::Attachment;
 use crate::tui::action::{Choice, Handled};
 use crate::tui::dialog::Confirm;
 

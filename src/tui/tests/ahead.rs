@@ -11,7 +11,7 @@ impl Chat {
     #[track_caller]
     fn expects(&mut self, past: &[&str], draft: Option<&str>) -> &mut Self {
         let hint = self.hint();
-        let told: Vec<_> = hint.past.messages.iter().map(|message| &*message.content).collect();
+        let told: Vec<_> = hint.past.messages.iter().map(content).collect();
         assert_eq!((&told[..], hint.draft.as_deref()), (past, draft));
         self
     }

@@ -3,9 +3,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::chat::attachment::Attachment;
 use crate::config::KeyLine;
 use crate::config::prompts::Prompt;
+use crate::text::Attachment;
 use crate::tui::action::{self, Choice, keymap};
 use crate::tui::state::Listing;
 
@@ -165,7 +165,7 @@ fn the_users_keys_act_and_show() {
     chat.sees("Ctrl+Alt+Y system prompt").sees(" F5/F6 temperature").press("F2").misses("System prompt");
     chat.press("F1").sees("F9             /temperature        0.2").press("End").misses("Ctrl+W").press("Esc");
     chat.press("Ctrl+P").write("system").sees("Ctrl+Alt+Y").press("Esc");
-    assert_eq!(chat.say("a").write("b").press("Ctrl+W Alt+Enter").state.queue[0].words, "a\nb");
+    assert_eq!(chat.say("a").write("b").press("Ctrl+W Alt+Enter").state.queue[0].text(), "a\nb");
     bind(&[]).unwrap();
 }
 

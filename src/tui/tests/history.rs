@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::chat::Ending;
-use crate::chat::attachment::Attachment;
 use crate::chat::store::{Answer, Request, Store, StoreWriter, Stored};
+use crate::text::Attachment;
 use crate::tui::state::Keeping;
 
 pub(super) struct Disk {
@@ -94,7 +94,7 @@ fn words_that_are_out_of_the_draft_survive_a_crash_too() {
     let (mut chat, disk) = Chat::stored();
     let stored_after = |chat: &mut Chat| {
         chat.wait(1).sync(&disk);
-        disk.latest().drafts[0].1.unsent.words.clone()
+        disk.latest().drafts[0].1.unsent.text().into_owned()
     };
     chat.talk(&disk, "q", "a");
     assert_eq!(stored_after(chat.write("mine").press("Up")), "mine\n\nq");
@@ -125,7 +125,7 @@ fn a_draft_that_two_chats_share_is_kept_once() {
 fn a_reply_a_queue_and_a_draft_are_on_disk_within_a_second_and_then_it_sleeps() {
     let (mut chat, disk) = Chat::stored();
     chat.say("q").sync(&disk).say("//queued").sync(&disk);
-    assert_eq!(disk.latest().drafts[0].1.queue[0].words, "/queued");
+    assert_eq!(disk.latest().drafts[0].1.queue[0].text(), "/queued");
     chat.stream(&["So", " far"]).write("half a").wait(1).sync(&disk);
     assert_eq!(chat.state.deadline(), None);
 
@@ -148,7 +148,7 @@ fn a_cleared_draft_a_command_and_a_refused_message_leave_nothing() {
     chat.write("unsent").wait(1).sync(&disk);
     assert_eq!(disk.titles(), ["unsent"]);
     chat.press("Enter").sync(&disk).end(Outcome::Refused("too long".into())).wait(1).sync(&disk);
-    assert_eq!((disk.latest().conversation.tree().len(), &*disk.latest().drafts[0].1.unsent.words), (0, "unsent"));
+    assert_eq!((disk.latest().conversation.tree().len(), &*disk.latest().drafts[0].1.unsent.text()), (0, "unsent"));
     chat.press("Ctrl+U").write("/hel").wait(1).sync(&disk);
     assert_eq!((disk.titles(), chat.state.resumable()), (vec![], None));
 }
@@ -167,7 +167,7 @@ fn a_draft_that_ctrl_c_cleared_is_stored_until_the_next_message() {
     assert!(chat.say("/private off").press("Ctrl+C Ctrl+C").sync(&disk).has_quit());
     chat.effects = chat.state.close();
     chat.sync(&disk);
-    assert_eq!(disk.latest().drafts[0].1.unsent.words, "mine");
+    assert_eq!(disk.latest().drafts[0].1.unsent.text(), "mine");
     chat.talk(&disk, "other", "b");
     assert_eq!(disk.latest().drafts, []);
 }
@@ -176,7 +176,7 @@ fn a_draft_that_ctrl_c_cleared_is_stored_until_the_next_message() {
 fn a_new_conversation_keeps_the_last_tokens_of_the_old() {
     let (mut chat, disk) = Chat::stored();
     chat.say("q").sync(&disk).stream(&["cut"]).press("Ctrl+N").sync(&disk);
-    assert_eq!(disk.latest().conversation.last().unwrap().content, "cut");
+    assert_eq!(disk.latest().conversation.last().unwrap().message.content(), "cut");
 }
 
 #[test]

@@ -30,6 +30,7 @@ use crate::config::ReplySettings;
 use crate::generate::{Finish, Sampling, SamplingOverrides, Token, TopLogprobs};
 use crate::hub::{Listed, catalog};
 use crate::service::{Event, Job, JobId, ModelInfo, Outcome, PrefillHint, ReplyRequest, Report};
+use crate::text::reply::{ReplyFormat, ReplyParser};
 
 /// A chat whose runtime and service the test plays.
 struct Chat {
@@ -61,6 +62,11 @@ fn model(name: &str, chats: bool) -> ModelInfo {
         recommended: Default::default(),
         remote: None,
     }
+}
+
+/// Leaked, so that it compares with a literal inside a tuple.
+fn content(message: &crate::text::Message) -> &'static str {
+    message.content().into_owned().leak()
 }
 
 impl Chat {
@@ -143,10 +149,19 @@ impl Chat {
         for &text in tokens {
             self.elapsed += Duration::from_millis(20);
             let (id, sampling) = (text.len() as u32, self.state.sampling());
-            let token = Token { id, text: text.into(), sampling, logprobs: TopLogprobs::default() };
+            let token = self.parsed(Token::new(id, text.into(), sampling, TopLogprobs::default()));
             self.report(Event::Token { token, elapsed: self.elapsed });
         }
         self
+    }
+
+    /// The token with the deltas that it would have at the end of the last message.
+    fn parsed(&self, token: Token) -> Token {
+        let mut parser = ReplyParser::new(ReplyFormat::ThinkTags);
+        parser.push((), &self.state.conversation.last().map(|node| node.message.content()).unwrap_or_default());
+        parser.push((), &token.text);
+        parser.flush();
+        Token { deltas: std::iter::from_fn(|| parser.pop()).last().unwrap().1, ..token }
     }
 
     fn reply(&mut self, text: &str) -> &mut Self {
@@ -166,11 +181,11 @@ impl Chat {
 
     /// What the model was last shown.
     fn prompt(&self) -> Vec<&str> {
-        self.request().messages.iter().map(|message| &*message.content).collect()
+        self.request().messages.iter().map(content).collect()
     }
 
     fn said(&self) -> Vec<&str> {
-        self.state.conversation.path().map(|node| &*node.content).collect()
+        self.state.conversation.path().map(|node| content(&node.message)).collect()
     }
 
     fn draft(&self) -> &str {

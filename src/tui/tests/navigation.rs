@@ -144,7 +144,7 @@ fn an_edited_reply_can_be_continued() {
     assert_eq!((chat.said(), chat.requests().len()), (vec!["q", "Yes,"], 1));
     assert_eq!(chat.press("Shift+Tab Ctrl+F").request().assistant_prefix, AssistantPrefix::Text("Yes,".into()));
     assert_eq!(chat.reply(" sure").say("r").prompt(), ["q", "Yes, sure", "r"]);
-    assert!(chat.state.conversation.tree().iter().any(|node| node.content == "No"));
+    assert!(chat.state.conversation.tree().iter().any(|node| node.message.content() == "No"));
 }
 
 #[test]

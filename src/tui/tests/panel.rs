@@ -10,7 +10,7 @@ impl Chat {
         let alternative =
             |(&(text, chance), id): (&(&str, f32), u32)| TokenLogprob { id, text: text.into(), logprob: chance.ln() };
         let logprobs = TopLogprobs { top: logprobs.iter().zip(0..).map(alternative).collect(), rest: Vec::new() };
-        let token = Token { id: rank, text: text.into(), sampling: self.state.sampling(), logprobs };
+        let token = self.parsed(Token::new(rank, text.into(), self.state.sampling(), logprobs));
         self.report(Event::Token { token, elapsed: self.elapsed })
     }
 

@@ -66,7 +66,7 @@ proptest! {
             prop_assert!(queue.is_empty() || turn.is_some() || loading.is_some() || model.is_none());
             for old in before.tree().iter().filter(|_| before.id == conversation.id) {
                 let has_spoken = old.reply.as_ref().is_some_and(|reply| !reply.tokens.is_empty());
-                prop_assert!(!has_spoken || tree.iter().any(|new| new.id == old.id && new.content.starts_with(&old.content)));
+                prop_assert!(!has_spoken || tree.iter().any(|new| new.id == old.id && new.message.content().starts_with(&*old.message.content())));
             }
         }
     }

@@ -1,17 +1,15 @@
 //! A long run of everything at once: keys, pastes, commands, clicks, resizes, and a service that fails and lags.
 
-use std::collections::HashSet;
-
 use fastrand::Rng;
 use ratatui::layout::Position;
 use sysinfo::{ProcessesToUpdate, System};
 
 use super::*;
-use crate::chat::attachment::{Attachment, UserMessage};
 use crate::chat::store::Answer;
 use crate::generate::TokenLogprob;
 use crate::service::Fit;
 use crate::task::{Progress, Stage};
+use crate::text::Attachment;
 use crate::text::Role;
 use crate::tui::action;
 use crate::tui::input::Gesture;
@@ -104,7 +102,8 @@ impl Soak {
                 let alternative = |id| TokenLogprob { id, text: self.text(1), logprob: -1.0 - id as f32 };
                 let logprobs = TopLogprobs { top: (0..3).map(alternative).collect(), ..TopLogprobs::default() };
                 let (id, sampling) = (self.random.u32(..4), self.chat.state.sampling());
-                let token = Token { id, text: self.text(3), sampling, logprobs };
+                let token = Token::new(id, self.text(3), sampling, logprobs);
+                let token = self.chat.parsed(token);
                 vec![Event::Token { token, elapsed: Duration::from_millis(self.random.u64(..50)) }]
             }
         };
@@ -159,31 +158,38 @@ impl Soak {
 /// What has been sent, and what the model has said.
 struct Words {
     conversation: crate::chat::Conversation,
-    queue: Vec<String>,
+    queue: Vec<crate::text::Message>,
 }
 
 impl Words {
     fn of(state: &State) -> Self {
-        Self { conversation: state.conversation.clone(), queue: state.queue.iter().map(ToString::to_string).collect() }
+        Self { conversation: state.conversation.clone(), queue: state.queue.iter().cloned().collect() }
     }
 
     /// A message of the user's may move between the queue, the conversation and the draft, and a reply only grows.
     fn check_none_is_lost(&self, state: &State, about: &str) {
         let (old, new) = (self.conversation.tree(), state.conversation.tree());
         let old = old.iter().filter(|_| self.conversation.id == state.conversation.id);
-        let (asked, answered): (Vec<&&_>, Vec<_>) = old.partition(|node: &&&crate::chat::Node| node.role == Role::User);
-        let queued = Self::of(state).queue;
-        let held: HashSet<_> = new.iter().map(|node| &node.content).chain(&queued).collect();
-        for text in asked.iter().map(|node| &node.content).chain(&self.queue).filter(|text| !held.contains(text)) {
-            let UserMessage { words, files } = UserMessage::parse(text);
-            assert!(state.draft.text().contains(&words), "{words:?} is lost at {about}");
-            assert!(files.iter().all(|file| state.attachments.chips.iter().any(|chip| chip.file == *file)), "{about}");
+        let (asked, answered): (Vec<&&_>, Vec<_>) =
+            old.partition(|node: &&&crate::chat::Node| node.message.role == Role::User);
+        let held: Vec<_> = new.iter().map(|node| &node.message).chain(&state.queue).collect();
+        for message in asked.iter().map(|node| &node.message).chain(&self.queue).filter(|it| !held.contains(it)) {
+            let words = message.text();
+            assert!(state.draft.text().contains(&*words), "{words:?} is lost at {about}");
+            assert!(
+                message.files().all(|file| state.attachments.chips.iter().any(|chip| chip.file == *file)),
+                "{about}"
+            );
         }
         for reply in answered
             .iter()
             .filter(|node| node.reply.as_ref().is_some_and(|it| it.tokens.len() > it.picked.last().map_or(0, |at| *at)))
         {
-            assert!(new.iter().any(|node| node.id == reply.id && node.content.starts_with(&reply.content)), "{about}");
+            assert!(
+                new.iter()
+                    .any(|node| node.id == reply.id && node.message.content().starts_with(&*reply.message.content())),
+                "{about}"
+            );
         }
     }
 }

@@ -75,7 +75,7 @@ fn every_level_of_certainty_looks_different_in_every_theme() {
 }
 
 #[test]
-fn a_rival_begins_a_branch_that_keeps_what_came_before() {
+fn an_alternative_begins_a_branch_that_keeps_what_came_before() {
     let mut chat = written();
     let original = reply(&chat).clone();
     chat.say("/inspect").press("Tab Tab Enter Down Up Enter");

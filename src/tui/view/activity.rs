@@ -14,8 +14,8 @@ const QUEUE_ROWS: usize = 3;
 pub fn lines(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let mut lines: Vec<Line> = state.loading.iter().flat_map(|load| loading(load, width, theme)).collect();
     lines.extend(state.queue.iter().take(QUEUE_ROWS).map(|message| {
-        let files = message.files.iter().map(|file| format!("≡ {}  ", file.name));
-        let start: String = files.chain([message.words.chars().take(width).collect()]).collect();
+        let files = message.files().map(|file| format!("≡ {}  ", file.name));
+        let start: String = files.chain([message.text().chars().take(width).collect()]).collect();
         Line::from(vec![Span::styled("queued  ", theme.user), wrap::clip(&start, width.saturating_sub(8)).into()])
     }));
     if state.queue.len() > QUEUE_ROWS {

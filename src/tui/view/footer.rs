@@ -65,7 +65,7 @@ fn focus_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
     let has_branches = state.conversation.branches(node).1.len() > 1;
     let mut hints = vec![if has_branches { hint("←→", "branch") } else { hint("↑↓", "select") }];
     hints.extend([copy, edit, (shortcut("retry"), "retry")]);
-    hints.extend((node.role == Role::Assistant).then_some((continue_reply.0, "go on")));
+    hints.extend((node.message.role == Role::Assistant).then_some((continue_reply.0, "go on")));
     hints.extend(node.reply.as_ref().map(|_| (shortcut("inspect"), "inspect")));
     hints.extend([hint("Esc", escape), hint("Shift+↑↓", "by messages")]);
     Some(hints)

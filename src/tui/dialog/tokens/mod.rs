@@ -137,8 +137,8 @@ impl TokenView {
             false => format!("The model's own odds. It was drawn at temperature {}.", sampling.temperature),
         };
         let notes = [
-            token.logprobs.top.is_empty().then(|| "Its rivals were not recorded.".into()),
-            (!self.can_branch).then(|| "Going on from a rival is unavailable on an endpoint.".into()),
+            token.logprobs.top.is_empty().then(|| "Its logprobs were not recorded.".into()),
+            (!self.can_branch).then(|| "Branching from a token is unavailable on an endpoint.".into()),
             self.stranger
                 .as_ref()
                 .filter(|_| self.can_branch)
@@ -154,9 +154,9 @@ impl TokenView {
 impl Dialog for TokenView {
     fn observe(&mut self, state: &State) {
         let node = state.conversation.at(self.depth).filter(|node| node.id == self.message);
-        let Some((content, reply)) = node.and_then(|node| Some((&node.content, node.reply.as_ref()?))) else { return };
+        let Some((message, reply)) = node.and_then(|node| Some((&node.message, node.reply.as_ref()?))) else { return };
         if self.page.tokens() == 0 {
-            self.page = Page::new(reply.text_before(0, content));
+            self.page = Page::new(&reply.message_before(0, message).content());
         }
         reply.tokens.iter().skip(self.page.tokens()).for_each(|token| self.page.push(token));
         let index = self.cursor;
@@ -165,8 +165,8 @@ impl Dialog for TokenView {
             self.detail = reply.tokens.get(index).cloned().map(|token| Detail { index, token, sampling, was_picked });
         }
         (self.is_remote, self.can_branch) = (RemoteId::parse(&reply.model).is_some(), state.remote().is_none());
-        let name = reply.model.rsplit(['/', '\\']).next().map(String::from);
-        self.stranger = name.filter(|_| state.model.as_ref().is_some_and(|model| model.id != reply.model));
+        let is_stranger = state.model.as_ref().is_some_and(|model| model.id != reply.model);
+        self.stranger = is_stranger.then(|| reply.model_name().into());
     }
 
     fn input(&mut self, input: &Input) -> Response {
@@ -222,12 +222,12 @@ impl Dialog for TokenView {
     fn hints(&self) -> Vec<(&'static str, &'static str)> {
         match self.choice {
             _ if !self.can_branch => vec![("←→↑↓", "move"), ("Tab", "next doubtful"), ("Esc", "close")],
-            Some(_) => vec![("↑↓", "choose a rival"), ("Enter", "go on from it, as a new branch"), ("Esc", "back")],
+            Some(_) => vec![("↑↓", "choose a token"), ("Enter", "go on from it, as a new branch"), ("Esc", "back")],
             None => {
                 vec![
                     ("←→↑↓", "move"),
                     ("Tab", "next doubtful"),
-                    ("Enter", "rivals"),
+                    ("Enter", "alternatives"),
                     ("1-0", "branch"),
                     ("Esc", "close"),
                 ]

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::drops::Drop;
-use crate::chat::attachment::{Attachment, UserMessage};
 use crate::service::{Job, JobId};
+use crate::text::{Attachment, Message};
 use crate::tui::action::{Choice, Handled};
 use crate::tui::state::{BackgroundTask, Effect, State, Tone};
 
@@ -52,16 +52,16 @@ impl Attachments {
     }
 
     /// The message that these words make with the files.
-    pub fn with(&self, words: String) -> UserMessage {
-        UserMessage { files: self.chips.iter().map(|chip| chip.file.clone()).collect(), words }
+    pub fn with(&self, words: String) -> Message {
+        Message::from_user(self.chips.iter().map(|chip| chip.file.clone()), words)
     }
 
     /// Attaches the files that a message holds, and returns its words.
-    pub fn take_from(&mut self, UserMessage { files, words }: UserMessage) -> String {
-        for file in files {
-            self.add(file);
+    pub fn take_from(&mut self, message: &Message) -> String {
+        for file in message.files() {
+            self.add(file.clone());
         }
-        words
+        message.text().into()
     }
 
     pub fn counted(&mut self, job: JobId, tokens: usize) {

@@ -2,8 +2,8 @@
 //!
 //! The paste goes into the draft like any other. If it then turns out to name files, they take its place.
 
-use crate::chat::attachment::Attachment;
 use crate::files::dropped_paths;
+use crate::text::Attachment;
 use crate::tui::action::{self, Handled};
 use crate::tui::state::{BackgroundTask, State, Tone};
 use crate::tui::widget::editor::UNDO;

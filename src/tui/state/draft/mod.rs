@@ -10,8 +10,8 @@ pub use completion::{Completion, Offer};
 pub use recall::Recall;
 
 use super::{Effect, Focus, Keeping, State, Tone};
-use crate::chat::attachment::UserMessage;
 use crate::files::si;
+use crate::text::Message;
 use crate::tui::action::{self, Handled};
 use crate::tui::dialog::Palette;
 use crate::tui::input::Input;
@@ -46,7 +46,7 @@ impl State {
         match (self.draft.handle(input), input.key()) {
             (_, "Up") if self.draft.text().is_empty() && !self.queue.is_empty() => {
                 let latest = self.queue.pop_back();
-                self.give_back_messages(latest, UserMessage::default());
+                self.give_back_messages(latest, None);
             }
             (Some(false), "Up") => self.recall.step(-1, &mut self.draft),
             (Some(false), "Down") => self.recall.step(1, &mut self.draft),
@@ -195,21 +195,21 @@ impl State {
     }
 
     /// Returns words that did not reach the model to the draft, followed by all that waited behind them.
-    pub(super) fn give_back_with_queue(&mut self, refused: Option<UserMessage>) {
+    pub(super) fn give_back_with_queue(&mut self, refused: Option<Message>) {
         let waiting = std::mem::take(&mut self.queue);
-        self.give_back_messages(refused.into_iter().chain(waiting), UserMessage::default());
+        self.give_back_messages(refused.into_iter().chain(waiting), None);
     }
 
     /// Returns messages, and a draft that [`State::unsent`] gave, to the draft and its attached files.
-    pub(super) fn give_back_messages(&mut self, messages: impl IntoIterator<Item = UserMessage>, unsent: UserMessage) {
+    pub(super) fn give_back_messages(&mut self, messages: impl IntoIterator<Item = Message>, unsent: Option<Message>) {
         let mut words: Vec<_> =
-            messages.into_iter().map(|message| as_typed(self.attachments.take_from(message))).collect();
-        words.push(self.attachments.take_from(unsent));
+            messages.into_iter().map(|message| as_typed(self.attachments.take_from(&message))).collect();
+        words.extend(unsent.map(|unsent| self.attachments.take_from(&unsent)));
         self.give_back(words);
     }
 
     /// All that has been written or attached and not yet sent, in a dialog or out of sight too, as one message.
-    pub(super) fn unsent(&self) -> UserMessage {
+    pub(super) fn unsent(&self) -> Message {
         let draft = self.set_aside.as_deref().unwrap_or(self.draft.text());
         let cleared = self.recall.cleared.iter().map(String::as_str).filter(|&text| text != draft);
         let drafts = cleared.chain(self.recall.out_of_sight()).chain([draft]);

@@ -291,14 +291,14 @@ impl State {
         if let Some(sampling) = self.reopened_sampling {
             self.turn_knobs_to(sampling);
         }
-        for node in self.conversation.path().filter(|node| node.role == Role::User) {
-            self.recall.remember(&super::draft::as_typed(node.content.clone()));
+        for node in self.conversation.path().filter(|node| node.message.role == Role::User) {
+            self.recall.remember(&super::draft::as_typed(node.message.text().into()));
         }
         let inherited: Vec<_> = stored.drafts.iter().map(|(author, _)| *author).collect();
         // Two chats that had the conversation open may have left the same one.
         stored.drafts.dedup_by(|(_, one), (_, other)| one == other);
         for (_, Draft { queue, unsent }) in std::mem::take(&mut stored.drafts).into_iter().rev() {
-            self.give_back_messages(queue, unsent);
+            self.give_back_messages(queue, Some(unsent));
         }
         let saved = stored.snapshot(if inherited.is_empty() { Draft::default() } else { self.stored_draft() });
         self.history.has_words = true;

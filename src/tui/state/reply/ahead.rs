@@ -5,8 +5,9 @@ use std::sync::Arc;
 use unicode_segmentation::UnicodeSegmentation;
 
 use crate::chat::store::Request;
-use crate::chat::{Ending, Id, attachment};
+use crate::chat::{Ending, Id};
 use crate::service::{Past, PrefillHint};
+use crate::text::Message;
 use crate::tui::action;
 use crate::tui::state::draft::as_sent;
 use crate::tui::state::{Effect, Keeping, State};
@@ -66,21 +67,23 @@ impl State {
     /// How many messages the next one will follow, and what is settled of it, unless that is over `most` bytes.
     fn next_message(&self, most: usize) -> (usize, String) {
         let edit = self.dialogs.iter().find_map(|dialog| dialog.question());
-        let (depth, words, files) = match edit.and_then(|(id, words)| Some((self.depth_of(id).ok()?, words))) {
-            Some((depth, words)) => (depth, words, &[][..]),
+        let (depth, message) = match edit.and_then(|(id, message)| Some((self.depth_of(id).ok()?, message))) {
+            Some(edit) => edit,
             None => {
                 let typed = self.set_aside.as_deref().unwrap_or(self.draft.text());
                 let words = if action::parse(typed).is_some() { "" } else { as_sent(typed) };
-                (self.conversation.path().len(), words, &self.attachments.chips[..])
+                // One byte over the limit is enough to tell, and a longer draft is not worth copying.
+                let words = &words[..words.ceil_char_boundary(most.saturating_add(1))];
+                (self.conversation.path().len(), self.attachments.with(words.into()))
             }
         };
-        let files = files.iter().map(|chip| &chip.file);
-        if words.len() + files.clone().map(|file| file.text.len()).sum::<usize>() > most {
+        if message.size() > most {
             return (depth, String::new());
         }
         // The last word may still grow, and its tokens change as it does.
+        let words = message.text();
         let settled = words.split_word_bound_indices().next_back().map_or(0, |(start, _)| start);
-        (depth, attachment::join(words[..settled].trim_end(), files))
+        (depth, Message::from_user(message.files().cloned(), words[..settled].trim_end()).content().into())
     }
 
     /// Has the open conversation's cache deleted from the disk, once the service has been stopped from adding to it.

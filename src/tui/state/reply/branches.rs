@@ -34,11 +34,11 @@ impl State {
 
     /// The new branch keeps the seed, so it differs from the old one by the pick and by nothing else.
     pub fn fork(&mut self, Pick { message, index, id, label }: Pick) -> Handled {
-        self.check_is_local("Going on from a rival")?;
+        self.check_is_local("Branching from a token")?;
         let (depth, model) = (self.depth_of(message)?, self.ready_model()?.clone());
-        let written = self.conversation.at(depth).and_then(|node| Some((&node.content, node.reply.as_ref()?)));
-        let (content, reply) = written.ok_or("That message has no tokens.")?;
-        let before = reply.text_before(index, content).to_owned();
+        let written = self.conversation.at(depth).and_then(|node| Some((&node.message, node.reply.as_ref()?)));
+        let (said, reply) = written.ok_or("That message has no tokens.")?;
+        let before = reply.message_before(index, said);
         if let Some(twin) = self.twin_of_fork(message, index, id) {
             let text = if twin == message {
                 "That is the token that was drawn, so the reply would be the same. Pick another, or turn a knob."
@@ -52,7 +52,7 @@ impl State {
         } else if reply.model == model.id {
             let kept = reply.tokens[..index].iter().map(|token| token.id).collect();
             let assistant_prefix =
-                AssistantPrefix::Fork { text: reply.text_before(0, content).into(), kept, picked: id };
+                AssistantPrefix::Fork { text: reply.message_before(0, said).content().into(), kept, picked: id };
             let mut reply = reply.forked_at(index);
             (reply.weights, reply.system) = (model.weights, self.conversation.system.clone());
             self.interrupt();
@@ -60,9 +60,9 @@ impl State {
         } else if is_plain_text(&label) {
             // Another model's ids mean nothing to this one.
             self.interrupt();
-            let text = if before.is_empty() { label.trim_start().into() } else { before + &label };
-            self.begin_reply(depth, text, Origin::Branched);
-            let words = "did not write this reply, so it goes on from the text. Earlier rivals stay in the old branch.";
+            let text = if before.parts.is_empty() { label.trim_start().into() } else { before.content() + &*label };
+            self.begin_reply(depth, Message::parse(Role::Assistant, &text), Origin::Branched);
+            let words = "did not write this reply, so it goes on from the text. Earlier logprobs stay in the old branch.";
             self.notify(Tone::Plain, format!("{} {words}", model.name));
         } else {
             let (author, key) = (&reply.model, shortcut("model"));
@@ -79,7 +79,7 @@ impl State {
         let is_twin = |other: &Node| {
             let Some(reply) = &other.reply else { return false };
             reply.tokens.iter().map(|token| token.id).take(index + 1).eq(ids.clone())
-                && reply.text_before(0, &other.content) == forked.text_before(0, &node.content)
+                && reply.message_before(0, &other.message) == forked.message_before(0, &node.message)
                 && (&reply.model, &reply.weights, reply.seed) == (&model.id, &model.weights, forked.seed)
                 && reply.system == self.conversation.system
                 && reply.picked.iter().all(|&picked| picked <= index)
@@ -90,7 +90,7 @@ impl State {
     }
 
     pub fn edit(&mut self, which: Option<&str>) -> Handled {
-        let last = |role| self.conversation.path().take(self.depth_in_reach()).rfind(|node| node.role == role);
+        let last = |role| self.conversation.path().take(self.depth_in_reach()).rfind(|node| node.message.role == role);
         let node = match which {
             None => self.selected().or_else(|| last(Role::User)).ok_or("There is no message to edit yet.")?,
             Some("reply") => last(Role::Assistant).ok_or("There is no reply to edit yet.")?,
@@ -100,25 +100,25 @@ impl State {
         Ok(())
     }
 
-    pub fn edited(&mut self, id: Id, text: String) -> Handled {
+    pub fn edited(&mut self, id: Id, message: Message) -> Handled {
         let found = self.conversation.path().enumerate().find(|(_, node)| node.id == id);
-        let Some((depth, role)) = found.map(|(depth, node)| (depth, node.role)) else {
+        let Some((depth, role)) = found.map(|(depth, node)| (depth, node.message.role)) else {
             // The model refused the message while it was being edited.
-            self.keep_abandoned(text);
+            self.keep_abandoned(message.text().into());
             return Ok(());
         };
         if role == Role::User
             && let Err(problem) = self.ready_model()
         {
-            self.keep_abandoned(text);
+            self.keep_abandoned(message.text().into());
             return Err(format!("{problem} Up recalls what you had written."));
         }
         self.interrupt();
         if role == Role::User {
-            self.ask(depth, text);
+            self.ask(depth, message);
         } else {
             let id = self.next_id();
-            self.conversation.add(depth, id, self.now, Message::new(role, text), None);
+            self.conversation.add(depth, id, self.now, message, None);
             self.measure();
             self.notify(Tone::Success, "The edit is a new branch. /continue lets the model go on from it.");
         }

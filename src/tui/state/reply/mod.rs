@@ -11,7 +11,6 @@ pub use gauges::Gauges;
 pub use remote::Consent;
 
 use super::{Effect, State, Tone};
-use crate::chat::attachment::UserMessage;
 use crate::chat::{Ending, Id, Node, Reply};
 use crate::config::ReplySettings;
 use crate::generate::Finish;
@@ -53,15 +52,15 @@ impl State {
             && let Some(message) = self.queue.pop_front()
         {
             let depth = self.conversation.path().len();
-            self.ask(depth, message.to_string());
+            self.ask(depth, message);
         }
     }
 
     /// Adds a message of the user's after the first `depth`, and begins its reply.
-    pub(super) fn ask(&mut self, depth: usize, text: String) {
+    pub(super) fn ask(&mut self, depth: usize, message: Message) {
         let (id, viewed) = (self.next_id(), self.last_in_view());
-        self.conversation.add(depth, id, self.now, Message::new(Role::User, text), None);
-        self.begin_reply(depth + 1, String::new(), Origin::Sent);
+        self.conversation.add(depth, id, self.now, message, None);
+        self.begin_reply(depth + 1, Message::new(Role::Assistant, ""), Origin::Sent);
         self.turn.iter_mut().for_each(|turn| turn.viewed = viewed);
     }
 
@@ -70,11 +69,12 @@ impl State {
     }
 
     pub fn retry(&mut self, _: Option<&str>) -> Handled {
-        let asked = self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.role == Role::User);
+        let asked =
+            self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.message.role == Role::User);
         let depth = asked.ok_or("There is no reply to retry yet.")? + 1;
         self.ready_model()?;
         self.interrupt();
-        self.begin_reply(depth, String::new(), Origin::Branched);
+        self.begin_reply(depth, Message::new(Role::Assistant, ""), Origin::Branched);
         if let Some(seed) = self.fixed_seed() {
             self.notify(Tone::Plain, format!("The seed is fixed at {seed}; /seed alone lets the answer vary."));
         } else if self.sampling().temperature == 0.0 {
@@ -89,12 +89,13 @@ impl State {
         if self.turn.is_some() {
             return Err("The reply is still being written.".into());
         }
-        let depth = self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.role == Role::Assistant);
+        let depth =
+            self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.message.role == Role::Assistant);
         let found = depth.and_then(|depth| Some((depth, self.conversation.at(depth)?)));
         let (depth, last) = found.ok_or("There is no reply to continue yet.")?;
         let (model, ends_branch) = (self.ready_model()?, depth + 1 == self.conversation.path().len());
         let spells_it =
-            |reply: &Reply| reply.tokens.iter().map(|token| token.text.len()).sum::<usize>() == last.content.len();
+            |reply: &Reply| reply.tokens.iter().map(|token| token.text.len()).sum::<usize>() == last.message.size();
         match &last.reply {
             Some(reply) if ends_branch && reply.model == model.id && spells_it(reply) => {
                 let (id, seed, origin) = (last.id, reply.seed, Origin::Reopened(reply.finish));
@@ -103,36 +104,33 @@ impl State {
                 self.request(id, assistant_prefix, seed, origin, None);
             }
             // Another model's ids mean nothing to this one, and a reply that was answered must stay as it was.
-            _ => self.begin_reply(depth, last.content.clone(), Origin::Copied),
+            _ => self.begin_reply(depth, last.message.clone(), Origin::Copied),
         }
         self.return_to_end()
     }
 
     /// Adds a reply after the first `depth` messages, and asks the model to write it from `assistant_prefix` on.
-    pub(super) fn begin_reply(&mut self, depth: usize, assistant_prefix: String, origin: Origin) {
+    pub(super) fn begin_reply(&mut self, depth: usize, said: Message, origin: Origin) {
         // Fresh seeds are short enough to read off the screen and type again.
         let seed = self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into());
         let Some(model) = &self.model else { return };
         let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, seed);
-        let given = if assistant_prefix.is_empty() {
-            AssistantPrefix::Empty
-        } else {
-            AssistantPrefix::Text(assistant_prefix.clone())
-        };
-        self.add_reply(depth, assistant_prefix, reply, given, origin);
+        let prefix =
+            if said.parts.is_empty() { AssistantPrefix::Empty } else { AssistantPrefix::Text(said.content().into()) };
+        self.add_reply(depth, said, reply, prefix, origin);
     }
 
     /// As [`Self::begin_reply`], for a reply that already says `content`, which `assistant_prefix` stands for.
     pub(super) fn add_reply(
         &mut self,
         depth: usize,
-        content: String,
+        said: Message,
         reply: Reply,
         assistant_prefix: AssistantPrefix,
         origin: Origin,
     ) {
         let (id, seed, viewed) = (self.next_id(), reply.seed, self.last_in_view());
-        self.conversation.add(depth, id, self.now, Message::new(Role::Assistant, content), Some(reply));
+        self.conversation.add(depth, id, self.now, said, Some(reply));
         self.request(id, assistant_prefix, seed, origin, viewed);
     }
 
@@ -224,7 +222,7 @@ impl State {
     }
 
     /// Takes back a turn that has no token yet, and returns the message that began it, if one did.
-    fn undo_turn(&mut self) -> Option<UserMessage> {
+    fn undo_turn(&mut self) -> Option<Message> {
         let turn = self.turn.take_if(|turn| turn.tokens == 0)?;
         let mut sent = None;
         match turn.origin {
@@ -232,7 +230,7 @@ impl State {
             Origin::Branched | Origin::Copied => drop(self.conversation.withdraw()),
             Origin::Sent => {
                 self.conversation.withdraw();
-                sent = self.conversation.withdraw().map(|node| UserMessage::parse(&node.content));
+                sent = self.conversation.withdraw().map(|node| node.message);
             }
         }
         if let Some(id) = turn.viewed {
@@ -246,7 +244,7 @@ impl State {
     pub(super) fn set_fit(&mut self, fit: Fit) {
         let before = std::mem::replace(&mut self.gauges.fit, fit).dropped;
         if let Some(model) = self.model.as_ref().filter(|_| fit.dropped > before) {
-            let gone = self.conversation.path().take(fit.dropped).skip(before).map(|node| (node.role, &*node.content));
+            let gone = self.conversation.path().take(fit.dropped).skip(before).map(|node| &node.message);
             let warning = format!("{}; {}", describe_dropped(fit.dropped, gone), model.remedy_for_dropped_turns());
             self.warn(&warning);
         }

@@ -56,7 +56,7 @@ impl State {
             id.is_some_and(|id| id.endpoint == remote.endpoint)
         };
         let answered: HashSet<_> = earlier.iter().filter(|node| wrote(node)).filter_map(|node| node.parent).collect();
-        !earlier.iter().all(|node| wrote(node) || node.role == Role::User && answered.contains(&node.id))
+        !earlier.iter().all(|node| wrote(node) || node.message.role == Role::User && answered.contains(&node.id))
     }
 
     pub fn consented(&mut self, job: JobId) {

@@ -1,6 +1,5 @@
 //! Copying a message, or one of its code blocks.
 
-use crate::chat::thinking;
 use crate::text::{Role, printable};
 use crate::tui::action::Handled;
 use crate::tui::state::{Effect, State, Tone};
@@ -34,8 +33,8 @@ impl State {
         };
         let (what, text) = match index.filter(|&index| index < blocks.len()) {
             Some(index) => ("the code", blocks.swap_remove(index).code),
-            None if node.role == Role::Assistant => ("the reply", thinking::split(&node.content).1.into()),
-            None => ("the message", node.content.clone()),
+            None if node.message.role == Role::Assistant => ("the reply", node.message.text().into()),
+            None => ("the message", node.message.content().into()),
         };
         // Pasted into a shell, an escape sequence would drive the terminal, and a last line break would run the line.
         let text = printable(text.trim_start_matches('\n').trim_end()).into_owned();

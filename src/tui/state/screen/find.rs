@@ -47,8 +47,8 @@ impl State {
         let Some(mut search) = self.search.take() else { return };
         let thinking_open = self.appearance.thinking_open;
         let shown = |node: &Node| match self.is_markdown(node) {
-            true => markdown::words(&node.content, thinking_open),
-            false => node.content.clone(),
+            true => markdown::words(&node.message, thinking_open),
+            false => node.message.content().into(),
         };
         search.refresh(&self.conversation, thinking_open, shown);
         self.search = Some(search);

@@ -78,7 +78,7 @@ impl State {
 
     /// The message that a command is about: the selected one, else the last reply.
     pub fn chosen(&self) -> Option<&Node> {
-        self.selected().or_else(|| self.conversation.path().rfind(|node| node.role == Role::Assistant))
+        self.selected().or_else(|| self.conversation.path().rfind(|node| node.message.role == Role::Assistant))
     }
 
     /// How many messages a command may look at: those up to the selected one, else all.
@@ -151,6 +151,6 @@ impl State {
     }
 
     pub(super) fn code_of(&self, node: &Node) -> Vec<CodeBlock> {
-        if self.is_markdown(node) { code_blocks(&node.content) } else { Vec::new() }
+        if self.is_markdown(node) { code_blocks(&node.message) } else { Vec::new() }
     }
 }

@@ -9,7 +9,7 @@ use super::rich::{Ink, Rich, Role};
 use super::table::Table;
 use crate::chat::markup::math::{Formula, Node};
 use crate::chat::markup::{Markup, Piece};
-use crate::chat::thinking::Thought;
+use crate::text::Reasoning;
 use crate::text::printable;
 
 /// Deeper lists and quotes are indented no further.
@@ -67,15 +67,16 @@ pub fn plain(text: &str) -> Vec<Block> {
     Vec::from_iter((!text.is_empty()).then(|| Block { text: Rich::new(text, Ink::default()), ..Block::default() }))
 }
 
-pub fn thinking(thought: &Thought, look: &Look) -> Vec<Block> {
-    let is_growing = look.is_streaming && !thought.is_closed;
-    if thought.text.is_empty() && !is_growing {
+pub fn thinking(reasoning: &Reasoning, look: &Look) -> Vec<Block> {
+    let is_growing = look.is_streaming && !reasoning.is_closed;
+    let thought = reasoning.text.trim();
+    if thought.is_empty() && !is_growing {
         return Vec::new();
     }
-    let words = thought.text.split_whitespace().count();
+    let words = thought.split_whitespace().count();
     let fold = Block { kind: Kind::Fold { words, is_open: look.thinking_open, is_growing }, ..Block::default() };
     let text = (look.thinking_open && words > 0).then(|| Block {
-        text: Rich::new(thought.text, Ink { role: Role::Aside, emphasis: Modifier::ITALIC }),
+        text: Rich::new(thought, Ink { role: Role::Aside, emphasis: Modifier::ITALIC }),
         indents: vec![Indent { marker: None, is_new: true }],
         ..Block::default()
     });

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod colors;
+mod folded;
 mod layout;
 mod math;
 mod rich;
@@ -17,11 +18,12 @@ use std::ops::Range;
 
 use ratatui::text::Line;
 
+pub use self::folded::folded;
 pub use colors::arrivals as colors_arriving;
 
 use self::blocks::{Block, Kind};
 use self::layout::Laid;
-use crate::chat::{attachment, thinking};
+use crate::text::Message;
 use crate::tui::theme::Theme;
 
 /// All that the rows depend on, beside the text.
@@ -67,19 +69,19 @@ pub struct CodeBlock {
 }
 
 /// The code blocks of a reply's answer, in order, each without its last line break.
-pub fn code_blocks(text: &str) -> Vec<CodeBlock> {
+pub fn code_blocks(reply: &Message) -> Vec<CodeBlock> {
     let code = |block: Block| match block.kind {
         Kind::Code { language, .. } => Some(CodeBlock { language, code: block.text.text }),
         _ => None,
     };
-    blocks::read(thinking::split(text).1).blocks.into_iter().filter_map(code).collect()
+    blocks::read(&reply.text()).blocks.into_iter().filter_map(code).collect()
 }
 
 /// What a reply's rows say, without the markup.
-pub fn words(text: &str, thinking_open: bool) -> String {
-    let (thought, answer) = thinking::split(text);
-    let mut words = thought.filter(|_| thinking_open).map_or(String::new(), |thought| thought.text.into());
-    for block in blocks::read(answer).blocks {
+pub fn words(reply: &Message, thinking_open: bool) -> String {
+    let mut words =
+        reply.reasoning().filter(|_| thinking_open).map_or(String::new(), |reasoning| reasoning.text.into());
+    for block in blocks::read(&reply.text()).blocks {
         match &block.kind {
             Kind::Code { language, .. } => words.extend(["\n", language]),
             Kind::Table(table) => words.extend(table.cells.iter().flat_map(|cell| ["\n", &cell.text])),
@@ -105,28 +107,30 @@ pub struct Body {
     colored: usize,
     /// The length of the text, and whether it was streaming.
     progress: (usize, bool),
-    /// Whether it was read as Markdown, and with the thinking open.
-    reading: (bool, bool),
+    /// Whether it was read as Markdown, whether with the thinking open, and how far that had come.
+    reading: (bool, bool, Option<(usize, bool)>),
     drawn: Option<(usize, Theme)>,
 }
 
 impl Body {
     /// Costs next to nothing when nothing has changed.
-    pub fn update(&mut self, text: &str, look: &Look) {
+    pub fn update(&mut self, message: &Message, look: &Look) {
         if self.drawn.as_ref().is_none_or(|(width, theme)| (*width, theme) != (look.width, look.theme)) {
             self.drawn = Some((look.width, *look.theme));
             self.rows.clear();
             self.blocks.iter_mut().for_each(|block| block.lay_out(0, &mut self.rows, look));
         }
-        let (progress, reading) = ((text.len(), look.is_streaming), (look.is_markdown, look.thinking_open));
-        if reading != self.reading || text.len() < self.progress.0 {
+        let progress = (message.size(), look.is_streaming);
+        // A model may think again after its answer has begun, which changes the first blocks.
+        let thought = message.reasoning().map(|reasoning| (reasoning.text.len(), reasoning.is_closed));
+        let reading = (look.is_markdown, look.thinking_open, thought);
+        if reading != self.reading || progress.0 < self.progress.0 {
             self.settled = (0, 0);
         }
         if (progress, reading) != (self.progress, self.reading) {
             (self.progress, self.reading) = (progress, reading);
             let first = self.settled.0;
-            let tail =
-                if look.is_markdown { self.read_tail(text, look) } else { blocks::plain(&attachment::folded(text)) };
+            let tail = if look.is_markdown { self.read_tail(message, look) } else { blocks::plain(&folded(message)) };
             self.replace_from(first, tail, look);
         }
         // Colours arrive in the order of the blocks, so a frame need not look past the first that waits.
@@ -164,12 +168,11 @@ impl Body {
     }
 
     /// The blocks after the settled ones. Some of them may settle.
-    fn read_tail(&mut self, text: &str, look: &Look) -> Vec<Block> {
-        let text = if look.is_streaming { thinking::without_half_a_tag(text) } else { text };
-        let (thought, answer) = thinking::split(text);
+    fn read_tail(&mut self, message: &Message, look: &Look) -> Vec<Block> {
+        let answer = message.text();
         let (settled_blocks, settled_bytes) = self.settled;
-        let mut tail = match thought {
-            Some(thought) if settled_bytes == 0 => blocks::thinking(&thought, look),
+        let mut tail = match message.reasoning() {
+            Some(reasoning) if settled_bytes == 0 => blocks::thinking(&reasoning, look),
             _ => Vec::new(),
         };
         let source = &answer[settled_bytes..];

@@ -3,13 +3,19 @@ use ratatui::style::Modifier;
 
 use super::*;
 use crate::chat::markup::highlight::Class;
+use crate::text::Role;
 
 fn look(theme: &Theme, width: usize, is_streaming: bool) -> Look<'_> {
     Look { width, theme, is_markdown: true, is_streaming, thinking_open: false }
 }
 
+pub fn reply(text: &str) -> Message {
+    Message::parse(Role::Assistant, text)
+}
+
 /// Updates the body until all its colours have arrived.
 fn finish(body: &mut Body, text: &str, look: &Look) {
+    let text = &reply(text);
     body.update(text, look);
     while body.blocks.iter().flat_map(|laid| &laid.colors).any(|colors| colors.awaited > 0) {
         std::thread::yield_now();
@@ -63,7 +69,7 @@ fn emphasis_needs_no_spaces_in_writing_that_has_none() {
     }
     assert_eq!(emphasized("あ*（い）*う", Modifier::ITALIC, false), "（い）");
     assert_eq!(emphasized("これは**重", Modifier::BOLD, true), "重");
-    assert_eq!(code_blocks("```\n漢**（$x$\n```")[0].code, "漢**（$x$");
+    assert_eq!(code_blocks(&reply("```\n漢**（$x$\n```"))[0].code, "漢**（$x$");
 }
 
 #[test]
@@ -97,7 +103,7 @@ fn a_frame_does_not_visit_the_blocks_that_have_their_colours() {
     let mut text = "```c\nx\n```\ntext\n".repeat(200);
     let mut body = body(&text, &look(&theme, 20, true));
     text += "more";
-    body.update(&text, &look(&theme, 20, true));
+    body.update(&reply(&text), &look(&theme, 20, true));
     assert_eq!(body.colored, body.blocks.len());
     assert_eq!((body.code_start(199), body.code_start(200)), (Some(199 * 4), None));
     assert_eq!(body.part_at(199 * 4), Some(Part::Code(199)));
@@ -171,7 +177,7 @@ fn code_is_coloured_and_found_by_its_rows() {
     let (theme, text) = (Theme::basic(), "<think>```\nx\n```</think>```\na\n```\n\n- ```rust\n  fn b[]:\n  ```");
     let body = body(text, &look(&theme, 40, false));
     let code = |language: &str, code: &str| CodeBlock { language: language.into(), code: code.into() };
-    assert_eq!(code_blocks(text), [code("", "a"), code("rust", "fn b[]:")]);
+    assert_eq!(code_blocks(&reply(text)), [code("", "a"), code("rust", "fn b[]:")]);
     let (first, second) = (Some(Part::Code(0)), Some(Part::Code(1)));
     let parts: Vec<_> = (0..10).map(|row| body.part_at(row)).collect();
     assert_eq!(parts, [Some(Part::Thinking), None, first, first, first, None, second, second, second, None]);
@@ -208,7 +214,7 @@ proptest! {
         let look = |is_streaming| Look { width, theme: &theme, is_markdown, is_streaming, thinking_open };
         for token in tokens {
             text += &token;
-            streamed.update(&text, &look(true));
+            streamed.update(&reply(&text), &look(true));
         }
         finish(&mut streamed, &text, &look(true));
         prop_assert_eq!(&streamed.rows, &body(&text, &look(true)).rows, "{:?}", text);

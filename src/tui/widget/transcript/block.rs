@@ -35,9 +35,9 @@ impl Transcript {
             return Block { head: source.system_prompt(self.width), ..Block::default() };
         };
         let Laid { body, marks, marked } = self.laid.entry(node.id).or_default();
-        body.update(&node.content, &source.look(node, self.width));
+        body.update(&node.message, &source.look(node, self.width));
         let needle = source.search.filter(|search| search.matches_in(index - 1) > 0).map_or("", |s| &s.needle);
-        let wanted = (needle.to_owned(), node.content.len(), body.rows().len());
+        let wanted = (needle.to_owned(), node.message.size(), body.rows().len());
         if *marked != wanted {
             *marks =
                 if needle.is_empty() { Vec::new() } else { marks_in(body.rows(), &body.passages(self.width), needle) };

@@ -104,6 +104,7 @@ mod tests {
     use ratatui::style::Style;
 
     use super::*;
+    use crate::text::{Message, Role};
     use crate::tui::theme::Theme;
     use crate::tui::widget::markdown::{Body, Look};
 
@@ -128,7 +129,7 @@ mod tests {
         let theme = Theme::basic();
         let look = Look { width: 25, theme: &theme, is_markdown: true, is_streaming: false, thinking_open: false };
         let mut body = Body::default();
-        body.update("> |a|b|\n> |-|-|\n> |one two three|four five six|", &look);
+        body.update(&Message::parse(Role::Assistant, "> |a|b|\n> |-|-|\n> |one two three|four five six|"), &look);
         let marks = marks_in(body.rows(), &body.passages(25), "two three");
         let ends = [&marks[0], &marks[marks.len() - 1]].map(|mark| (mark.row, mark.columns.start));
         assert_eq!(ends, [(3, 8), (4, 8)]);

@@ -43,7 +43,7 @@ pub fn continuer(model: Option<&ModelInfo>) -> Option<&str> {
 
 /// A model that only continues text writes no Markdown.
 pub fn is_markdown(node: &Node, continuer: Option<&str>) -> bool {
-    node.role == Role::Assistant && node.reply.as_ref().is_none_or(|reply| Some(&*reply.model) != continuer)
+    node.message.role == Role::Assistant && node.reply.as_ref().is_none_or(|reply| Some(&*reply.model) != continuer)
 }
 
 impl Source<'_> {
@@ -79,7 +79,7 @@ impl Source<'_> {
 
     pub fn head(&self, node: &Node, depth: usize, width: usize) -> Vec<Line<'static>> {
         let theme = self.theme;
-        let (name, style) = match node.role {
+        let (name, style) = match node.message.role {
             Role::User => ("You", theme.user),
             Role::Assistant => ("Assistant", theme.assistant),
             Role::System => ("System", theme.system),
@@ -132,12 +132,13 @@ impl Source<'_> {
     pub fn foot(&self, node: &Node, width: usize) -> Vec<Line<'static>> {
         let is_last = self.conversation.last().is_some_and(|last| last.id == node.id);
         let ending = node.reply.as_ref().and_then(|reply| reply.finish);
+        let is_empty = node.message.is_blank() && node.message.reasoning().is_none();
         let remark = match (self.writing(node), ending.and_then(Ending::remark)) {
             (Some(Writing { progress: Some(Progress { stage, done, total }), .. }), _) => Some(match stage {
                 Stage::Prefill => format!("reading {done} of {total} tokens…"),
                 _ => "loading the model…".into(),
             }),
-            (Some(_), _) => node.content.trim().is_empty().then(String::new),
+            (Some(_), _) => is_empty.then(String::new),
             (None, Some(remark)) if is_last => Some(match ending {
                 Some(Ending::Length | Ending::Interrupted) if self.model.is_none_or(|model| model.remote.is_none()) => {
                     format!("{remark} · /continue goes on")
@@ -145,7 +146,7 @@ impl Source<'_> {
                 _ => format!("{remark} · {} tries again", shortcut("retry")),
             }),
             (None, Some(remark)) => Some(remark.into()),
-            (None, None) => node.content.trim().is_empty().then(|| "(empty)".into()),
+            (None, None) => is_empty.then(|| "(empty)".into()),
         };
         let mut lines = remark.map_or(Vec::new(), |text| wrap::lines(&text, width, self.theme.muted.italic()));
         lines.extend((!is_last).then(Line::default));

@@ -47,7 +47,7 @@ impl Search {
     pub fn refresh(&mut self, conversation: &Conversation, thinking_open: bool, shown: impl Fn(&Node) -> String) {
         self.entries.truncate(conversation.path().len());
         for (depth, node) in conversation.path().enumerate() {
-            let made_from = (node.id, node.content.len(), thinking_open);
+            let made_from = (node.id, node.message.size(), thinking_open);
             if self.entries.get(depth).is_none_or(|entry| entry.made_from != made_from) {
                 let folded = fold(&shown(node));
                 self.entries.truncate(depth);

@@ -171,7 +171,7 @@ fn a_growing_formula_never_shows_its_markup() {
 
 #[test]
 fn a_search_sees_what_is_drawn() {
-    let words = words(r"Area $\pi r^2$ $$\frac{\text{mass}}{V}$$", false);
+    let words = words(&super::super::tests::reply(r"Area $\pi r^2$ $$\frac{\text{mass}}{V}$$"), false);
     assert!(words.contains("Area πr²") && words.contains("mass") && !words.contains("frac"), "{words}");
 }
 
