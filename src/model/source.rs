@@ -30,7 +30,7 @@ pub enum LoadError {
     Cancelled(#[from] Cancelled),
     #[error(transparent)]
     ChatTokenizer(Box<super::ChatTokenizerError>),
-    #[error("the system refuses the memory to load this model; try --quant q4 or a smaller model, or {}", .0.remedy())]
+    #[error("the system refuses the memory to load this model; try a smaller model, or {}", .0.remedy())]
     Memory(OutOfMemory),
     /// This machine cannot do what the options ask.
     #[error("{0}")]

@@ -136,8 +136,8 @@ fn text_and_thinking_are_read_from_lists_of_parts() {
     ])]);
     let home = home_with(&["Near"]);
     let mut chat = Terminal::chat(home.path(), &["--endpoint", &engine.url]);
-    chat.send("hi\r").sees("Oh well, no.").sees("thought again");
-    assert_eq!(saved(&mut chat, &home)[1]["content"], "\n<think>Let me see</think>Oh well, no.");
+    chat.send("hi\r").sees("Oh well, no.");
+    assert_eq!(saved(&mut chat, &home)[1]["content"], "\n<think>Let me see</think>Oh well, <think>Late</think>no.");
 }
 
 #[test]

@@ -13,8 +13,10 @@ use std::path::{Path, PathBuf, is_separator};
 
 pub use import::import;
 
+pub use self::sections::NO_PROMPT;
 use super::{Conversation, Ending, Reply};
 use crate::files::write_atomically;
+use crate::generate::Sampling;
 use crate::text::Role;
 
 pub struct Format {
@@ -80,10 +82,24 @@ fn facts(reply: &Reply) -> String {
     let mut facts = vec![format!("{} {}", reply.model_name(), reply.weights), format!("seed {}", reply.seed)];
     facts.extend(reply.sampling.iter().map(|change| {
         let from = if change.token > 0 { format!("from token {}: ", change.token) } else { String::new() };
-        format!("{from}temperature {}, top-p {}", change.sampling.temperature, change.sampling.top_p)
+        format!("{from}{}", settings(&change.sampling))
     }));
     facts.extend(reply.finish.and_then(Ending::remark).map(String::from));
     facts.join(" · ")
+}
+
+/// Temperature, top-p and every other setting that is on, since the seed repeats a reply only with all of them.
+fn settings(sampling: &Sampling) -> String {
+    let Sampling { temperature, top_p, top_k, min_p, repeat_penalty, presence_penalty, frequency_penalty } = *sampling;
+    let others = [
+        (top_k != 0).then(|| format!(", top-k {top_k}")),
+        (min_p != 0.0).then(|| format!(", min-p {min_p}")),
+        (repeat_penalty != 1.0).then(|| format!(", repeat-penalty {repeat_penalty}")),
+        (presence_penalty != 0.0).then(|| format!(", presence-penalty {presence_penalty}")),
+        (frequency_penalty != 0.0).then(|| format!(", frequency-penalty {frequency_penalty}")),
+    ];
+    let others: String = others.into_iter().flatten().collect();
+    format!("temperature {temperature}, top-p {top_p}{others}")
 }
 
 /// The file that `path` stands for, where a folder or a bare name gets this extension.
@@ -107,6 +123,21 @@ mod tests {
 
     use super::*;
     use crate::chat::conversation::tests::conversation;
+
+    #[test]
+    fn a_transcript_names_every_setting_that_is_on() {
+        assert_eq!(settings(&Sampling::default()), "temperature 0.7, top-p 0.9");
+        let sampling = Sampling {
+            top_k: 40,
+            min_p: 0.05,
+            repeat_penalty: 1.1,
+            presence_penalty: 0.5,
+            frequency_penalty: -1.0,
+            ..Sampling::default()
+        };
+        let others = "top-k 40, min-p 0.05, repeat-penalty 1.1, presence-penalty 0.5, frequency-penalty -1";
+        assert_eq!(settings(&sampling), format!("temperature 0.7, top-p 0.9, {others}"));
+    }
 
     #[test]
     fn a_file_is_replaced_only_on_request() {

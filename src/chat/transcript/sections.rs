@@ -6,7 +6,7 @@ use crate::chat::{Conversation, Node, Reply};
 use crate::text::{Message, Role};
 
 /// Stands where the user took the system prompt away.
-const NO_PROMPT: &str = "(none from here on)";
+pub const NO_PROMPT: &str = "(none from here on)";
 
 pub struct Section<'a> {
     pub message: Cow<'a, Message>,

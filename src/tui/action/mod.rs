@@ -223,7 +223,15 @@ pub fn all() -> impl Iterator<Item = &'static Action> {
 
 pub fn named(command: &str) -> Result<&'static Action, String> {
     let action = all().find(|action| action.command.eq_ignore_ascii_case(command));
-    action.ok_or_else(|| format!("There is {} Start with // to send it as text.", unknown(command)))
+    action.ok_or_else(|| {
+        // A dropped file has left the draft by now, so a path here names something else.
+        let cause = if command.contains('/') {
+            format!("/{command} is not a file. For a folder, drop its files.")
+        } else {
+            format!("There is {}", unknown(command))
+        };
+        format!("{cause} Start with // to send it as text.")
+    })
 }
 
 /// Says that there is no such command, and names the nearest.

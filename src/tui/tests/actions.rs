@@ -112,6 +112,21 @@ fn the_model_sees_only_the_newest_system_prompt() {
 }
 
 #[test]
+fn each_system_prompt_is_shown_where_it_took_effect() {
+    let mut chat = Chat::new();
+    chat.size = (80, 40);
+    chat.say("/system AAA").say("q1").reply("a1").say("/system BBB").say("q2").reply("a2").say("/system CCC");
+    let screen = chat.screen();
+    let order = ["System  AAA", "q1", "a1", "System  BBB", "q2", "a2", "System  CCC"];
+    assert!(order.map(|text| screen.find(text).unwrap()).is_sorted(), "{screen}");
+}
+
+#[test]
+fn a_path_that_is_no_file_is_not_called_a_command() {
+    Chat::new().say("/some/folder").sees("/some/folder is not a file.");
+}
+
+#[test]
 fn leaving_the_system_editor_changes_nothing_and_loses_nothing() {
     let mut chat = Chat::new();
     chat.say("q").press("F2").write("an essay").press("Esc Up");

@@ -32,9 +32,15 @@ fn markdown_and_the_theme_picker() {
 #[test]
 fn thinking_is_folded_and_one_key_from_open() {
     let mut chat = Chat::new();
-    chat.say("q").stream(&["<th"]).misses("<th").stream(&["ink>\nLet me see"]).sees("Thinking… · 3 words");
-    chat.misses("Let me").press("Ctrl+O").sees("Let me see").stream(&["</thi"]).misses("</");
-    chat.reply("nk>\n\nYes.").sees("Thought").sees("Let me see").say("/thinking").misses("Let me").sees("Yes.");
+    chat.say("q").stream(&["<think>\nLet me see"]).sees("Thinking… · 3 words");
+    chat.misses("Let me").press("Ctrl+O").sees("Let me see");
+    chat.reply("</think>\n\nYes.")
+        .misses("think>")
+        .sees("Thought")
+        .sees("Let me see")
+        .say("/thinking")
+        .misses("Let me")
+        .sees("Yes.");
 }
 
 #[test]

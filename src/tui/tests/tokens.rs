@@ -176,7 +176,12 @@ fn a_long_reply_is_walked_by_rows_and_pages() {
 fn with_nothing_to_show_it_says_so_or_waits() {
     let mut chat = Chat::new();
     assert!(chat.press("Ctrl+T").notice().contains("no reply"));
-    chat.say("q").press("Ctrl+T End Down Tab Enter").write("1").sees("Waiting").stream(&["a"]).sees("not recorded");
+    chat.say("q")
+        .press("Ctrl+T End Down Tab Enter")
+        .write("1")
+        .sees("Waiting")
+        .stream(&["a"])
+        .sees("logprobs were not");
     assert_eq!(chat.press("Enter Enter").write("1").requests().len(), 1);
 }
 

@@ -62,7 +62,8 @@ impl State {
             self.interrupt();
             let text = if before.parts.is_empty() { label.trim_start().into() } else { before.content() + &*label };
             self.begin_reply(depth, Message::parse(Role::Assistant, &text), Origin::Branched);
-            let words = "did not write this reply, so it goes on from the text. Earlier logprobs stay in the old branch.";
+            let words =
+                "did not write this reply, so it goes on from the text. Earlier logprobs stay in the old branch.";
             self.notify(Tone::Plain, format!("{} {words}", model.name));
         } else {
             let (author, key) = (&reply.model, shortcut("model"));

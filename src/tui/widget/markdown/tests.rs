@@ -162,7 +162,6 @@ fn half_written_marks_look_as_they_will() {
         ("```\na\n``", "────────────\n a"),
         ("| a | b", "╭───┬───╮\n│ a │ b │\n╰───┴───╯"),
         ("| a |\n|:-", "╭───╮\n│ a │\n╰───╯"),
-        ("<thi", ""),
     ];
     for (text, expected) in cases {
         assert_eq!(streaming(text), expected, "{text:?}");

@@ -32,7 +32,7 @@ pub struct Block<'a> {
 impl Transcript {
     pub(super) fn block(&mut self, index: usize, source: &Source) -> Block<'_> {
         let Some(node) = index.checked_sub(1).and_then(|depth| source.conversation.at(depth)) else {
-            return Block { head: source.system_prompt(self.width), ..Block::default() };
+            return Block { head: source.system_prompt(0, self.width), ..Block::default() };
         };
         let Laid { body, marks, marked } = self.laid.entry(node.id).or_default();
         body.update(&node.message, &source.look(node, self.width));
@@ -43,8 +43,16 @@ impl Transcript {
                 if needle.is_empty() { Vec::new() } else { marks_in(body.rows(), &body.passages(self.width), needle) };
             *marked = wanted;
         }
-        let (head, foot) = (source.head(node, index - 1, self.width), source.foot(node, self.width));
-        Block { head, body: Some(body), foot, marks, has_gap: index < source.conversation.path().len() }
+        let head = source.head(node, index - 1, self.width);
+        let mut foot = source.foot(node, self.width);
+        let has_gap = index < source.conversation.path().len();
+        let mut next_prompt = source.system_prompt(index, self.width);
+        // The prompt's blank row goes before it where no message follows.
+        if !has_gap && !next_prompt.is_empty() {
+            next_prompt.rotate_right(1);
+        }
+        foot.append(&mut next_prompt);
+        Block { head, body: Some(body), foot, marks, has_gap }
     }
 }
 

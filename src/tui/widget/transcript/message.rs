@@ -4,6 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::Search;
+use crate::chat::transcript;
 use crate::chat::{Conversation, Ending, Id, Node, Reply};
 use crate::service::ModelInfo;
 use crate::task::{Progress, Stage};
@@ -57,17 +58,29 @@ impl Source<'_> {
         }
     }
 
-    pub fn system_prompt(&self, width: usize) -> Vec<Line<'static>> {
+    /// The system prompt under which the message at `depth` was written or answered, or else the present one.
+    fn system_at(&self, depth: usize) -> &str {
+        let mut later = (depth..).map_while(|depth| self.conversation.at(depth));
+        later.find_map(|node| node.reply.as_ref()).map_or(&self.conversation.system, |reply| &reply.system)
+    }
+
+    /// The system prompt, if one takes effect just before the message at `depth`, or after the last.
+    pub fn system_prompt(&self, depth: usize, width: usize) -> Vec<Line<'static>> {
         const LABEL: &str = "System  ";
         let room = width.saturating_sub(LABEL.len());
-        let start: String = self.conversation.system.trim().chars().take(width * (SYSTEM_ROWS + 1)).collect();
-        if start.is_empty() {
+        let earlier = depth.checked_sub(1).map_or("", |depth| self.system_at(depth)).trim();
+        let prompt = self.system_at(depth).trim();
+        if prompt == earlier {
             return Vec::new();
         }
+        let shown = if prompt.is_empty() { transcript::NO_PROMPT } else { prompt };
+        let start: String = shown.chars().take(width * (SYSTEM_ROWS + 1)).collect();
         let mut lines = wrap::lines(&start, room, self.theme.muted);
         if lines.len() > SYSTEM_ROWS {
             lines.truncate(SYSTEM_ROWS - 1);
-            lines.push(Line::styled(format!("… {} shows it all", shortcut("system")), self.theme.faint));
+            let is_present = prompt == self.conversation.system.trim();
+            let more = if is_present { format!("… {} shows it all", shortcut("system")) } else { "…".into() };
+            lines.push(Line::styled(more, self.theme.faint));
         }
         for (row, line) in lines.iter_mut().enumerate() {
             let label = format!("{:1$}", if row == 0 { LABEL } else { "" }, LABEL.len());
