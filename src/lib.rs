@@ -24,11 +24,11 @@ pub mod model;
 
 pub mod generate;
 
-pub mod chat;
-
 pub mod hub;
 
 pub mod service;
+
+pub mod chat;
 
 pub mod config;
 

@@ -114,7 +114,7 @@ fn a_reply_with_no_answer_is_no_turn() {
     let chat_tokenizer = tiny_chat_tokenizer(None);
     let expected = chat_tokenizer.prompt(&[Message::new(Role::User, "7\n\n77")], None).unwrap();
     for reply in ["", " \n", "<think>Hm", "<think>Hm.</think>\n"] {
-        let messages = [digits(Role::User, 1), Message::new(Role::Assistant, reply), digits(Role::User, 2)];
+        let messages = [digits(Role::User, 1), Message::parse(Role::Assistant, reply), digits(Role::User, 2)];
         assert_eq!(fit(&chat_tokenizer, &messages, 128, 0).unwrap().prompt, expected, "{reply:?}");
     }
 }

@@ -1,10 +1,13 @@
 //! What earlier releases stored opens whole. Each folder of `tests/fixtures/released` has the `history.db` that one
 //! of them wrote, and the JSON transcripts that it exported from it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use llamatty::chat::store::Store;
+use rusqlite::Connection;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -86,4 +89,47 @@ fn deleting_a_migrated_conversation_takes_its_words_out_of_the_file() {
     let bytes = fs::read(home.path().join("data/history.db")).unwrap();
     let text = String::from_utf8_lossy(&bytes).to_lowercase();
     assert!(["groceries", "explain this", "return a + b", "two and two"].iter().all(|words| !text.contains(words)));
+}
+
+#[test]
+fn a_migration_that_is_killed_midway_leaves_the_old_store_whole() {
+    const DRAFTS: u32 = 1500;
+    let home = home_of_0_1();
+    let path = home.path().join("data/history.db");
+    let count = |db: &Connection, query: &str| db.query_row(query, [], |row| row.get::<_, u32>(0)).unwrap();
+
+    // These outgrow SQLite's page cache, so the migration writes to its log long before it commits.
+    let db = Connection::open(&path).unwrap();
+    let fill = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)
+        INSERT INTO drafts (serial, author, queue, text)
+        SELECT (SELECT min(serial) FROM drafts), printf('%016x', n), '[]', hex(randomblob(8000)) FROM numbers";
+    db.execute(fill, [DRAFTS]).unwrap();
+    let drafts = count(&db, "SELECT count(*) FROM drafts");
+    drop(db);
+
+    let mut program = Command::new(env!("CARGO_BIN_EXE_llamatty"));
+    let mut child = program.env("LLAMATTY_HOME", home.path()).args(["history", "list"]).spawn().unwrap();
+    while fs::metadata(path.with_extension("db-wal")).map_or(0, |log| log.len()) < 100_000 {
+        assert!(child.try_wait().unwrap().is_none(), "it ended before it could be killed");
+        std::thread::yield_now();
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    let db = Connection::open(&path).unwrap();
+    assert_eq!(count(&db, "PRAGMA user_version"), 1);
+    assert_eq!(count(&db, "SELECT count(*) FROM drafts"), drafts);
+    assert_eq!(db.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(), "ok");
+    drop(db);
+    assert_is_whole(&home);
+}
+
+#[test]
+fn the_thinking_and_files_of_0_1_become_parts() {
+    let home = home_of_0_1();
+    let exported = history(&home, &["export", transcript("branches.json")["id"].as_str().unwrap()]);
+    let parts =
+        exported["messages"].as_array().unwrap().iter().flat_map(|message| message["parts"].as_array().unwrap());
+    let kinds: BTreeSet<_> = parts.map(|part| part["type"].as_str().unwrap()).collect();
+    assert_eq!(kinds, BTreeSet::from(["delimiter", "file", "reasoning", "text"]));
 }

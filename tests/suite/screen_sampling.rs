@@ -44,7 +44,13 @@ fn a_reopened_conversation_has_its_logprobs_and_remembers_its_picks() {
     first.send("count\r").sees("One two three.\n").send(CTRL_D).finish();
 
     let mut second = Terminal::chat(home.path(), &["--resume"]);
-    second.sees("tiny q8").sees("One two three.").send(CTRL_T).sees("Token 1 of 3").send(RIGHT).sees("1 ▸ ·two");
+    second
+        .sees("llamatty · tiny q8")
+        .sees("One two three.")
+        .send(CTRL_T)
+        .sees("Token 1 of 3")
+        .send(RIGHT)
+        .sees("1 ▸ ·two");
     second.send("5").sees("‹ 2/2 ›").sees("One two three.\n").send(CTRL_D).finish();
 
     let mut third = Terminal::chat(home.path(), &["--resume"]);

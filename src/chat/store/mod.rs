@@ -36,6 +36,9 @@ pub use writer::{Answer, Request, StoreWriter, Unsaved};
 use super::{Conversation, Id};
 use crate::generate::Sampling;
 
+/// How long a change may wait to be saved. It is half of the second that a crash may cost; the rest is for the disk.
+pub const SAVE_DELAY: std::time::Duration = std::time::Duration::from_millis(500);
+
 /// A message's key holds its conversation's serial above these bits, so a search groups its hits without a join.
 const MESSAGE_BITS: u32 = 24;
 

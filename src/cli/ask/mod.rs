@@ -61,7 +61,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     if let (None, Some(id)) = (&args.prompt, &mut args.resume) {
         args.prompt = id.take_if(|id| !id.chars().all(|c| c.is_ascii_hexdigit()));
     }
-    let (has_own_system, mut resume_flags) = (args.reply.system.is_some(), args.model.for_resuming());
+    let has_own_system = args.reply.system.is_some();
+    let mut resume_flags = args.model.for_resuming();
     let has_think_flag = args.reply.think.is_some();
     let mut settings = flags::settings(args.model, args.engine, args.reply)?;
     let names_stdin = args.prompt.take_if(|prompt| prompt == "-" && !args.no_stdin).is_some();
@@ -94,16 +95,19 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     // Small enough to pass unrounded through any JSON reader.
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
     let question = Message::new(Role::User, prompt);
-    let messages = match &mut record {
+    let request = ReplyRequest { sampling, seed, max_tokens, stop, think, ..ReplyRequest::default() };
+    let request = match &mut record {
         Some(record) => {
             if resume.is_none() || has_own_system {
                 record.conversation.system = system.unwrap_or_default();
             }
-            record.begin(question, &model, sampling, seed)?
+            record.begin(question, &model, request)?
         }
-        None => system.map(|system| Message::new(Role::System, system)).into_iter().chain([question]).collect(),
+        None => {
+            let system = system.map(|system| Message::new(Role::System, system));
+            ReplyRequest { messages: system.into_iter().chain([question]).collect(), ..request }
+        }
     };
-    let request = ReplyRequest { messages, sampling, seed, max_tokens, stop, think, ..ReplyRequest::default() };
     service.send(REPLY, Job::Reply(request));
 
     let mut output = Output::new(args.json, model.remedy_for_dropped_turns());

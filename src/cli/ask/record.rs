@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use jiff::Timestamp;
 
-use crate::chat::store::{Answer, Draft, Request, Snapshot, Store, StoreError, StoreWriter, Stored, Tracker, Unsaved};
-use crate::chat::{Conversation, Ending, Id, Reply};
+use super::REPLY;
+use crate::chat::store::{
+    Answer, Draft, Request, SAVE_DELAY, Snapshot, Store, StoreError, StoreWriter, Stored, Tracker, Unsaved,
+};
+use crate::chat::{Conversation, Ending, Id, Origin, Reply, Turn};
 use crate::cli::note;
 use crate::config::Settings;
 use crate::generate::{Sampling, Token};
-use crate::service::{ModelInfo, Outcome};
+use crate::service::{ModelInfo, Outcome, ReplyRequest};
 use crate::text::{Message, Role};
 
-/// Half of the second that a crash may cost.
-const SAVE_DELAY: Duration = Duration::from_millis(500);
 /// How long a finished reply waits for another program to unlock the store.
 const LONGEST_LOCK: Duration = Duration::from_secs(120);
 
@@ -27,7 +28,7 @@ pub struct Record {
     pub due: Option<Instant>,
     writer: StoreWriter,
     last_save: u64,
-    reply: Id,
+    turn: Option<Turn>,
 }
 
 fn fresh_id() -> Id {
@@ -56,46 +57,53 @@ impl Record {
         let writer = StoreWriter::spawn(path, settings.folders.conversation_caches())?;
         writer.send(Request::Track(tracker.into()));
         let Stored { conversation, model, sampling, .. } = stored;
-        Ok(Self { conversation, model, sampling, due: None, writer, last_save: 0, reply: fresh_id() })
+        Ok(Self { conversation, model, sampling, due: None, writer, last_save: 0, turn: None })
     }
 
-    /// Puts the question on disk, and returns what the model is to see. A lock passes, so it stops nothing.
+    /// Puts the question on disk, and returns the request with all that the model is to see. A lock passes, so it stops nothing.
     pub fn begin(
         &mut self,
         question: Message,
         model: &ModelInfo,
-        sampling: Sampling,
-        seed: u64,
-    ) -> Result<Vec<Message>, StoreError> {
+        request: ReplyRequest,
+    ) -> Result<ReplyRequest, StoreError> {
         let now = Timestamp::now();
         self.conversation.add(usize::MAX, fresh_id(), now, question, None);
-        let messages = self.conversation.messages(usize::MAX);
-        let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, seed);
-        self.conversation.add(usize::MAX, self.reply, now, Message::new(Role::Assistant, ""), Some(reply));
+        let reply = Reply::new(&model.id, &model.weights, &self.conversation.system, request.seed);
+        let id = fresh_id();
+        self.conversation.add(usize::MAX, id, now, Message::new(Role::Assistant, ""), Some(reply));
         self.model = Some(model.id.clone());
-        self.sampling = Some(sampling);
+        self.sampling = Some(request.sampling);
+        let mut turn = Turn::new(REPLY, id, Origin::Sent, &self.conversation, request);
         match self.save_and_wait() {
             Err(StoreError::Locked(path)) => {
                 note(&format!("llamatty: another program keeps {} locked, so this is saved later", path.display()));
             }
             outcome => outcome?,
         }
-        Ok(messages)
+        let request = turn.start().expect("a new turn waits only to be saved");
+        self.turn = Some(turn);
+        Ok(request)
     }
 
     pub fn extend(&mut self, token: Token) {
-        self.conversation.extend(self.reply, token);
+        if let Some(turn) = &mut self.turn {
+            turn.extend(&mut self.conversation, token);
+        }
         self.due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
     }
 
     /// Returns the conversation once it is on disk. No `outcome` is a reply that its reader left.
     pub fn end(mut self, outcome: Option<&Outcome>) -> Result<Conversation, StoreError> {
-        match outcome {
-            // Or else it would be in the way of every later question.
-            Some(Outcome::Refused(_)) => drop([self.conversation.withdraw(), self.conversation.withdraw()]),
-            Some(&Outcome::Replied(finish)) => self.conversation.set_finish(self.reply, Some(finish.into())),
-            Some(Outcome::Failed(_)) => self.conversation.set_finish(self.reply, Some(Ending::Failed)),
-            _ => self.conversation.set_finish(self.reply, Some(Ending::Interrupted)),
+        if let Some(turn) = self.turn.take() {
+            let conversation = &mut self.conversation;
+            match outcome {
+                // A question that cannot fit would be in the way of every later one.
+                Some(Outcome::Refused(_)) => drop(turn.undo(conversation)),
+                Some(&Outcome::Replied(finish)) => turn.end(conversation, finish.into()),
+                Some(Outcome::Failed(_)) => turn.end(conversation, Ending::Failed),
+                _ => turn.end(conversation, Ending::Interrupted),
+            }
         }
         let deadline = Instant::now() + LONGEST_LOCK;
         while matches!(self.save_and_wait(), Err(StoreError::Locked(_))) && Instant::now() < deadline {}

@@ -14,11 +14,12 @@ use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::Padding;
 
 use super::action::shortcut;
-use super::state::{Focus, State, Turn};
+use super::state::{Focus, State};
 use super::theme::Theme;
 use super::widget::regions::{Regions, Target};
 use super::widget::transcript::{Source, Writing};
 use super::widget::{parts, wrap};
+use crate::chat::Turn;
 
 /// The narrowest screen that has a side panel.
 const WIDE: u16 = 100;

@@ -4,20 +4,17 @@ mod departure;
 
 use std::path::PathBuf;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 pub use departure::Departure;
 
 use super::{Effect, State, Tone};
-use crate::chat::store::{Answer, Draft, Request, Snapshot, Stored, Tracker};
-use crate::chat::{Conversation, Ending, Id};
-use crate::service::{Job, JobId, RemoteId, ReplyRequest};
+use crate::chat::store::{Answer, Draft, Request, SAVE_DELAY, Snapshot, Stored, Tracker};
+use crate::chat::{Conversation, Ending, Id, TurnState};
+use crate::service::RemoteId;
 use crate::text::Role;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::HistoryScreen;
-
-/// Half of the second that a crash may cost. The rest is for the disk.
-const SAVE_DELAY: SignedDuration = SignedDuration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Keeping {
@@ -50,17 +47,8 @@ pub struct History {
     quit_after_save: Option<u64>,
     /// How many messages waited for the model at the last write.
     queued: usize,
-    held: Option<Held>,
-    last_held: JobId,
     /// How many deletions can be undone.
     removed: usize,
-}
-
-/// A reply that waits until its question is on disk.
-struct Held {
-    save: u64,
-    job: JobId,
-    request: ReplyRequest,
 }
 
 impl History {
@@ -148,23 +136,24 @@ impl State {
             self.ask_store(request);
         }
         if self.history.keeping != Keeping::On {
-            return;
+            return self.start_turn();
         }
-        let is_new_reply =
-            |effect: &Effect| matches!(effect, Effect::Work(job, Job::Reply(_)) if *job > self.history.last_held);
-        let reply = self.effects.iter().rposition(is_new_reply);
+        let is_new_turn =
+            self.turn.as_ref().is_some_and(|turn| matches!(turn.state, TurnState::Saving { save: None, .. }));
         let is_due = self.history.due.is_some_and(|due| due <= self.now);
-        if reply.is_some() || is_due || self.queue.len() != self.history.queued {
+        if is_new_turn || is_due || self.queue.len() != self.history.queued {
             self.save_now();
         } else if may_have_changed {
             self.history.due.get_or_insert(self.now + SAVE_DELAY);
         }
-        // A store that is failing must not slow the chat too.
-        if let Some(Effect::Work(job, Job::Reply(request))) =
-            reply.filter(|_| self.history.trouble.is_none()).map(|at| self.effects.remove(at))
+        if let Some(turn) = &mut self.turn
+            && let TurnState::Saving { save, .. } = &mut turn.state
         {
-            self.history.last_held = job;
-            self.history.held = Some(Held { save: self.history.last_save, job, request });
+            save.get_or_insert(self.history.last_save);
+        }
+        // A store that is failing must not slow the chat too.
+        if self.history.trouble.is_some() {
+            self.start_turn();
         }
     }
 
@@ -228,11 +217,10 @@ impl State {
             Answer::Saved(number, outcome) => {
                 self.history.has_unsaved_words = outcome.as_ref().is_err_and(|unsaved| unsaved.has_words);
                 self.history.trouble = outcome.err().map(|unsaved| unsaved.error.to_string());
-                if let Some(Held { job, request, .. }) = self.history.held.take_if(|held| held.save <= number)
-                    && self.turn.as_ref().is_some_and(|turn| turn.job == job)
+                if let Some(turn) = &self.turn
+                    && matches!(turn.state, TurnState::Saving { save: Some(save), .. } if save <= number)
                 {
-                    let request = ReplyRequest { sampling: self.sampling(), ..request };
-                    self.effects.push(Effect::Work(job, Job::Reply(request)));
+                    self.start_turn();
                 }
                 if self.history.quit_after_save.take_if(|save| *save <= number).is_some() {
                     self.ask_or_depart(Departure::Quit);

@@ -1,6 +1,6 @@
 //! Other versions of a message: going on from an alternative token, editing, and stepping between the branches.
 
-use super::Origin;
+use crate::chat::Origin;
 use crate::chat::{Id, Node};
 use crate::service::AssistantPrefix;
 use crate::text::{Message, Role, TokenId};

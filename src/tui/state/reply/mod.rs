@@ -11,38 +11,13 @@ pub use gauges::Gauges;
 pub use remote::Consent;
 
 use super::{Effect, State, Tone};
-use crate::chat::{Ending, Id, Node, Reply};
+use crate::chat::{Ending, Id, Node, Origin, Reply, Turn};
 use crate::config::ReplySettings;
 use crate::generate::Finish;
 use crate::service::context::describe_dropped;
-use crate::service::{AssistantPrefix, Event, Failure, Fit, Job, JobId, Outcome, ReplyRequest};
-use crate::task::Progress;
+use crate::service::{AssistantPrefix, Event, Failure, Fit, Job, Outcome, ReplyRequest};
 use crate::text::{Message, Role};
 use crate::tui::action::{Handled, shortcut, shortcuts};
-
-pub struct Turn {
-    pub job: JobId,
-    pub message: Id,
-    /// How far the model has read, until the first token.
-    pub progress: Option<Progress>,
-    origin: Origin,
-    /// The last message in view before the request.
-    viewed: Option<Id>,
-    tokens: u32,
-}
-
-/// What to undo if the model refuses.
-#[derive(Clone, Copy)]
-pub(super) enum Origin {
-    /// A new message and its reply.
-    Sent,
-    /// Another reply to a message that was there.
-    Branched,
-    /// A copy of a reply that must stay as it was, for the model to go on with.
-    Copied,
-    /// More of a reply that had ended like this.
-    Reopened(Option<Ending>),
-}
 
 impl State {
     pub(super) fn send_queued(&mut self) {
@@ -58,10 +33,13 @@ impl State {
 
     /// Adds a message of the user's after the first `depth`, and begins its reply.
     pub(super) fn ask(&mut self, depth: usize, message: Message) {
-        let (id, viewed) = (self.next_id(), self.last_in_view());
+        let id = self.next_id();
+        let viewed = self.last_in_view();
         self.conversation.add(depth, id, self.now, message, None);
         self.begin_reply(depth + 1, Message::new(Role::Assistant, ""), Origin::Sent);
-        self.turn.iter_mut().for_each(|turn| turn.viewed = viewed);
+        if let Some(turn) = &mut self.turn {
+            turn.viewed = viewed;
+        }
     }
 
     fn last_in_view(&self) -> Option<Id> {
@@ -93,12 +71,15 @@ impl State {
             self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.message.role == Role::Assistant);
         let found = depth.and_then(|depth| Some((depth, self.conversation.at(depth)?)));
         let (depth, last) = found.ok_or("There is no reply to continue yet.")?;
-        let (model, ends_branch) = (self.ready_model()?, depth + 1 == self.conversation.path().len());
+        let model = self.ready_model()?;
+        let ends_branch = depth + 1 == self.conversation.path().len();
         let spells_it =
             |reply: &Reply| reply.tokens.iter().map(|token| token.text.len()).sum::<usize>() == last.message.size();
         match &last.reply {
             Some(reply) if ends_branch && reply.model == model.id && spells_it(reply) => {
-                let (id, seed, origin) = (last.id, reply.seed, Origin::Reopened(reply.finish));
+                let id = last.id;
+                let seed = reply.seed;
+                let origin = Origin::Reopened(reply.finish);
                 let assistant_prefix = AssistantPrefix::Tokens(reply.tokens.iter().map(|token| token.id).collect());
                 self.conversation.set_finish(id, None);
                 self.request(id, assistant_prefix, seed, origin, None);
@@ -109,7 +90,7 @@ impl State {
         self.return_to_end()
     }
 
-    /// Adds a reply after the first `depth` messages, and asks the model to write it from `assistant_prefix` on.
+    /// Adds a reply after the first `depth` messages, and asks the model to go on from what it has `said`.
     pub(super) fn begin_reply(&mut self, depth: usize, said: Message, origin: Origin) {
         // Fresh seeds are short enough to read off the screen and type again.
         let seed = self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into());
@@ -120,7 +101,7 @@ impl State {
         self.add_reply(depth, said, reply, prefix, origin);
     }
 
-    /// As [`Self::begin_reply`], for a reply that already says `content`, which `assistant_prefix` stands for.
+    /// As [`Self::begin_reply`], for a reply that has already `said` something, which `assistant_prefix` stands for.
     pub(super) fn add_reply(
         &mut self,
         depth: usize,
@@ -129,7 +110,9 @@ impl State {
         assistant_prefix: AssistantPrefix,
         origin: Origin,
     ) {
-        let (id, seed, viewed) = (self.next_id(), reply.seed, self.last_in_view());
+        let id = self.next_id();
+        let seed = reply.seed;
+        let viewed = self.last_in_view();
         self.conversation.add(depth, id, self.now, said, Some(reply));
         self.request(id, assistant_prefix, seed, origin, viewed);
     }
@@ -144,7 +127,6 @@ impl State {
     ) {
         let ReplySettings { max_tokens, stop, .. } = self.reply_settings();
         let request = ReplyRequest {
-            messages: self.conversation.messages(self.conversation.path().len() - 1),
             assistant_prefix,
             sampling: self.sampling(),
             seed,
@@ -154,10 +136,22 @@ impl State {
             ..ReplyRequest::default()
         };
         let job = self.next_job();
-        self.send_or_ask(job, request, origin);
-        self.turn = Some(Turn { job, message, progress: None, origin, viewed, tokens: 0 });
+        let mut turn = Turn::new(job, message, origin, &self.conversation, request);
+        turn.viewed = viewed;
+        self.ask_for_consent(&mut turn);
+        self.turn = Some(turn);
         self.measuring = None;
         self.reopened_sampling = None;
+    }
+
+    /// Gives the service a turn that has waited for the disk, with the sampling as it is by now.
+    pub(super) fn start_turn(&mut self) {
+        let sampling = self.sampling();
+        if let Some(turn) = &mut self.turn
+            && let Some(request) = turn.start()
+        {
+            self.effects.push(Effect::Work(turn.job, Job::Reply(ReplyRequest { sampling, ..request })));
+        }
     }
 
     pub(super) fn on_turn_event(&mut self, event: Event) -> Handled {
@@ -170,12 +164,11 @@ impl State {
                 self.set_fit(Fit { prompt_tokens: fit.prompt_tokens + assistant_prefix, ..fit });
             }
             Event::Token { token, elapsed } => {
-                gauges.count(turn.tokens, elapsed);
-                (turn.tokens, turn.progress) = (turn.tokens + 1, None);
-                self.conversation.extend(turn.message, token);
+                gauges.count(turn.tokens(), elapsed);
+                turn.extend(&mut self.conversation, token);
             }
             Event::Ended(Outcome::Replied(Finish::Stop))
-                if turn.tokens == 0 && matches!(turn.origin, Origin::Copied | Origin::Reopened(_)) =>
+                if turn.tokens() == 0 && matches!(turn.origin, Origin::Copied | Origin::Reopened(_)) =>
             {
                 if let Origin::Reopened(ending) = &mut turn.origin {
                     *ending = Some(Ending::Stop);
@@ -210,7 +203,7 @@ impl State {
 
     fn end_turn(&mut self, ending: Ending) {
         if let Some(turn) = self.turn.take() {
-            self.conversation.set_finish(turn.message, Some(ending));
+            turn.end(&mut self.conversation, ending);
         }
     }
 
@@ -221,21 +214,8 @@ impl State {
         self.give_back_with_queue(refused);
     }
 
-    /// Takes back a turn that has no token yet, and returns the message that began it, if one did.
     fn undo_turn(&mut self) -> Option<Message> {
-        let turn = self.turn.take_if(|turn| turn.tokens == 0)?;
-        let mut sent = None;
-        match turn.origin {
-            Origin::Reopened(ending) => self.conversation.set_finish(turn.message, ending),
-            Origin::Branched | Origin::Copied => drop(self.conversation.withdraw()),
-            Origin::Sent => {
-                self.conversation.withdraw();
-                sent = self.conversation.withdraw().map(|node| node.message);
-            }
-        }
-        if let Some(id) = turn.viewed {
-            self.conversation.select(id);
-        }
+        let sent = self.turn.take_if(|turn| turn.tokens() == 0)?.undo(&mut self.conversation);
         self.measure();
         sent
     }
@@ -257,7 +237,8 @@ impl State {
         }
         let messages = self.conversation.messages(usize::MAX);
         if messages.is_empty() || self.model.as_ref().is_none_or(|model| !model.chats) {
-            (self.measuring, self.gauges.fit) = (None, Fit::default());
+            self.measuring = None;
+            self.gauges.fit = Fit::default();
             return;
         }
         let job = self.next_job();

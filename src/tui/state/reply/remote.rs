@@ -2,27 +2,19 @@
 
 use std::collections::HashSet;
 
-use super::Origin;
-use crate::chat::{Id, Node};
-use crate::service::{Job, JobId, ModelInfo, RemoteId, RemoteInfo, ReplyRequest};
+use crate::chat::{Id, Node, Origin, Turn};
+use crate::service::{JobId, ModelInfo, RemoteId, RemoteInfo};
 use crate::text::Role;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::Confirm;
-use crate::tui::state::{Effect, KNOBS, Knob, Message, State, Tone};
+use crate::tui::state::{KNOBS, Knob, Message, State, Tone};
 
 #[derive(Default)]
 pub struct Consent {
     /// The conversation that may go to the endpoint in use.
     pub given: Option<Id>,
-    asked: Option<Question>,
-}
-
-/// A reply that waits for the user's answer.
-struct Question {
-    job: JobId,
-    request: ReplyRequest,
-    /// How many dialogs lie beneath it.
-    beneath: usize,
+    /// How many dialogs lay open when the question was put.
+    dialogs_beneath: usize,
 }
 
 impl State {
@@ -31,18 +23,19 @@ impl State {
     }
 
     /// Every reply starts here, so no way of opening a conversation or a model gets round the question.
-    pub(super) fn send_or_ask(&mut self, job: JobId, request: ReplyRequest, origin: Origin) {
+    pub(super) fn ask_for_consent(&mut self, turn: &mut Turn) {
         let is_agreed = self.consent.given == Some(self.conversation.id);
-        let Some(remote) = self.remote().filter(|remote| !is_agreed && self.is_new_to(remote, origin)) else {
-            return self.effects.push(Effect::Work(job, Job::Reply(request)));
+        let Some(remote) = self.remote().filter(|remote| !is_agreed && self.is_new_to(remote, turn.origin)) else {
+            return;
         };
         let question = format!(
             "Send this conversation to {}? Its earlier messages, their attached files and the system prompt would \
              leave this machine.",
             remote.host
         );
-        self.consent.asked = Some(Question { job, request, beneath: self.dialogs.len() });
-        self.dialogs.push(Box::new(Confirm::new(question, "send", Message::Consented(job))));
+        turn.await_consent();
+        self.consent.dialogs_beneath = self.dialogs.len();
+        self.dialogs.push(Box::new(Confirm::new(question, "send", Message::Consented(turn.job))));
     }
 
     /// Whether the conversation has anything, the turn that begins aside, that was not said with this endpoint.
@@ -60,19 +53,15 @@ impl State {
     }
 
     pub fn consented(&mut self, job: JobId) {
-        if let Some(Question { request, .. }) = self.consent.asked.take_if(|asked| asked.job == job)
-            && self.turn.as_ref().is_some_and(|turn| turn.job == job)
-        {
+        if let Some(turn) = self.turn.as_mut().filter(|turn| turn.job == job && turn.awaits_consent()) {
             self.consent.given = Some(self.conversation.id);
-            self.effects.push(Effect::Work(job, Job::Reply(ReplyRequest { sampling: self.sampling(), ..request })));
+            turn.consent();
         }
     }
 
     /// A question that was closed in any other way is a no.
     pub fn settle_consent(&mut self) {
-        if let Some(Question { job, .. }) = self.consent.asked.take_if(|asked| self.dialogs.len() <= asked.beneath)
-            && self.turn.as_ref().is_some_and(|turn| turn.job == job)
-        {
+        if self.turn.as_ref().is_some_and(Turn::awaits_consent) && self.dialogs.len() <= self.consent.dialogs_beneath {
             self.fail_turn();
             self.notify(Tone::Plain, format!("Nothing was sent. {} chooses another model.", shortcut("model")));
         }
