@@ -118,7 +118,7 @@ fn each_system_prompt_is_shown_where_it_took_effect() {
     chat.say("/system AAA").say("q1").reply("a1").say("/system BBB").say("q2").reply("a2").say("/system CCC");
     let screen = chat.screen();
     let order = ["System  AAA", "q1", "a1", "System  BBB", "q2", "a2", "System  CCC"];
-    assert!(order.map(|text| screen.find(text).unwrap()).is_sorted(), "{screen}");
+    assert!(order.map(|text| screen.rfind(text).unwrap()).is_sorted(), "{screen}");
 }
 
 #[test]
