@@ -1,7 +1,7 @@
 //! The chat screen.
 //!
-//! [`state`] is a machine with no I/O and no clock: a message goes in, and effects come out. [`runtime`] feeds it and
-//! carries the effects out, and [`view`] draws it. [`action`] is the table of all that a user can ask for.
+//! [`state`] is a state machine with no I/O and no clock: a message goes in, and effects come out. [`runtime`] feeds it
+//! messages and performs the effects, and [`view`] draws it. [`action`] is the table of commands and their keys.
 
 mod action;
 mod dialog;

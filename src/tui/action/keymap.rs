@@ -20,7 +20,8 @@ pub struct Rebinding {
 }
 
 thread_local! {
-    /// Set once, before the first frame. Every hint on the screen names a key, so they all look here.
+    /// The user's bindings, set once before the first frame. They are global because every hint on the screen needs
+    /// them.
     static OWN: Cell<&'static [Rebinding]> = const { Cell::new(&[]) };
 }
 
@@ -105,7 +106,7 @@ pub fn own() -> &'static [Rebinding] {
     OWN.get()
 }
 
-/// Whether the user has taken this key from whatever it did.
+/// Whether the user has rebound or unbound this key.
 pub fn is_rebound(key: &str) -> bool {
     own().iter().any(|rebinding| rebinding.key == key)
 }

@@ -19,7 +19,7 @@ pub struct Action {
     pub argument: &'static str,
     pub help: &'static str,
     pub bindings: &'static [Binding],
-    pub reach: Reach,
+    pub scope: KeyScope,
     pub choices: Choices,
     pub run: fn(&mut State, Option<&str>) -> Handled,
 }
@@ -29,12 +29,12 @@ pub type Binding = (&'static str, Option<&'static str>);
 
 /// Where an action's keys work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum KeyScope {
     /// While no dialog is open.
     Chat,
     /// Over a dialog too, unless the dialog uses the key.
     Anywhere,
-    /// Anywhere, but with text in the draft the key edits it.
+    /// Only while the draft is empty. Otherwise the key edits the draft.
     EmptyDraft,
 }
 
@@ -174,7 +174,7 @@ const fn action(usage: &'static str, help: &'static str, run: fn(&mut State, Opt
         argument: argument.trim_ascii(),
         help,
         bindings: &[],
-        reach: Reach::Chat,
+        scope: KeyScope::Chat,
         choices: Choices::Usage,
         run,
     }
@@ -190,14 +190,14 @@ impl Action {
     }
 
     const fn anywhere(self) -> Self {
-        Self { reach: Reach::Anywhere, ..self }
+        Self { scope: KeyScope::Anywhere, ..self }
     }
 
     const fn on_empty_draft(self) -> Self {
-        Self { reach: Reach::EmptyDraft, ..self }
+        Self { scope: KeyScope::EmptyDraft, ..self }
     }
 
-    /// Such as `/save [PATH]`.
+    /// Returns the usage, such as `/save [PATH]`.
     pub fn usage(&self) -> String {
         format!("/{} {}", self.command, self.argument).trim_end().into()
     }
@@ -211,7 +211,7 @@ impl Action {
         self.argument.split(['[', '|', ']']).filter(|word| word.starts_with(char::is_lowercase))
     }
 
-    /// Such as `F5/F6`, or nothing.
+    /// Returns the keys, such as `F5/F6`, or an empty string.
     pub fn key_names(&self) -> String {
         keymap::keys_of(self).join("/")
     }

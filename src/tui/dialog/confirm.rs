@@ -24,7 +24,7 @@ impl Confirm {
 }
 
 impl Dialog for Confirm {
-    /// Enter is no answer, because the Enter that asked the question may have been pressed twice.
+    /// Enter does not confirm, because the Enter that opened the dialog may have been pressed twice.
     fn input(&mut self, input: &Input) -> Response {
         match input {
             Input::Text(text) if ["y", "yes"].contains(&&*text.to_lowercase()) => Response::Close(self.if_yes.take()),

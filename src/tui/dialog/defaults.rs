@@ -17,7 +17,7 @@ const NAME: usize = 19;
 
 pub struct DefaultsChoice {
     change: Change,
-    /// Each as an argument of the command, and in words.
+    /// Each scope's argument to `/save-defaults`, and its label.
     scopes: Vec<(&'static str, String)>,
     selected: usize,
     /// The rows of the scopes.

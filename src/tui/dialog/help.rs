@@ -17,7 +17,7 @@ use crate::tui::widget::{parts, wrap};
 
 const KEYS: usize = 15;
 const COMMANDS: usize = 20;
-/// The least room that makes a column of the help.
+/// The least width at which the descriptions get a column of their own.
 const NARROWEST_HELP: usize = 24;
 const WIDTH: u16 = 82;
 

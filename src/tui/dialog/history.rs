@@ -17,7 +17,7 @@ use crate::tui::widget::editor::Editor;
 use crate::tui::widget::regions::Regions;
 use crate::tui::widget::{parts, wrap};
 
-/// More are fetched when the choice nears the last.
+/// How many conversations are fetched at first. More are fetched when the selection nears the end.
 const FIRST_BATCH: usize = 60;
 const PAGE: isize = 10;
 
@@ -32,9 +32,9 @@ pub struct HistoryScreen {
     first_shown: usize,
     /// Where each entry in sight was drawn.
     drawn: Vec<Rect>,
-    /// To be selected when the list next comes.
+    /// The conversation to select when the next results arrive.
     follow: Option<Id>,
-    /// Enter came before the answer to what was typed.
+    /// Whether Enter was pressed before the query's results arrived.
     opens_when_found: bool,
     preview: Preview,
     /// The conversation, and the title being written for it.
@@ -87,17 +87,24 @@ impl HistoryScreen {
             self.limit *= 2;
             self.search();
         }
-        self.requests.extend(self.chosen().map(|chosen| Request::Glance(chosen.id)));
+        if let Some(chosen) = self.chosen() {
+            self.requests.push(Request::Glance(chosen.id));
+        }
     }
 
     fn open_chosen(&mut self) {
         self.opens_when_found = self.found.is_none() || self.answered != self.query.text();
-        let chosen = self.chosen().filter(|_| !self.opens_when_found);
-        self.requests.extend(chosen.map(|chosen| Request::Load(chosen.id.to_string())));
+        if !self.opens_when_found
+            && let Some(chosen) = self.chosen()
+        {
+            self.requests.push(Request::Load(chosen.id.to_string()));
+        }
     }
 
     fn remove_chosen(&mut self) {
-        self.requests.extend(self.chosen().map(|chosen| Request::Remove(chosen.id)));
+        if let Some(chosen) = self.chosen() {
+            self.requests.push(Request::Remove(chosen.id));
+        }
     }
 
     fn edit_title(&mut self, input: &Input, id: Id, mut title: Editor) -> Response {
@@ -172,7 +179,8 @@ impl HistoryScreen {
 }
 
 fn snippet(Snippet { text, matches, .. }: &Snippet, width: usize, theme: &Theme) -> Line<'static> {
-    let (mut line, mut done) = (Line::from("  "), 0);
+    let mut line = Line::from("  ");
+    let mut done = 0;
     for found in matches.iter().cloned().chain(std::iter::once(text.len()..text.len())) {
         for (part, style) in [(&text[done..found.start], theme.muted), (&text[found.clone()], theme.found)] {
             line.push_span(Span::styled(wrap::clip(part, width.saturating_sub(line.width())), style));
@@ -204,7 +212,8 @@ impl Dialog for HistoryScreen {
                     return Response::Pass;
                 }
                 if self.query.text() != before {
-                    (self.selected, self.limit) = (0, FIRST_BATCH);
+                    self.selected = 0;
+                    self.limit = FIRST_BATCH;
                     self.search();
                 }
             }
@@ -221,7 +230,8 @@ impl Dialog for HistoryScreen {
             Answer::Found(query, found) => {
                 let followed = self.follow.take().and_then(|id| found.iter().position(|it| it.id == id));
                 self.selected = followed.unwrap_or(self.selected);
-                (self.found, self.answered) = (Some(found.clone()), query.clone());
+                self.found = Some(found.clone());
+                self.answered = query.clone();
                 self.step(0);
                 if self.opens_when_found {
                     self.open_chosen();
@@ -235,13 +245,15 @@ impl Dialog for HistoryScreen {
                 let gone = self.found.as_mut().and_then(|found| found.extract_if(.., |it| it.id == *id).next());
                 let title = wrap::clip(&gone.map(|gone| gone.title).unwrap_or_default(), 30);
                 self.remark = Some(Ok(format!("Deleted “{title}”. Ctrl+Z brings it back.")));
-                (self.undoable, self.preview) = (self.undoable + 1, Preview::default());
+                self.undoable += 1;
+                self.preview = Preview::default();
                 self.step(0);
                 self.search();
             }
             Answer::Restored(id) => {
                 self.remark = Some(Ok("Brought back.".into()));
-                (self.undoable, self.follow) = (self.undoable.saturating_sub(1), Some(*id));
+                self.undoable = self.undoable.saturating_sub(1);
+                self.follow = Some(*id);
                 self.search();
             }
             Answer::Failed(error) => self.remark = Some(Err(error.to_string())),

@@ -23,7 +23,7 @@ pub struct List<T> {
     text_of: Option<fn(&T) -> String>,
     query: Editor,
     found: Vec<Found>,
-    /// These two count in `found`.
+    /// `selected` and `first` are indices into `found`.
     selected: usize,
     first: usize,
     page: usize,
@@ -78,7 +78,7 @@ impl<T> List<T> {
             self.found.iter().position(|found| is_wanted(&self.items[found.index])).unwrap_or(self.selected);
     }
 
-    /// Returns whether the input was the list's: a move of the selection, or an edit of the query.
+    /// Returns whether the list consumed the input, by moving the selection or editing the query.
     pub fn input(&mut self, input: &Input) -> bool {
         let last = self.found.len().saturating_sub(1);
         self.selected = match input.key() {
@@ -150,7 +150,8 @@ impl<T> List<T> {
         self.drawn = (body.y..).step_by(ROWS).take(self.page.min(self.found.len())).map(item_area).collect();
         let mut rows = marks.rows().zip(body.rows());
         for (place, found) in self.found.iter().enumerate().skip(self.first).take(self.page) {
-            let (item, is_selected) = (&self.items[found.index], place == self.selected);
+            let item = &self.items[found.index];
+            let is_selected = place == self.selected;
             let lines = draw_row(Row { item, is_selected, width: body.width.into(), matched: &found.matched });
             for (index, (line, (mark, row))) in lines.into_iter().zip(&mut rows).enumerate() {
                 if is_selected && index == 0 {

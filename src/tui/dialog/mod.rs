@@ -61,37 +61,37 @@ pub trait Dialog {
     /// Called after every update, for a dialog that shows something live.
     fn observe(&mut self, _: &State) {}
 
-    /// A theme that the screen tries on while this is on top.
+    /// A theme to preview on the whole screen while this dialog is on top.
     fn scheme(&self) -> Option<&Scheme> {
         None
     }
 
-    /// The depth of the reply and the index of the token that it stands on, for the panel to follow.
+    /// The depth of the reply and the index of the token under the cursor, which the panel shows.
     fn token(&self) -> Option<(usize, usize)> {
         None
     }
 
-    /// What it wants of the history, since the last call.
+    /// Returns its requests to the store since the last call.
     fn take_requests(&mut self) -> Vec<Request> {
         Vec::new()
     }
 
-    /// Returns whether it shows the history.
+    /// Returns whether the dialog handles the store's answers.
     fn on_store_answer(&mut self, _: &Answer) -> bool {
         false
     }
 
-    /// Its long text, which the user's own editor may change.
+    /// Its multi-line editor, whose text the external editor may change.
     fn editor(&mut self) -> Option<&mut Editor> {
         None
     }
 
-    /// What a click can fall on, as it was last drawn.
+    /// Its clickable regions, as last drawn.
     fn regions(&self) -> Regions {
         Regions::default()
     }
 
-    /// The message of the user's that it would send again, and its new version, once they differ.
+    /// The id and new version of the user message that it is editing, once that has changed. Read-ahead prefills it.
     fn question(&self) -> Option<(Id, text::Message)> {
         None
     }
@@ -105,9 +105,9 @@ pub trait Dialog {
 #[allow(clippy::large_enum_variant, reason = "one is made for each key press, and none is kept")]
 pub enum Response {
     Taken,
-    /// Leave it to the keys that work anywhere, of which Esc closes the dialog.
+    /// Pass the input to the keys that work anywhere, such as Esc, which closes the dialog.
     Pass,
-    /// Stay open beneath whatever the message brings.
+    /// Send a message and stay open, beneath any dialog that it opens.
     Send(Message),
     Close(Option<Message>),
 }
@@ -142,7 +142,7 @@ fn open(frame: &mut Frame, area: Rect, title: &str, (width, height): (u16, usize
     let outside = area.centered(Constraint::Length(width + SURROUND.0), Constraint::Length(height));
     let block = parts::bordered(theme.accent).title(format!(" {title} ").bold()).padding(PADDING);
     let inside = block.inner(outside);
-    // A column more on each side, or a wide character beneath could reach over the border.
+    // Clear one more column on each side, or a wide character beneath could overlap the border.
     frame.render_widget(Clear, outside.outer(Margin::new(1, 0)).intersection(area));
     frame.render_widget(block, outside);
     inside

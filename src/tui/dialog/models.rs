@@ -1,4 +1,5 @@
-//! The model picker: the catalog and the models on this machine, filtered by what is typed, which may also be opened.
+//! The model picker: the catalog and the local models, filtered by a query. The query itself can be opened as a path or
+//! a repository.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -34,12 +35,12 @@ struct Marks {
     is_listed: bool,
     /// The id of the model in use.
     current: Option<String>,
-    /// The name of the model that is on its way, and how far it is.
+    /// The name and progress of the model that is loading.
     loading: Option<(String, Option<Progress>)>,
 }
 
 enum Choice {
-    /// With the graphemes of its id that matched.
+    /// A model, and the graphemes of its id that matched.
     Model(Listed, Vec<u32>),
     Typed(String),
 }
@@ -50,7 +51,6 @@ impl ModelPicker {
     }
 
     fn filter(&mut self) {
-        // Terminals quote the path of a file that is dropped on them.
         let typed = self.list.query().trim();
         // A terminal quotes or escapes the path of a file that is dropped on it.
         let is_dropped = typed.contains(['"', '\'', '\\']) || typed.starts_with("file:");
@@ -111,7 +111,8 @@ impl Marks {
                     Some(id) => ("", id.model.unwrap_or(id.endpoint)),
                     None => model.id.rsplit_once(['/', '\\']).unwrap_or(("", &model.id)),
                 };
-                let (status, skipped) = (self.status(model, theme), model.id.chars().count() - name.chars().count());
+                let status = self.status(model, theme);
+                let skipped = model.id.chars().count() - name.chars().count();
                 let name =
                     fuzzy::highlight(name, skipped, matched, row.width.saturating_sub(status.width() + 1), style);
                 let about = match model.about.as_str() {
@@ -194,7 +195,7 @@ impl Dialog for ModelPicker {
         match (input.key(), self.list.selected()) {
             ("Enter", Some(Choice::Model(model, _))) if is_settled(model) => Response::Close(None),
             ("Enter", Some(Choice::Model(Listed { name, .. }, _) | Choice::Typed(name))) => run("model", name),
-            // Reached only where there is nothing of the query to delete.
+            // Delete gets here only if it had nothing to delete in the query.
             ("Delete", Some(Choice::Model(model, _))) if !is_remote(model) => run("remove", &model.name),
             _ => Response::Pass,
         }

@@ -19,13 +19,14 @@ pub struct PresetPicker {
     list: List<Preset>,
     count: usize,
     current: Option<String>,
-    /// What a preset leaves as it is.
+    /// The values of the settings that a preset does not set.
     base: Sampling,
 }
 
 impl PresetPicker {
     pub fn new(presets: Vec<Preset>, current: Option<&Preset>, base: Sampling) -> Self {
-        let (count, current) = (presets.len(), current.map(|preset| preset.name.clone()));
+        let count = presets.len();
+        let current = current.map(|preset| preset.name.clone());
         let mut list = List::new(presets, Some(|preset| preset.name.clone()));
         list.select(|preset| Some(&preset.name) == current.as_ref());
         Self { list, count, current, base }

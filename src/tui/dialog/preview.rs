@@ -1,4 +1,4 @@
-//! A glimpse of a stored conversation: the first rows of a few of its messages.
+//! A preview of a stored conversation: the first rows of a few of its messages.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -8,13 +8,13 @@ use crate::chat::Id;
 use crate::chat::store::Stored;
 use crate::text::{Message, Role};
 use crate::tui::theme::Theme;
-use crate::tui::widget::markdown::{Body, Look, folded};
+use crate::tui::widget::markdown::{Body, RenderOptions, folded};
 
 const LABEL_WIDTH: usize = 11;
-/// These two fill any screen, and keep a long conversation as quick to show as a short one.
-const MOST_MESSAGES: usize = 40;
-const MOST_BYTES: usize = 4000;
-/// From this height, a blank row parts the messages.
+/// These two limits are enough to fill any screen, and keep the preview of a long conversation fast.
+const MAX_MESSAGES: usize = 40;
+const MAX_BYTES: usize = 4000;
+/// From this height on, a blank row separates the messages.
 const ROOMY: usize = 10;
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ struct Excerpt {
 }
 
 impl Preview {
-    /// From the turn of the message that matched, on whichever branch, or else from the start.
+    /// Starts at the turn of the matching message, on whichever branch it is, or else at the first message.
     pub fn of(Stored { conversation, drafts, .. }: &Stored, matched: Option<Id>) -> Self {
         let mut conversation = conversation.clone();
         if let Some(id) = matched.filter(|&id| conversation.path().all(|node| node.id != id)) {
@@ -40,14 +40,15 @@ impl Preview {
         let unsent = drafts.iter().flat_map(|(_, draft)| draft.messages()).map(|message| (None, message));
         let excerpt = |(role, message): (Option<Role>, &Message)| {
             let text = if message.role == Role::Assistant { message.text() } else { folded(message) };
-            let start = Message::new(message.role, &text[..text.floor_char_boundary(MOST_BYTES)]);
+            let start = Message::new(message.role, &text[..text.floor_char_boundary(MAX_BYTES)]);
             Excerpt { role, start, body: Body::default() }
         };
-        Self(said.chain(unsent).take(MOST_MESSAGES).map(excerpt).collect())
+        Self(said.chain(unsent).take(MAX_MESSAGES).map(excerpt).collect())
     }
 
     pub fn draw(&mut self, frame: &mut Frame, area: Rect, theme: &Theme) {
-        let (width, height) = (usize::from(area.width).saturating_sub(LABEL_WIDTH), usize::from(area.height));
+        let width = usize::from(area.width).saturating_sub(LABEL_WIDTH);
+        let height = usize::from(area.height);
         let rows = self.0.iter_mut().flat_map(|excerpt| {
             let mut rows = excerpt.rows(width.max(1), (height / 2).max(2), theme);
             rows.extend((height >= ROOMY && !rows.is_empty()).then(Line::default));
@@ -60,7 +61,10 @@ impl Preview {
 impl Excerpt {
     fn rows(&mut self, width: usize, most: usize, theme: &Theme) -> Vec<Line<'static>> {
         let is_markdown = self.role == Some(Role::Assistant);
-        self.body.update(&self.start, &Look { width, theme, is_markdown, is_streaming: false, thinking_open: false });
+        self.body.update(
+            &self.start,
+            &RenderOptions { width, theme, is_markdown, is_streaming: false, thinking_open: false },
+        );
         let (name, style) = match self.role {
             Some(Role::Assistant) => ("Assistant", theme.assistant),
             Some(_) => ("You", theme.user),
@@ -78,9 +82,10 @@ impl Excerpt {
                 ""
             };
             let label = Span::styled(format!("{label:LABEL_WIDTH$}"), style.bold());
-            // A code block's ground is the style of its whole row, which must not reach under the label.
-            let ground = Span::raw(" ".repeat(width.saturating_sub(row.width())));
-            let spans = row.iter().cloned().chain([ground]).map(|span| {
+            // A code block's background is the style of its whole row. Move it to the spans, so that it does not extend
+            // under the label.
+            let background = Span::raw(" ".repeat(width.saturating_sub(row.width())));
+            let spans = row.iter().cloned().chain([background]).map(|span| {
                 let style = row.style.patch(span.style);
                 span.style(style)
             });

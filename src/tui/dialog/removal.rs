@@ -1,4 +1,4 @@
-//! The files that removing a model would delete, and the question whether to.
+//! The confirmation before removing a model, which lists the files to be deleted.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ const SIZE: usize = 10;
 
 pub struct RemovalReview {
     plan: Plan,
-    /// Takes the answer.
+    /// Handles the yes or no.
     confirm: Confirm,
     first_row: usize,
 }

@@ -1,4 +1,4 @@
-//! The theme picker. The whole screen wears the theme that is selected.
+//! The theme picker. The whole screen previews the selected theme.
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -13,7 +13,7 @@ use crate::tui::input::Input;
 use crate::tui::state::Message;
 use crate::tui::theme::{Scheme, Theme};
 use crate::tui::widget::fuzzy::highlight;
-use crate::tui::widget::markdown::{Body, Look};
+use crate::tui::widget::markdown::{Body, RenderOptions};
 use crate::tui::widget::regions::Regions;
 use crate::tui::widget::wrap;
 
@@ -53,9 +53,11 @@ impl Dialog for ThemePicker {
         self.list.draw(frame, list, "Type to filter", theme, |row| [line(&row, theme)]);
 
         let width = sample.width.into();
-        let look = Look { width, theme, is_markdown: true, is_streaming: false, thinking_open: false };
-        self.sample.update(&text::Message::parse(Role::Assistant, SAMPLE), &look);
-        self.sample.rows().iter().zip(sample.rows()).for_each(|(line, row)| frame.render_widget(line, row));
+        let options = RenderOptions { width, theme, is_markdown: true, is_streaming: false, thinking_open: false };
+        self.sample.update(&text::Message::parse(Role::Assistant, SAMPLE), &options);
+        for (line, row) in self.sample.rows().iter().zip(sample.rows()) {
+            frame.render_widget(line, row);
+        }
     }
 
     fn regions(&self) -> Regions {

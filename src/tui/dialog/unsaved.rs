@@ -25,7 +25,7 @@ impl UnsavedWarning {
 }
 
 impl Dialog for UnsavedWarning {
-    /// The keys that quit are no answer, because they may have been pressed twice.
+    /// The keys that quit do not confirm, because they may have been pressed twice.
     fn input(&mut self, input: &Input) -> Response {
         match input {
             Input::Text(text) => match &*text.to_lowercase() {

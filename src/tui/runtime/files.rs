@@ -11,7 +11,7 @@ use crate::tui::action::Choice;
 use crate::tui::state::{BackgroundTask, Listing, TaskResult};
 use crate::tui::theme::scheme;
 
-/// More than anyone scrolls through, and few enough to match on each key.
+/// The limit on a folder's completions, which keeps matching fast enough for each key press.
 const MAX_ENTRIES: usize = 10_000;
 
 pub fn choices(listing: &Listing, hub: &Hub, folders: &Folders) -> Vec<Choice> {
@@ -28,9 +28,11 @@ pub fn choices(listing: &Listing, hub: &Hub, folders: &Folders) -> Vec<Choice> {
 
 fn entries(folder: &Path) -> Vec<Choice> {
     let choice = |entry: fs::DirEntry| {
-        let (name, facts) = (entry.file_name().into_string().ok()?, fs::metadata(entry.path()).ok()?);
+        let name = entry.file_name().into_string().ok()?;
+        let metadata = fs::metadata(entry.path()).ok()?;
         let folder = || Choice::new(&format!("{name}{MAIN_SEPARATOR}"), "");
-        (!name.contains('\n')).then(|| if facts.is_dir() { folder() } else { Choice::new(&name, &si(facts.len())) })
+        (!name.contains('\n'))
+            .then(|| if metadata.is_dir() { folder() } else { Choice::new(&name, &si(metadata.len())) })
     };
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut choices: Vec<_> = entries.take(MAX_ENTRIES).filter_map(choice).collect();
@@ -52,7 +54,7 @@ pub fn dropped(pasted: &str) -> Result<Vec<Attachment>, String> {
     }
 }
 
-/// One path as it is typed, spaces and all; or else any number, quoted as terminals do for dropped files.
+/// Parses either one path, which may hold spaces, or several that are quoted as terminals quote dropped files.
 fn paths_in(typed: &str) -> Vec<PathBuf> {
     let whole = expand_home(typed);
     let words = dropped_paths(typed);
@@ -69,8 +71,10 @@ fn read(path: &Path) -> Result<Attachment, String> {
     let shown = path.display();
     // Opening a pipe would wait for a writer.
     match fs::metadata(path) {
-        Ok(facts) if facts.is_file() => {}
-        Ok(facts) if facts.is_dir() => return Err(format!("{shown} is a folder; attach the files in it one by one.")),
+        Ok(metadata) if metadata.is_file() => {}
+        Ok(metadata) if metadata.is_dir() => {
+            return Err(format!("{shown} is a folder; attach the files in it one by one."));
+        }
         Ok(_) => return Err(format!("{shown} is a pipe or a device; save its text to a file, and attach that.")),
         Err(cause) => return Err(format!("Cannot attach {shown}: {cause}. Tab completes a path.")),
     }

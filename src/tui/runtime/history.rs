@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use crate::chat::store::{Request, StoreWriter, Stored};
 use crate::config::Settings;
-use crate::tui::state::{Effect, Keeping, State};
+use crate::tui::state::{Effect, HistoryMode, State};
 
 /// What the command line says about the history.
 pub struct Recollection {
@@ -14,7 +14,7 @@ pub struct Recollection {
     pub resumed: Option<Stored>,
     /// A system prompt in place of the resumed conversation's.
     pub system: Option<String>,
-    /// What the command that resumes this chat must repeat.
+    /// The flags to repeat in the printed command that resumes this chat.
     pub flags: String,
 }
 
@@ -32,19 +32,19 @@ pub fn begin(
         }
     }
     if settings.keeps_history() {
-        state.history.keeping = if private { Keeping::Private } else { Keeping::On };
+        state.history.mode = if private { HistoryMode::Private } else { HistoryMode::On };
     }
-    let is_on = state.history.keeping == Keeping::On;
+    let is_on = state.history.mode == HistoryMode::On;
     state.history.new_file = (is_on && !path.exists()).then(|| path.clone());
     let writer = StoreWriter::spawn(path, settings.folders.conversation_caches())?;
     if is_on {
-        // A store that is of no use is better known of before the first message.
+        // Check the store now, so that the user learns of a problem before the first message.
         writer.send(Request::Probe);
     }
     Ok(writer)
 }
 
-/// Writes what is left, and says how to come back. The terminal must have been given back.
+/// Saves what is left, and prints the command that resumes the chat. Restore the terminal first.
 pub fn end(mut state: State, writer: StoreWriter, flags: &str) -> anyhow::Result<()> {
     for effect in state.close() {
         if let Effect::Store(request) = effect {
@@ -52,11 +52,11 @@ pub fn end(mut state: State, writer: StoreWriter, flags: &str) -> anyhow::Result
         }
     }
     let is_stored = match writer.finish() {
-        // The user has been told, and has put the words elsewhere.
+        // The user has already seen the error, and has exported a transcript.
         Err(_) if state.is_exported() => false,
         outcome => outcome.context("not all was saved")?,
     };
-    if let Some(id) = state.resumable().filter(|_| is_stored && state.history.keeping == Keeping::On) {
+    if let Some(id) = state.resumable().filter(|_| is_stored && state.history.mode == HistoryMode::On) {
         // The terminal may be gone.
         let _ = writeln!(io::stdout(), "To go on with this conversation: llamatty --resume {id}{flags}");
     }

@@ -1,4 +1,4 @@
-//! The loop: wait for anything, handle all that waits, draw once.
+//! The event loop: wait for an event, handle all that are pending, then draw one frame.
 
 mod clipboard;
 mod external;
@@ -23,7 +23,7 @@ pub use history::Recollection;
 pub use terminal::give_back as restore_terminal;
 
 use super::input::reader;
-use super::state::{BackgroundTask, Effect, Keeping, Message, State, TaskResult};
+use super::state::{BackgroundTask, Effect, HistoryMode, Message, State, TaskResult};
 use super::view;
 use super::widget::markdown;
 use crate::chat::store::StoreWriter;
@@ -33,13 +33,13 @@ use crate::service::{Engines, Event, Job, JobRunner, JobTable, Local, RemoteId};
 use crate::task::Stage;
 use crate::text::Attachment;
 
-/// While reports stream in, they are left to gather for this long, so that drawing takes no core from the engine.
+/// Streamed reports are batched for this long, so that drawing does not take a core from the engine.
 const FRAME: Duration = Duration::from_millis(40);
 
-const UNSTARTED: &str = "cannot start the chat";
-const UNUSABLE: &str = "cannot use the terminal";
+const START_ERROR: &str = "cannot start the chat";
+const TERMINAL_ERROR: &str = "cannot use the terminal";
 
-/// Holds the chat until the user quits. `piped` is attached to the first message.
+/// Runs the chat until the user quits. `piped` is attached to the first message.
 pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection) -> anyhow::Result<()> {
     let runner = Engines::new(Local::new(hub.clone()).with_caches(settings.caches()), settings.endpoints());
     run_with(runner, settings, hub, piped, recollection)
@@ -64,15 +64,16 @@ pub fn run_with(
 
     let missing = recollection.resumed.as_ref().and_then(|stored| stored.model.clone()).filter(|it| !hub.holds(it));
     let missing = missing.filter(|it| model.as_ref() != Some(it));
-    let (began_private, flags) = (recollection.private, recollection.flags.clone());
-    let writer = history::begin(&mut state, &settings, recollection).context(UNSTARTED)?;
+    let began_private = recollection.private;
+    let flags = recollection.flags.clone();
+    let writer = history::begin(&mut state, &settings, recollection).context(START_ERROR)?;
     if !piped.trim().is_empty() {
         state.attachments.add(Attachment::new("stdin", piped));
     }
-    let signals = signals::listen().context(UNSTARTED)?;
+    let signals = signals::listen().context(START_ERROR)?;
     let service = JobTable::spawn(runner);
-    let tasks = BackgroundTasks::spawn(hub.clone()).context(UNSTARTED)?;
-    let terminal = Terminal::open().context(UNUSABLE)?;
+    let tasks = BackgroundTasks::spawn(hub.clone()).context(START_ERROR)?;
+    let terminal = Terminal::open().context(TERMINAL_ERROR)?;
     let mut runtime = Runtime {
         state,
         settings,
@@ -85,15 +86,17 @@ pub fn run_with(
         is_editing: false,
         has_quit: false,
     };
-    runtime.dispatch(Message::Run("model", model)).context(UNUSABLE)?;
-    missing.map_or(Ok(()), |model| runtime.dispatch(Message::ModelMissing(model))).context(UNUSABLE)?;
-    let ended_by = runtime.turn_until_quit(&signals);
+    runtime.dispatch(Message::Run("model", model)).context(TERMINAL_ERROR)?;
+    if let Some(model) = missing {
+        runtime.dispatch(Message::ModelMissing(model)).context(TERMINAL_ERROR)?;
+    }
+    let ended_by = runtime.run_until_quit(&signals);
     let Runtime { state, service, writer, terminal, .. } = runtime;
     drop((service, terminal));
     let saved = history::end(state, writer, &flags);
-    // The parent should see that a signal ended us, unless it has a loss to hear of.
-    if let Some(signal) = saved.and(ended_by.context(UNUSABLE))? {
-        signal_hook::low_level::emulate_default_handler(signal).context(UNUSABLE)?;
+    // Re-raise the signal so that the parent sees it, unless there is an error to report.
+    if let Some(signal) = saved.and(ended_by.context(TERMINAL_ERROR))? {
+        signal_hook::low_level::emulate_default_handler(signal).context(TERMINAL_ERROR)?;
     }
     Ok(())
 }
@@ -114,14 +117,16 @@ struct Runtime {
 
 impl Runtime {
     /// Returns the signal that ended the loop, if one did.
-    fn turn_until_quit(&mut self, signals: &crossbeam_channel::Receiver<Signal>) -> io::Result<Option<i32>> {
-        self.dress()?;
-        let (inputs, reports, muted) = (reader::spawn()?, self.service.reports().clone(), never());
+    fn run_until_quit(&mut self, signals: &crossbeam_channel::Receiver<Signal>) -> io::Result<Option<i32>> {
+        self.apply_appearance()?;
+        let inputs = reader::spawn()?;
+        let reports = self.service.reports().clone();
+        let muted = never();
         let answers = self.writer.answers().clone();
         let mut gather_until = None;
         while !self.has_quit {
             let theme = self.state.theme();
-            // While the user's editor has the terminal, all else goes on unseen.
+            // While the external editor has the terminal, events are still handled but nothing is drawn.
             let (inputs, signals) = if self.is_editing {
                 (&never(), &never())
             } else {
@@ -146,13 +151,13 @@ impl Runtime {
                 recv(if gather_until.is_some() { &muted } else { &reports }) -> report => first_report = report.ok(),
                 recv(gather_until.map_or_else(never, at)) -> _ => gather_until = None,
                 recv(self.tasks.finished) -> finished => self.on_task_result(finished.map_err(io::Error::other)?)?,
-                recv(markdown::colors_arriving()) -> _ => {}
+                recv(markdown::colors_ready()) -> _ => {}
                 recv(answers) -> answer => self.dispatch(Message::Store(answer.map_err(io::Error::other)?))?,
                 recv(tick) -> _ => self.dispatch(Message::Tick)?,
             }
-            // No more than wait now, or a fast model would keep the keys from being heard.
+            // Take only the reports that are already queued, or a fast model would starve keyboard input.
             for report in first_report.into_iter().chain(reports.try_iter().take(reports.len())) {
-                if comes_in_streams(&report.event) {
+                if is_streamed(&report.event) {
                     gather_until.get_or_insert_with(|| Instant::now() + FRAME);
                 }
                 self.dispatch(Message::Service(report))?;
@@ -162,10 +167,13 @@ impl Runtime {
     }
 
     fn on_task_result(&mut self, (done, settings): Finished) -> io::Result<()> {
-        settings.into_iter().for_each(|settings| self.settings = settings);
+        if let Some(settings) = settings {
+            self.settings = settings;
+        }
         let mut taken_back = Ok(());
         if matches!(done, TaskResult::Edited(_) | TaskResult::NotEdited { .. }) {
-            (self.is_editing, taken_back) = (false, self.terminal.lend(|| {}));
+            self.is_editing = false;
+            taken_back = self.terminal.lend(|| {});
         }
         // The terminal may have closed under the editor, and what that saved must still be kept.
         self.dispatch(Message::BackgroundTask(done)).and(taken_back)
@@ -189,7 +197,7 @@ impl Runtime {
             Effect::Expect(hint) => self.service.expect(hint),
             Effect::BackgroundTask(task) => self.tasks.send(task, &self.settings, self.state.model.as_ref())?,
             Effect::Adopt(model) => {
-                if !self.began_private && self.state.history.keeping != Keeping::Private {
+                if !self.began_private && self.state.history.mode != HistoryMode::Private {
                     self.settings.remember_chat_model(&model.id);
                     self.settings.remember_tokenizer(&self.settings.load_request(&model.id));
                 }
@@ -223,8 +231,9 @@ impl Runtime {
     }
 }
 
-/// Reading reports once a batch, and must not hold back the first token.
-fn comes_in_streams(event: &Event) -> bool {
+/// Whether an event comes often enough to batch. Prefill progress does not: it comes once per batch of tokens, and
+/// batching it would delay the first token.
+fn is_streamed(event: &Event) -> bool {
     match event {
         Event::Token { .. } | Event::Pass(_) => true,
         Event::Progress(progress) => progress.stage != Stage::Prefill,

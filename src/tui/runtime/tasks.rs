@@ -1,4 +1,4 @@
-//! The threads that do [`BackgroundTask`]s, copy, and wait for the user's editor. All answer on one channel.
+//! The threads that run [`BackgroundTask`]s, the clipboard and the external editor. All report on one channel.
 
 use std::io;
 use std::thread::JoinHandle;
@@ -14,20 +14,20 @@ use crate::service::ModelInfo;
 use crate::task::{self, catch_panic};
 use crate::tui::state::{BackgroundTask, Configured, Plan, TaskResult};
 
-/// How a background task went, and the settings if it changed them.
+/// A background task's result, and the new settings if it changed them.
 pub type Finished = (TaskResult, Option<Settings>);
 
 /// Dropping it waits for the background tasks that write, so that quitting loses no setting.
 pub struct BackgroundTasks {
     hub: Hub,
-    /// For the background tasks that write, one at a time and in order.
-    writer: Option<(Sender<Order>, JoinHandle<()>)>,
+    /// The queue and thread that run the tasks that write, one at a time and in order.
+    writer: Option<(Sender<TaskRequest>, JoinHandle<()>)>,
     pub clipboard: Clipboard,
     reporter: Sender<Finished>,
     pub finished: Receiver<Finished>,
 }
 
-struct Order {
+struct TaskRequest {
     task: BackgroundTask,
     hub: Hub,
     settings: Settings,
@@ -36,31 +36,36 @@ struct Order {
 
 impl BackgroundTasks {
     pub fn spawn(hub: Hub) -> io::Result<Self> {
-        let ((queue, orders), (reporter, finished)) = (unbounded::<Order>(), unbounded());
+        let (queue, requests) = unbounded::<TaskRequest>();
+        let (reporter, finished) = unbounded();
         let reports = reporter.clone();
-        let serve = move || orders.iter().for_each(|order| drop(reports.send(order.finish())));
-        let writer = Some((queue, task::spawn("chores", serve)?));
+        let serve = move || {
+            for request in requests {
+                let _ = reports.send(request.finish());
+            }
+        };
+        let writer = Some((queue, task::spawn("task-writer", serve)?));
         Ok(Self { hub, writer, clipboard: Clipboard::spawn(reporter.clone())?, reporter, finished })
     }
 
     /// `model` is the one that is loaded.
     pub fn send(&self, task: BackgroundTask, settings: &Settings, model: Option<&ModelInfo>) -> io::Result<()> {
-        let order = Order { task, hub: self.hub.clone(), settings: settings.clone(), model: model.cloned() };
-        match self.writer.as_ref().filter(|_| !order.only_looks()) {
-            Some((queue, _)) => queue.send(order).map_err(|error| io::Error::other(error.to_string())),
-            None => self.apart(|| order.finish()),
+        let request = TaskRequest { task, hub: self.hub.clone(), settings: settings.clone(), model: model.cloned() };
+        match self.writer.as_ref().filter(|_| !request.is_read_only()) {
+            Some((queue, _)) => queue.send(request).map_err(|error| io::Error::other(error.to_string())),
+            None => self.spawn_detached(|| request.finish()),
         }
     }
 
     pub fn edit(&self, text: String) -> io::Result<()> {
         let failure = |problem| TaskResult::NotEdited { problem, saved: None };
-        self.apart(move || answer(|| Ok((external::edit(&text), None)), failure))
+        self.spawn_detached(move || answer(|| Ok((external::edit(&text), None)), failure))
     }
 
-    /// For work that may take for ever. Neither a later background task nor quitting waits for it.
-    fn apart(&self, work: impl FnOnce() -> Finished + Send + 'static) -> io::Result<()> {
+    /// Runs `work` on its own thread, because it may block indefinitely. Neither later tasks nor quitting wait for it.
+    fn spawn_detached(&self, work: impl FnOnce() -> Finished + Send + 'static) -> io::Result<()> {
         let reporter = self.reporter.clone();
-        task::spawn("chore", move || drop(reporter.send(work())))?;
+        task::spawn("task", move || drop(reporter.send(work())))?;
         Ok(())
     }
 }
@@ -74,14 +79,14 @@ impl Drop for BackgroundTasks {
     }
 }
 
-/// The screen waits for an answer, so an error or a panic becomes one too, by way of `failure`.
+/// Runs `work`, and turns an error or a panic into a result with `failure`, because the screen waits for one.
 fn answer(work: impl FnOnce() -> anyhow::Result<Finished>, failure: impl FnOnce(String) -> TaskResult) -> Finished {
     let outcome = catch_panic("the command", work).unwrap_or_else(|crash| Err(crash.into()));
     outcome.unwrap_or_else(|error| (failure(error.to_string()), None))
 }
 
-impl Order {
-    fn only_looks(&self) -> bool {
+impl TaskRequest {
+    fn is_read_only(&self) -> bool {
         use BackgroundTask::*;
         matches!(self.task, Offer(_) | Read(..) | ReadDrop(..) | Prompts(_) | ListModels | MeasureMachine)
     }
@@ -96,7 +101,8 @@ impl Order {
     }
 
     fn carry_out(self) -> anyhow::Result<Finished> {
-        let (hub, folders) = (&self.hub, &self.settings.folders);
+        let hub = &self.hub;
+        let folders = &self.settings.folders;
         let done = match self.task {
             BackgroundTask::Offer(listing) => {
                 let choices = files::choices(&listing, hub, folders);
@@ -135,7 +141,8 @@ impl Order {
             BackgroundTask::Configure(change) => {
                 let saved = self.settings.save(&change)?;
                 let settings = self.model.map(|model| saved.for_model(&model.id, &model.recommended));
-                let (file, presets) = (saved.folders.config_file.clone(), saved.presets());
+                let file = saved.folders.config_file.clone();
+                let presets = saved.presets();
                 return Ok((
                     TaskResult::Configured(Box::new(Configured { change, file, presets, settings })),
                     Some(saved),
@@ -151,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_chore_that_panics_is_still_answered() {
+    fn a_task_that_panics_is_still_answered() {
         let (done, _) = answer(|| panic!("on cue"), TaskResult::Failed);
         assert!(matches!(done, TaskResult::Failed(problem) if problem.contains("(on cue)")));
     }

@@ -18,7 +18,7 @@ use crossterm::{cursor, execute, queue, style};
 use ratatui::Frame;
 use ratatui::backend::CrosstermBackend;
 
-/// Whether the terminal is in our modes. Giving it back twice would pop the shell's own keyboard protocol.
+/// Whether the terminal is in full-screen mode. Restoring it twice would pop the shell's own keyboard protocol.
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 /// Whether the terminal reports the mouse to us.
@@ -41,7 +41,7 @@ impl Terminal {
         reconnect_stdin();
         let screen = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(Output::default()))?);
         let terminal = Self { screen, title: String::new() };
-        give_back_on_panic();
+        restore_on_panic();
         take()?;
         Ok(terminal)
     }
@@ -177,7 +177,7 @@ pub fn give_back() {
 
 /// A panic on this thread is printed on the restored terminal. Other threads catch and report their own, and must
 /// neither close the screen nor write over it, or over the user's editor.
-fn give_back_on_panic() {
+fn restore_on_panic() {
     let screen_thread = thread::current().id();
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

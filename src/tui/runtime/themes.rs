@@ -16,7 +16,7 @@ fn variable(name: &str) -> String {
 impl Runtime {
     /// Applies the theme, colour depth and background that the settings and the environment ask
     /// for.
-    pub(super) fn dress(&mut self) -> io::Result<()> {
+    pub(super) fn apply_appearance(&mut self) -> io::Result<()> {
         self.state.appearance.depth = Depth::find(variable);
         self.state.appearance.background = match self.settings.background() {
             Background::Auto => background::hinted(&variable("COLORFGBG")),

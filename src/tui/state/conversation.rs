@@ -12,7 +12,7 @@ use crate::tui::widget::transcript::Transcript;
 
 const SAVING: &str = "Saving…";
 
-/// The conversation as it was when a transcript of it was last asked for, and last written.
+/// The conversation as it was when the latest export began, and when one last succeeded.
 #[derive(Default)]
 pub struct Export {
     begun: Option<Conversation>,
@@ -22,9 +22,9 @@ pub struct Export {
 impl State {
     pub(super) fn start_over(&mut self) {
         self.interrupt();
-        self.give_back_with_queue(None);
+        self.return_queue_to_draft(None);
         self.recall.cleared.clear();
-        // Where the history is has been said, and need not head every new conversation.
+        // The history file's path is announced only in the first conversation.
         self.history.new_file = None;
         self.leave_conversation();
         self.conversation = Conversation::new(self.next_id(), self.now, self.conversation.system.clone());
@@ -41,7 +41,7 @@ impl State {
         Ok(())
     }
 
-    /// A long page with much code takes a second to colour.
+    /// Writes in the background, because highlighting a long HTML transcript can take a second.
     pub(super) fn write_transcript(&mut self, path: PathBuf, replace: bool) {
         self.notify(Tone::Plain, SAVING);
         self.export.begun = Some(self.conversation.clone());

@@ -17,7 +17,7 @@ use std::collections::VecDeque;
 use jiff::Timestamp;
 
 pub use draft::{Chip, Completion, Offer};
-pub use history::{Departure, Keeping};
+pub use history::{Departure, HistoryMode};
 pub use model::{Loading, Plan};
 pub use protocol::{Effect, Message};
 pub use reply::{Gauges, Pick};
@@ -25,7 +25,7 @@ pub use screen::{Copied, Focus, Notice, SELECTION_KEYS, Tone};
 pub use settings::{Configured, KNOBS, Knob, Themes};
 pub use tasks::{BackgroundTask, Listing, TaskResult};
 
-use super::action::{self, Action, Handled, Reach, keymap};
+use super::action::{self, Action, Handled, KeyScope, keymap};
 use super::dialog::{Dialog, Response};
 use super::input::Input;
 use super::widget::editor::Editor;
@@ -40,7 +40,7 @@ use crate::service::{Event, JobId, ModelInfo, Report};
 pub struct State {
     pub conversation: Conversation,
     pub draft: Editor,
-    /// The draft that made way for a command, and returns after it.
+    /// The draft that was replaced by a command, and is restored after it.
     pub set_aside: Option<String>,
     pub attachments: draft::Attachments,
     pub completion: Completion,
@@ -51,7 +51,7 @@ pub struct State {
     /// The reply that is being written. It is always the last message in view.
     pub turn: Option<Turn>,
     pub gauges: Gauges,
-    pub ahead: reply::Ahead,
+    pub ahead: reply::ReadAhead,
     pub history: history::History,
     pub notice: Option<Notice>,
     /// Bottom first. The top one takes the input.
@@ -67,23 +67,24 @@ pub struct State {
     /// Which of the [`KNOBS`] the arrows adjust.
     pub knob: usize,
     pub presets: Vec<Preset>,
-    /// The one that was chosen on the screen.
+    /// The preset that was chosen on the screen.
     pub preset: Option<Preset>,
     /// The models to choose from, once the disk has been searched.
     pub models: Option<Vec<Listed>>,
     /// The id and the host of each endpoint that the user has named.
     pub endpoints: Vec<(String, String)>,
-    /// What flags and variables say, which beats the sampling of a reopened conversation.
+    /// The sampling from flags and environment variables, which overrides that of a reopened conversation.
     pub flag_sampling: SamplingOverrides,
     consent: reply::Consent,
     export: conversation::Export,
     recall: draft::Recall,
     /// The latest action, if it was a command with an argument: its name, and all that was typed.
     last_command: Option<(&'static str, String)>,
-    /// What the settings say for the model, and what the user has changed on the screen, which outlasts the model.
+    /// The configured settings for the model. The `changed_` fields hold the user's overrides, which survive a change
+    /// of model.
     settings: ReplySettings,
     changed_sampling: SamplingOverrides,
-    /// That of a reopened conversation, until its model has loaded or the user has changed it.
+    /// The sampling of a reopened conversation, kept until its model has loaded or the user has changed it.
     reopened_sampling: Option<Sampling>,
     changed_seed: Option<Option<u64>>,
     changed_think: Option<bool>,
@@ -112,7 +113,7 @@ impl State {
             loading: None,
             turn: None,
             gauges: Gauges::default(),
-            ahead: reply::Ahead::default(),
+            ahead: reply::ReadAhead::default(),
             history: history::History::default(),
             notice: None,
             dialogs: Vec::new(),
@@ -153,18 +154,20 @@ impl State {
         let is_from_outside = !matches!(message, Message::Tick | Message::Store(Answer::Saved(..)));
         let answered = self.commands_answered_by(&message);
         if let Err(problem) = self.handle(message) {
-            self.offer_again(answered);
+            self.restore_failed_command(answered);
             self.notify(Tone::Error, problem);
         }
-        self.settle_consent();
-        self.tend_draft();
+        self.check_consent_refused();
+        self.sync_draft();
         self.send_queued();
-        self.settle_selection();
+        self.clear_stale_selection();
         let mut dialogs = std::mem::take(&mut self.dialogs);
-        dialogs.iter_mut().for_each(|dialog| dialog.observe(self));
+        for dialog in &mut dialogs {
+            dialog.observe(self);
+        }
         self.dialogs = dialogs;
         self.autosave(is_from_outside);
-        self.look_ahead();
+        self.update_prefill_hint();
         std::mem::take(&mut self.effects)
     }
 
@@ -202,7 +205,7 @@ impl State {
             Message::Edited(id, message) => return self.edited(id, message),
             Message::Adopted(model, settings) => self.adopt(model, settings),
             Message::Store(answer) => return self.on_store_answer(answer),
-            Message::ModelMissing(model) => self.miss_model(&model),
+            Message::ModelMissing(model) => self.notify_model_missing(&model),
         }
         Ok(())
     }
@@ -234,12 +237,12 @@ impl State {
         if let Some(handled) = self.completion_input(input).or_else(|| self.focused_input(input)) {
             return handled;
         }
-        let reaches = |action: &Action| match action.reach {
-            Reach::Chat => self.dialogs.is_empty(),
-            Reach::Anywhere => true,
-            Reach::EmptyDraft => self.draft.text().is_empty(),
+        let is_in_scope = |action: &Action| match action.scope {
+            KeyScope::Chat => self.dialogs.is_empty(),
+            KeyScope::Anywhere => true,
+            KeyScope::EmptyDraft => self.draft.text().is_empty(),
         };
-        match binding.filter(|(action, _)| reaches(action)) {
+        match binding.filter(|(action, _)| is_in_scope(action)) {
             Some((action, argument)) => return self.run(action, argument),
             None if self.dialogs.is_empty() => {
                 self.set_focus(Focus::Draft);
@@ -251,14 +254,15 @@ impl State {
     }
 
     fn run(&mut self, action: &Action, argument: Option<&str>) -> Handled {
-        (self.notice, self.last_command) = (None, None);
+        self.notice = None;
+        self.last_command = None;
         if action.argument.is_empty() && argument.is_some() {
             return Err(format!("/{} takes nothing after it. Start with // to send it as text.", action.command));
         }
         (action.run)(self, argument)
     }
 
-    /// A report about a job that we have stopped waiting for changes nothing, unless it changed the service's model.
+    /// Reports about a job that is no longer awaited are ignored, unless they concern the service's model.
     fn on_event(&mut self, Report { job, event }: Report) -> Handled {
         match event {
             Event::Loaded(model) => self.effects.push(Effect::Adopt(model)),

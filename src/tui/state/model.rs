@@ -15,7 +15,7 @@ use crate::task::Progress;
 use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::{ModelPicker, RemovalReview};
 
-/// The speed of a download is taken over this long, so that it follows the network without jumping about.
+/// The download speed is averaged over this window, so that it follows the network without jitter.
 const RATE_WINDOW: SignedDuration = SignedDuration::from_secs(5);
 const SHORTEST_WINDOW: f64 = 0.5;
 
@@ -24,22 +24,23 @@ const SHORTEST_WINDOW: f64 = 0.5;
 pub struct Plan {
     /// The model's id.
     pub model: String,
-    /// Each with its size.
+    /// Each file's path and size in bytes.
     pub files: Vec<(PathBuf, u64)>,
 }
 
 pub struct Loading {
     pub job: JobId,
-    /// As the user named it.
+    /// The model's name as the user typed it.
     pub model: String,
     pub progress: Option<Progress>,
     recent: VecDeque<(Timestamp, u64)>,
 }
 
 impl Loading {
-    /// Units of progress a second, once there is enough to tell.
+    /// Returns the progress per second, or `None` until there are enough samples.
     pub fn rate(&self) -> Option<f64> {
-        let ((start, from), (end, to)) = (self.recent.front()?, self.recent.back()?);
+        let (start, from) = self.recent.front()?;
+        let (end, to) = self.recent.back()?;
         let seconds = end.duration_since(*start).as_secs_f64();
         (seconds >= SHORTEST_WINDOW && to > from).then(|| (to - from) as f64 / seconds)
     }
@@ -51,8 +52,10 @@ impl Loading {
         while self.recent.get(1).is_some_and(|(then, _)| now.duration_since(*then) > RATE_WINDOW) {
             self.recent.pop_front();
         }
-        // A resumed download leaps from nothing to what it already has.
-        self.recent.extend((progress.done > 0).then_some((now, progress.done)));
+        // A resumed download jumps from zero to the bytes already on disk, which would inflate the rate.
+        if progress.done > 0 {
+            self.recent.push_back((now, progress.done));
+        }
         self.progress = Some(progress);
     }
 }
@@ -65,7 +68,9 @@ impl State {
             return Ok(());
         };
         self.interrupt();
-        self.effects.extend(self.loading.take().map(|loading| Effect::Stop(loading.job)));
+        if let Some(loading) = self.loading.take() {
+            self.effects.push(Effect::Stop(loading.job));
+        }
         let job = self.next_job();
         self.effects.push(Effect::Load(job, model.into()));
         self.loading = Some(Loading { job, model: model.into(), progress: None, recent: VecDeque::new() });
@@ -73,7 +78,7 @@ impl State {
     }
 
     pub(super) fn models_listed(&mut self, models: Vec<Listed>) {
-        // A reply or a load would spoil the measure, and be slowed by it.
+        // A reply or a load would skew the bandwidth measurement, and be slowed by it.
         if self.turn.is_none() && self.loading.is_none() && !models.iter().any(|model| model.best) {
             self.start_task(BackgroundTask::MeasureMachine);
         }
@@ -129,14 +134,14 @@ impl State {
         }
     }
 
-    /// The queue was meant for the model that did not come.
+    /// Returns the queued messages to the draft, because they were meant for the model that was loading.
     fn abandon_load(&mut self) {
         self.loading = None;
-        self.give_back_with_queue(None);
+        self.return_queue_to_draft(None);
     }
 
     pub(super) fn adopt(&mut self, model: ModelInfo, settings: ReplySettings) {
-        // A load that was stopped just too late: the reply would go on under the wrong model's name.
+        // A load can finish just after it was stopped. A running reply would then be credited to the wrong model.
         self.interrupt();
         // A system prompt that came from the settings follows them to the new model. The user's own stays.
         if self.conversation.system == self.settings.system.as_deref().unwrap_or_default() {
@@ -150,9 +155,11 @@ impl State {
         if self.remote().map(|remote| &remote.endpoint) != model.remote.as_ref().map(|remote| &remote.endpoint) {
             self.consent.given = None;
         }
-        (self.model, self.settings, self.gauges) = (Some(model), settings, Gauges::default());
+        self.model = Some(model);
+        self.settings = settings;
+        self.gauges = Gauges::default();
         if let Some(sampling) = self.reopened_sampling.take() {
-            self.turn_knobs_to(sampling);
+            self.override_sampling(sampling);
         }
         self.measure();
     }

@@ -1,4 +1,4 @@
-//! All that goes into the state machine, and all that comes out.
+//! The messages that go into the state machine, and the effects that come out.
 
 use std::path::PathBuf;
 
@@ -49,7 +49,7 @@ pub enum Effect {
     Load(JobId, String),
     Stop(JobId),
     SetSampling(JobId, Sampling),
-    /// What the service may do until its next job.
+    /// What the service may prefill while it is idle.
     Expect(Option<PrefillHint>),
     /// Answered by [`Message::BackgroundTask`].
     BackgroundTask(BackgroundTask),

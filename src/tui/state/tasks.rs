@@ -1,4 +1,4 @@
-//! Work that waits for the disk or for another program, and so is done away from the screen.
+//! Background tasks: work that waits for the disk or another program, and so runs off the UI thread.
 
 use std::path::PathBuf;
 
@@ -43,17 +43,17 @@ pub enum BackgroundTask {
     Theme(Option<String>),
 }
 
-/// Completions that are not in the state.
+/// Completion choices that must be read from disk.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Listing {
-    /// As typed: empty, or ending in a separator.
+    /// A folder's path as typed. It is empty or ends in a separator.
     Folder(String),
     Models,
     Prompts,
     Themes,
 }
 
-/// How a background task went, or a copy, or a visit to the user's editor.
+/// The result of a background task, a copy to the clipboard, or a run of the external editor.
 #[derive(Debug)]
 pub enum TaskResult {
     Offered(Listing, Vec<Choice>),
@@ -87,7 +87,7 @@ impl State {
         self.effects.push(Effect::BackgroundTask(task));
     }
 
-    /// Begins a background task that would replace something, once the user has said yes.
+    /// Asks for confirmation before starting a background task that would replace something.
     pub(super) fn ask_before(&mut self, question: String, task: BackgroundTask) {
         self.dialogs.push(Box::new(Confirm::new(question, "replace", Message::Agreed(task))));
     }
@@ -106,7 +106,7 @@ impl State {
             TaskResult::Unconfirmed(question, task) => self.ask_before(question, task),
             TaskResult::Themes(themes) => return self.on_themes(themes),
             TaskResult::Copied(what, how) => self.copied(&what, how),
-            TaskResult::Edited(text) => self.text_in_hand().set_text(&text),
+            TaskResult::Edited(text) => self.active_editor().set_text(&text),
             TaskResult::NotEdited { problem, saved } => return self.not_edited(problem, saved),
             TaskResult::Failed(problem) => return Err(problem),
         }

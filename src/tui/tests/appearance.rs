@@ -73,6 +73,7 @@ fn a_theme_is_tried_on_and_kept_only_by_enter() {
 fn the_terminals_answer_chooses_dark_or_light() {
     let mut chat = Chat::new();
     let mut on = |color| chat.update(Message::Input(Input::Background(color))).state.theme();
-    let (dark, light) = (on(Rgb([0, 43, 54])), on(Rgb([253, 246, 227])));
+    let dark = on(Rgb([0, 43, 54]));
+    let light = on(Rgb([253, 246, 227]));
     assert!(dark.accent != light.accent && dark.surface.bg.is_some() && Theme::rich().surface.bg.is_none());
 }

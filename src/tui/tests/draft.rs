@@ -93,7 +93,8 @@ fn tab_completes_a_command_and_then_its_argument() {
 #[test]
 fn enter_runs_exactly_the_command_that_is_typed_in_full() {
     for action in action::all() {
-        let (mut typed, mut direct) = (Chat::new(), Chat::new());
+        let mut typed = Chat::new();
+        let mut direct = Chat::new();
         typed.say(&format!("/{}", action.command));
         direct.update(Message::Run(action.command, None));
         let outcome = |chat: &Chat| (chat.effects.len(), chat.state.dialogs.len(), chat.notice().to_owned());
@@ -297,7 +298,8 @@ proptest! {
 
 #[test]
 fn a_paste_that_would_pass_the_limit_is_refused_whole() {
-    let (mut chat, half) = (Chat::new(), "a".repeat(2_000_001));
+    let mut chat = Chat::new();
+    let half = "a".repeat(2_000_001);
     assert!(chat.write(&half).write(&half).notice().contains("the limit is 4.0 MB"));
     assert!(chat.draft() == half);
     assert!(chat.press("F2").write(&half).write(&half).press("Enter").state.conversation.system == half);
@@ -305,7 +307,8 @@ fn a_paste_that_would_pass_the_limit_is_refused_whole() {
 
 #[test]
 fn a_search_box_refuses_a_document_and_a_notice_quotes_only_its_ends() {
-    let (mut chat, document) = (Chat::new(), "漢字".repeat(2000));
+    let mut chat = Chat::new();
+    let document = "漢字".repeat(2000);
     chat.say("q").reply("a");
     for key in ["F3", "F9", "Ctrl+P"] {
         assert!(chat.press(key).write(&document).notice().starts_with("Nothing was added"), "{key}");

@@ -21,8 +21,10 @@ fn mid_reply() -> Chat {
 #[test]
 fn the_main_screens() {
     for (width, height) in [(80, 24), (120, 40)] {
-        let (mut first_run, mut chat) = (Chat::without_model(), mid_reply());
-        (first_run.size, chat.size) = ((width, height), (width, height));
+        let mut first_run = Chat::without_model();
+        let mut chat = mid_reply();
+        first_run.size = (width, height);
+        chat.size = (width, height);
         let screens = [first_run.press("F3").screen(), chat.screen(), chat.press("F1").screen()];
         insta::assert_snapshot!(format!("{width}x{height}"), screens.join("\n"));
     }

@@ -4,7 +4,7 @@ use super::*;
 use crate::chat::Ending;
 use crate::chat::store::{Answer, Request, Store, StoreWriter, Stored};
 use crate::text::Attachment;
-use crate::tui::state::Keeping;
+use crate::tui::state::HistoryMode;
 
 pub(super) struct Disk {
     folder: tempfile::TempDir,
@@ -36,7 +36,7 @@ impl Disk {
 impl Chat {
     pub(super) fn stored() -> (Self, Disk) {
         let mut chat = Self::new();
-        chat.state.history.keeping = Keeping::On;
+        chat.state.history.mode = HistoryMode::On;
         (chat, Disk::new())
     }
 
@@ -111,7 +111,7 @@ fn a_draft_that_two_chats_share_is_kept_once() {
         let reopened = |entropy| {
             let mut other = Chat { state: State::new(settings(), Timestamp::UNIX_EPOCH, entropy), ..Chat::new() };
             other.state.reopen(disk.latest());
-            other.state.history.keeping = Keeping::On;
+            other.state.history.mode = HistoryMode::On;
             other
         };
         reopened(2).press(if other_clears_it { "Ctrl+U" } else { "End" }).wait(1).sync(&disk);
@@ -278,7 +278,8 @@ fn renaming_works_from_the_chat_and_from_the_list() {
 #[test]
 fn deleting_is_undone_in_order_even_for_the_open_conversation() {
     let (mut chat, disk) = with_three();
-    let (titles, latest) = (disk.titles(), disk.latest());
+    let titles = disk.titles();
+    let latest = disk.latest();
     chat.press("F4").sync(&disk).press("Ctrl+X Ctrl+X").sync(&disk).sees("Deleted “Name a whale”");
     chat.press("Delete").sync(&disk).press("Esc").wait(1).sync(&disk);
     assert_eq!((chat.said().len(), &disk.titles()[..]), (0, &titles[2..]));

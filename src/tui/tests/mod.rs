@@ -72,7 +72,8 @@ fn content(message: &crate::text::Message) -> &'static str {
 impl Chat {
     fn without_model() -> Self {
         let now = Timestamp::UNIX_EPOCH;
-        let (state, theme) = (State::new(settings(), now, 1), Theme::rich());
+        let state = State::new(settings(), now, 1);
+        let theme = Theme::rich();
         Self { state, now, effects: Vec::new(), hints: Vec::new(), size: (80, 24), theme, elapsed: Duration::ZERO }
     }
 
@@ -148,7 +149,8 @@ impl Chat {
     fn stream(&mut self, tokens: &[&str]) -> &mut Self {
         for &text in tokens {
             self.elapsed += Duration::from_millis(20);
-            let (id, sampling) = (text.len() as u32, self.state.sampling());
+            let id = text.len() as u32;
+            let sampling = self.state.sampling();
             let token = self.parsed(Token::new(id, text.into(), sampling, TopLogprobs::default()));
             self.report(Event::Token { token, elapsed: self.elapsed });
         }

@@ -71,7 +71,8 @@ fn the_machine_is_measured_only_when_it_is_idle_and_unknown() {
     let measures = |chat: &mut Chat, listed| {
         chat.state.update(listed, chat.now).contains(&Effect::BackgroundTask(BackgroundTask::MeasureMachine))
     };
-    let (mut chat, unmarked) = (Chat::new(), || Message::BackgroundTask(TaskResult::Listed(Vec::new())));
+    let mut chat = Chat::new();
+    let unmarked = || Message::BackgroundTask(TaskResult::Listed(Vec::new()));
     assert!(measures(&mut chat, unmarked()) && !measures(&mut chat, with_ollamas()));
     assert!(!measures(chat.say("one"), unmarked()));
 }

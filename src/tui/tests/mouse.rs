@@ -15,7 +15,8 @@ impl Chat {
     fn aim(&mut self, gesture: Gesture, text: &str) -> &mut Self {
         let screen = self.screen();
         let before = &screen[..screen.rfind(text).unwrap_or_else(|| panic!("no {text:?} in\n{screen}"))];
-        let (x, y) = (wrap::width(before.rsplit('\n').next().unwrap()), before.matches('\n').count());
+        let x = wrap::width(before.rsplit('\n').next().unwrap());
+        let y = before.matches('\n').count();
         self.update(Message::Input(Input::Mouse(gesture, Position::new(x as u16, y as u16))))
     }
 

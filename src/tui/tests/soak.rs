@@ -13,7 +13,7 @@ use crate::text::Attachment;
 use crate::text::Role;
 use crate::tui::action;
 use crate::tui::input::Gesture;
-use crate::tui::state::Keeping;
+use crate::tui::state::HistoryMode;
 use crate::tui::widget::editor::EDITS;
 
 const PIECES: &str = "word | |a|\n|\n\n|漢字|e\u{301}|\u{301}|👩\u{200d}👩|\u{200d}|🇳|\u{a0}|\u{202e}|\t|\r|\x1b[2J|\u{9b}|ｶﾞ|İ|\
@@ -36,7 +36,7 @@ impl Soak {
         let editing = EDITS.iter().flat_map(|edit| edit.keys).copied();
         let frequent = ["Enter", "Esc", "Esc", "Up", "Down", "Tab"].repeat(6);
         let mut chat = Chat::new();
-        chat.state.history.keeping = Keeping::On;
+        chat.state.history.mode = HistoryMode::On;
         let keys = bound.chain(editing).chain(frequent).collect();
         Self { chat, random: Rng::with_seed(seed), keys, jobs: Vec::new(), answers: Vec::new() }
     }
@@ -101,7 +101,8 @@ impl Soak {
             _ => {
                 let alternative = |id| TokenLogprob { id, text: self.text(1), logprob: -1.0 - id as f32 };
                 let logprobs = TopLogprobs { top: (0..3).map(alternative).collect(), ..TopLogprobs::default() };
-                let (id, sampling) = (self.random.u32(..4), self.chat.state.sampling());
+                let id = self.random.u32(..4);
+                let sampling = self.chat.state.sampling();
                 let token = Token::new(id, self.text(3), sampling, logprobs);
                 let token = self.chat.parsed(token);
                 vec![Event::Token { token, elapsed: Duration::from_millis(self.random.u64(..50)) }]
@@ -141,7 +142,8 @@ impl Soak {
         let mut step = 0;
         while step < steps {
             for message in self.messages() {
-                let (before, about) = (Words::of(&self.chat.state), format!("step {step}: {message:?}"));
+                let before = Words::of(&self.chat.state);
+                let about = format!("step {step}: {message:?}");
                 self.chat.update(message);
                 self.take_effects();
                 before.check_none_is_lost(&self.chat.state, &about);
@@ -168,7 +170,8 @@ impl Words {
 
     /// A message of the user's may move between the queue, the conversation and the draft, and a reply only grows.
     fn check_none_is_lost(&self, state: &State, about: &str) {
-        let (old, new) = (self.conversation.tree(), state.conversation.tree());
+        let old = self.conversation.tree();
+        let new = state.conversation.tree();
         let old = old.iter().filter(|_| self.conversation.id == state.conversation.id);
         let (asked, answered): (Vec<&&_>, Vec<_>) =
             old.partition(|node: &&&crate::chat::Node| node.message.role == Role::User);
@@ -195,7 +198,8 @@ impl Words {
 }
 
 fn resident_megabytes() -> f64 {
-    let (mut system, process) = (System::new(), sysinfo::get_current_pid().unwrap());
+    let mut system = System::new();
+    let process = sysinfo::get_current_pid().unwrap();
     system.refresh_processes(ProcessesToUpdate::Some(&[process]), false);
     system.process(process).unwrap().memory() as f64 / 1e6
 }

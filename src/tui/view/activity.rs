@@ -1,11 +1,11 @@
-//! What goes on beside the conversation, just above the draft: a download, the queue, and the latest notice.
+//! The status rows just above the draft: a download, the queue, and the latest notice.
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::files::si;
 use crate::task::{Progress, Stage};
-use crate::tui::state::{Keeping, Loading, Notice, State, Tone};
+use crate::tui::state::{HistoryMode, Loading, Notice, State, Tone};
 use crate::tui::theme::Theme;
 use crate::tui::widget::{parts, wrap};
 
@@ -21,21 +21,21 @@ pub fn lines(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     if state.queue.len() > QUEUE_ROWS {
         lines.push(Line::styled(format!("        and {} more", state.queue.len() - QUEUE_ROWS), theme.muted));
     }
-    lines.extend(keeping(state, width, theme));
+    lines.extend(history_status(state, width, theme));
     lines.extend(state.notice.iter().flat_map(|shown| notice(shown, width, theme)));
     lines.extend(super::draft::notes(state, width, theme));
     lines
 }
 
-/// What is out of the ordinary about the history, for as long as it is.
-fn keeping(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+/// Says that the chat is private, that it is not being saved, or where a new history file is.
+fn history_status(state: &State, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let history = &state.history;
-    let (text, style) = match (history.keeping, &history.trouble, &history.new_file) {
-        (Keeping::Private, ..) => ("Private: nothing is being stored.".into(), theme.warning),
-        (Keeping::Off, ..) if state.resumable().is_some() => {
+    let (text, style) = match (history.mode, &history.write_error, &history.new_file) {
+        (HistoryMode::Private, ..) => ("Private: nothing is being stored.".into(), theme.warning),
+        (HistoryMode::Off, ..) if state.resumable().is_some() => {
             ("Not saving: the settings say history = false.".into(), theme.warning)
         }
-        (_, Some(trouble), _) => (format!("Not saving: {trouble}."), theme.warning),
+        (_, Some(write_error), _) => (format!("Not saving: {write_error}."), theme.warning),
         (.., Some(path)) if state.conversation.last().is_none() => {
             (format!("History is kept in {}; /private stores nothing.", path.display()), theme.muted)
         }

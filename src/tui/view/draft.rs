@@ -1,4 +1,4 @@
-//! What stands by the draft: its attached files, and the popup of completions.
+//! What is drawn around the draft: its attached files, and the completion popup.
 
 use ratatui::Frame;
 use ratatui::layout::{Margin, Rect};
@@ -62,7 +62,7 @@ pub fn draw_completion(frame: &mut Frame, area: Rect, completion: &Completion, t
     let inside = border.inner(popup);
     let width = usize::from(inside.width);
     let labels = offers.iter().map(|offer| wrap::width(&offer.label)).max().unwrap_or(0).min(width * 2 / 3);
-    // The selection keeps to the middle, so that what comes next is in sight.
+    // Keep the selection in the middle, so that the next offers are visible.
     let first = selected.saturating_sub(rows / 2).min(offers.len() - rows);
     let line = |(place, offer): (usize, &Offer)| {
         let (mark, name, about) = if place == *selected {

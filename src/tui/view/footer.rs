@@ -27,14 +27,14 @@ pub fn line(state: &State, width: usize, theme: &Theme) -> Line<'static> {
         hints.extend([(shortcut("save"), "save"), (shortcut("retry"), "retry"), (shortcut("new"), "new")]);
     }
     hints.push((shortcut("model"), "model"));
-    // The way to all the others is never the one to be left out.
+    // Help is always shown, since it lists every other key.
     let help = parts::hints(vec![(shortcut("help"), "help")], width, theme);
     let mut line = parts::hints(hints, width.saturating_sub(help.width()), theme);
     line.spans.extend(help.spans);
     line
 }
 
-/// While a command is being typed.
+/// Returns the hints for a command that is being typed.
 fn command_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
     let (name, _) = action::parse(state.draft.text())?;
     let mut hints: Vec<_> = if state.completion.offers.is_empty() {
@@ -47,7 +47,7 @@ fn command_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
     (!hints.is_empty()).then_some(hints)
 }
 
-/// Where the focus has keys of its own. The first matter most.
+/// Returns the hints of the focused part, most important first, if it has keys of its own.
 fn focus_hints(state: &State) -> Option<Vec<(String, &'static str)>> {
     let hint = |key: &str, meaning| (key.to_owned(), meaning);
     let escape = if state.turn.is_some() { "stop" } else { "back" };

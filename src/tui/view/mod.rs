@@ -1,4 +1,4 @@
-//! The state as a frame. This file divides the screen, and each part is a file beside it.
+//! Draws the state. This file divides the screen, and each submodule draws one part.
 
 mod activity;
 mod draft;
@@ -23,7 +23,7 @@ use crate::chat::Turn;
 
 /// The narrowest screen that has a side panel.
 const WIDE: u16 = 100;
-/// Below this, every column goes to the text.
+/// A screen narrower than this has no side margins.
 const CRAMPED: u16 = 40;
 
 /// Needs the state mutable only for what depends on the size of the screen: wrapped rows and scroll positions.
@@ -40,7 +40,7 @@ pub fn draw(frame: &mut Frame, state: &mut State, theme: &Theme) {
     draw_chat(frame, chat, state, theme);
     frame.render_widget(panel::status_line(state, inset(status, 1).width.into(), theme), inset(status, 1));
 
-    // Dialogs leave the gauges in sight, because the knobs still turn.
+    // Dialogs do not cover the panel, because the sampling keys still work while they are open.
     for dialog in &mut state.dialogs {
         if dialog.scheme().is_none() {
             frame.buffer_mut().set_style(chat, theme.faint.not_bold());
@@ -56,7 +56,7 @@ pub fn draw(frame: &mut Frame, state: &mut State, theme: &Theme) {
     frame.render_widget(hints, inset(footer, 1));
 }
 
-/// For the terminal's tab. Window managers and tmux keep titles, so it holds nothing that was said.
+/// Returns the terminal's title. It holds no text from the conversation, because window managers and tmux keep titles.
 pub fn window_title(state: &State) -> String {
     state.model.as_ref().map_or("llamatty".into(), |model| format!("llamatty · {}", wrap::clip(&model.name, 60)))
 }

@@ -30,15 +30,15 @@ pub struct TokenView {
     depth: usize,
     page: Page,
     cursor: usize,
-    /// The one token that is copied out of the conversation.
+    /// A copy of the token under the cursor.
     detail: Option<Detail>,
-    /// The alternative that the arrows stand on, while they choose one.
+    /// The rank of the selected alternative, while the arrows are choosing one.
     choice: Option<usize>,
     /// The model that wrote the reply, if another is loaded.
-    stranger: Option<String>,
-    /// An endpoint wrote the reply, so its ids may be stand-ins.
+    other_model: Option<String>,
+    /// Whether an endpoint wrote the reply, in which case its token ids may be placeholders.
     is_remote: bool,
-    /// Not while an endpoint is the model.
+    /// False while the model is on an endpoint.
     can_branch: bool,
     first_row: usize,
     height: usize,
@@ -63,7 +63,7 @@ impl TokenView {
             cursor: 0,
             detail: None,
             choice: None,
-            stranger: None,
+            other_model: None,
             is_remote: false,
             can_branch: true,
             first_row: 0,
@@ -93,7 +93,9 @@ impl TokenView {
     }
 
     fn step(&mut self, key: &str) -> Response {
-        let (cursor, count, page) = (self.cursor, self.page.tokens(), &self.page);
+        let cursor = self.cursor;
+        let count = self.page.tokens();
+        let page = &self.page;
         let is_doubtful = |&index: &usize| page.is_doubtful(index);
         self.cursor = match key {
             "Left" | "h" => cursor.saturating_sub(1),
@@ -107,7 +109,7 @@ impl TokenView {
             "Tab" | "n" => (cursor + 1..count).chain(0..cursor).find(is_doubtful).unwrap_or(cursor),
             "Shift+Tab" | "N" => (cursor + 1..count).chain(0..cursor).rfind(is_doubtful).unwrap_or(cursor),
             "Enter" => {
-                // It starts on the likeliest token that was not said.
+                // Start on the likeliest token other than the sampled one.
                 let token = self.detail.as_ref().map(|detail| &detail.token);
                 self.choice = token
                     .and_then(|token| token.logprobs.top.iter().position(|alternative| alternative.id != token.id));
@@ -121,7 +123,8 @@ impl TokenView {
     }
 
     fn side(&self, area: Rect, theme: &Theme) -> Vec<Line<'static>> {
-        let (width, height) = (usize::from(area.width), usize::from(area.height));
+        let width = usize::from(area.width);
+        let height = usize::from(area.height);
         let Some(Detail { index, token, sampling, was_picked }) = &self.detail else {
             return wrap::lines("Waiting for the first token…", width, theme.muted);
         };
@@ -139,7 +142,7 @@ impl TokenView {
         let notes = [
             token.logprobs.top.is_empty().then(|| "Its logprobs were not recorded.".into()),
             (!self.can_branch).then(|| "Branching from a token is unavailable on an endpoint.".into()),
-            self.stranger
+            self.other_model
                 .as_ref()
                 .filter(|_| self.can_branch)
                 .map(|model| format!("Written by {model}; the loaded model would go on from the text.")),
@@ -158,15 +161,19 @@ impl Dialog for TokenView {
         if self.page.tokens() == 0 {
             self.page = Page::new(&reply.message_before(0, message).content());
         }
-        reply.tokens.iter().skip(self.page.tokens()).for_each(|token| self.page.push(token));
+        for token in reply.tokens.iter().skip(self.page.tokens()) {
+            self.page.push(token);
+        }
         let index = self.cursor;
         if self.detail.as_ref().is_none_or(|detail| detail.index != index) {
-            let (sampling, was_picked) = (reply.sampling_at(index), reply.picked.contains(&index));
+            let sampling = reply.sampling_at(index);
+            let was_picked = reply.picked.contains(&index);
             self.detail = reply.tokens.get(index).cloned().map(|token| Detail { index, token, sampling, was_picked });
         }
-        (self.is_remote, self.can_branch) = (RemoteId::parse(&reply.model).is_some(), state.remote().is_none());
-        let is_stranger = state.model.as_ref().is_some_and(|model| model.id != reply.model);
-        self.stranger = is_stranger.then(|| reply.model_name().into());
+        self.is_remote = RemoteId::parse(&reply.model).is_some();
+        self.can_branch = state.remote().is_none();
+        let is_other_model = state.model.as_ref().is_some_and(|model| model.id != reply.model);
+        self.other_model = is_other_model.then(|| reply.model_name().into());
     }
 
     fn input(&mut self, input: &Input) -> Response {
@@ -174,7 +181,8 @@ impl Dialog for TokenView {
             Input::Text(text) if text.len() == 1 => text,
             Input::Mouse(_, cell) => {
                 let token = self.page.token_at(self.first_row + usize::from(cell.y), cell.x.into());
-                (self.cursor, self.choice) = (token.unwrap_or(self.cursor), None);
+                self.cursor = token.unwrap_or(self.cursor);
+                self.choice = None;
                 return Response::Taken;
             }
             _ => input.key(),
@@ -200,7 +208,8 @@ impl Dialog for TokenView {
 
         // One column is for the space that may hang past the end of a row.
         self.page.lay_out(usize::from(text.width).saturating_sub(1).max(1));
-        (self.text, self.height) = (text, usize::from(text.height).max(1));
+        self.text = text;
+        self.height = usize::from(text.height).max(1);
         let row = self.page.row_of(self.cursor);
         self.first_row = self.first_row.clamp((row + 1).saturating_sub(self.height), row);
         self.first_row = self.first_row.min(self.page.rows().saturating_sub(self.height));

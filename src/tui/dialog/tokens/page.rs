@@ -25,13 +25,13 @@ pub struct Page {
 }
 
 struct Placed {
-    /// Empty for a token that ends no character.
+    /// The token's range in the text. It is empty if the token completes no character.
     bytes: Range<usize>,
     probability: f32,
 }
 
 impl Page {
-    /// `opening` is text that the model was given, and has no tokens.
+    /// `opening` is the assistant prefix: text that the model was given, and that has no recorded tokens.
     pub fn new(opening: &str) -> Self {
         Self { text: marked(opening), ..Self::default() }
     }
@@ -62,7 +62,8 @@ impl Page {
         }
         let start = self.rows.pop().map_or(0, |row| row.start);
         self.rows.extend(wrap::rows(&self.text[start..], width).iter().map(|row| start + row.start..start + row.end));
-        (self.width, self.laid_out) = (width, self.text.len());
+        self.width = width;
+        self.laid_out = self.text.len();
     }
 
     fn start_of(&self, index: usize) -> usize {
@@ -81,7 +82,8 @@ impl Page {
 
     /// The token that is `step` rows from this one, in about the same column.
     pub fn step_rows(&self, index: usize, step: isize) -> usize {
-        let (row, last) = (self.row_of(index), self.tokens.len().saturating_sub(1));
+        let row = self.row_of(index);
+        let last = self.tokens.len().saturating_sub(1);
         let column = wrap::width(&self.text[self.rows.get(row).map_or(0..0, |row| row.start..self.anchor(index))]);
         let Some(found) = row.checked_add_signed(step).and_then(|row| self.token_at(row, column)) else {
             return if step < 0 { 0 } else { last };
@@ -105,13 +107,13 @@ impl Page {
         Some(self.tokens.partition_point(|token| token.bytes.end <= at).min(self.tokens.len().saturating_sub(1)))
     }
 
-    /// The tokens that have a share in these bytes, which include those that began their first character.
+    /// Returns the tokens that overlap these bytes, including those that hold the first bytes of a split character.
     fn tokens_in(&self, bytes: Range<usize>) -> Range<usize> {
         let is_before = |token: &Placed| token.bytes.start < bytes.start && token.bytes.end <= bytes.start;
         self.tokens.partition_point(is_before)..self.tokens.partition_point(|token| token.bytes.start < bytes.end)
     }
 
-    /// A character is as sure as the least sure of its tokens.
+    /// Draws one row. Each character is coloured by the lowest probability among its tokens.
     pub fn line(&self, row: usize, cursor: usize, theme: &Theme) -> Line<'static> {
         let bytes = self.rows[row].clone();
         let mut spans: Vec<Span> = Vec::new();

@@ -18,7 +18,8 @@ pub struct Attachments {
     /// Pastes that may turn out to be dropped files.
     pub pastes: Vec<(JobId, String)>,
     pub(super) drops: Vec<Drop>,
-    /// The draft as it was sent ahead of its files. It goes when they have come, unless it has changed.
+    /// The draft at the time it was sent, if files were still being read. It is sent once they arrive, unless it has
+    /// changed.
     pub held: Option<String>,
 }
 
@@ -30,7 +31,7 @@ pub struct Chip {
 }
 
 impl Attachments {
-    /// A file that is attached again takes no second place. Returns whether it is new.
+    /// Attaches a file unless it is attached already. Returns whether it was added.
     pub fn add(&mut self, file: Attachment) -> bool {
         let is_new = self.chips.iter().all(|chip| chip.file != file);
         if is_new {
@@ -51,7 +52,7 @@ impl Attachments {
         }
     }
 
-    /// The message that these words make with the files.
+    /// Builds a user message from `words` and the attached files.
     pub fn with(&self, words: String) -> Message {
         Message::from_user(self.chips.iter().map(|chip| chip.file.clone()), words)
     }
@@ -66,7 +67,9 @@ impl Attachments {
 
     pub fn counted(&mut self, job: JobId, tokens: usize) {
         let chip = self.chips.iter_mut().find(|chip| chip.counter.as_ref().is_some_and(|(_, by)| *by == job));
-        chip.into_iter().for_each(|chip| chip.tokens = Some(tokens));
+        if let Some(chip) = chip {
+            chip.tokens = Some(tokens);
+        }
     }
 }
 
@@ -84,7 +87,8 @@ impl State {
 
     pub fn files_read(&mut self, job: JobId, files: Result<Vec<Attachment>, String>) -> Handled {
         let take = |jobs: &mut Vec<(JobId, String)>| jobs.extract_if(.., |(id, _)| *id == job).next();
-        let (typed, pasted) = (take(&mut self.attachments.reading), take(&mut self.attachments.pastes));
+        let typed = take(&mut self.attachments.reading);
+        let pasted = take(&mut self.attachments.pastes);
         if typed.is_none() && pasted.is_none() {
             return Ok(());
         }
@@ -107,7 +111,7 @@ impl State {
     pub fn detach(&mut self, name: Option<&str>) -> Handled {
         let Attachments { chips, reading, held, .. } = &mut self.attachments;
         *held = None;
-        // The end of a path will do, unless it is all of another's.
+        // The last components of a path are enough, unless `name` is exactly another file's name.
         let is_exact = chips.iter().any(|chip| Some(&*chip.file.name) == name);
         let is_meant =
             |path: &str| name.is_none_or(|name| name == path || !is_exact && Path::new(path).ends_with(name));
@@ -125,7 +129,7 @@ impl State {
         self.attachments.chips.iter().map(|chip| Choice::new(&chip.file.name, "")).collect()
     }
 
-    /// Has the model in use count each file that it has not.
+    /// Asks the service to count the tokens of each file that has no count for the current model.
     pub(super) fn count_attachments(&mut self) {
         for at in 0..self.attachments.chips.len() {
             let counter = self.attachments.chips[at].counter.as_ref();
@@ -133,7 +137,8 @@ impl State {
             let Some(model) = model.map(|model| model.id.clone()) else { continue };
             let job = self.next_job();
             let chip = &mut self.attachments.chips[at];
-            (chip.tokens, chip.counter) = (None, Some((model, job)));
+            chip.tokens = None;
+            chip.counter = Some((model, job));
             self.effects.push(Effect::Work(job, Job::Count(chip.file.to_string())));
         }
     }

@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Completion {
-    /// The draft that it is for. It closes when anything but typing changes that.
+    /// The draft that the offers were made for. The popup closes when anything but typing changes the draft.
     typed: String,
     /// The popup is open while there are any.
     pub offers: Vec<Offer>,
@@ -21,8 +21,8 @@ pub struct Completion {
     has_moved: bool,
     /// The latest listing that was asked for, and its choices once they have come.
     listing: Option<(Listing, Option<Vec<Choice>>)>,
-    /// Tab came before they did.
-    owes_tab: bool,
+    /// Whether Tab was pressed before the listing's choices arrived.
+    is_tab_pending: bool,
 }
 
 pub struct Offer {
@@ -31,14 +31,15 @@ pub struct Offer {
     pub matched: Vec<u32>,
     pub about: String,
     pub keys: String,
-    /// The draft that taking it makes.
+    /// What the draft becomes if the offer is accepted.
     line: String,
     /// Whether that draft can run as it is.
     is_whole: bool,
 }
 
 impl Completion {
-    /// Enter runs only what was typed in full or chosen with the arrows. The start of a name it merely completes.
+    /// Whether Enter completes the command rather than running it. It runs only a command that was typed in full or
+    /// chosen with the arrows.
     pub fn enter_completes(&self) -> bool {
         let Some(offer) = self.offers.get(self.selected) else { return false };
         let begins_it =
@@ -64,7 +65,7 @@ impl State {
     }
 
     pub(super) fn close_stale_completion(&mut self) {
-        if self.completion.typed != self.draft.text() || !self.draft_has_keys() {
+        if self.completion.typed != self.draft.text() || !self.draft_has_focus() {
             self.completion = Completion::default();
         }
     }
@@ -91,7 +92,8 @@ impl State {
         choices.retain(|choice| !is_path || !choice.text.starts_with('.') || query.starts_with('.'));
         let offer = |found: fuzzy::Found| {
             let Choice { text, about } = choices[found.index].clone();
-            let (line, is_whole) = (format!("/{} {folder}{text}", action.command), !text.ends_with(is_separator));
+            let line = format!("/{} {folder}{text}", action.command);
+            let is_whole = !text.ends_with(is_separator);
             Offer { label: text, matched: found.matched, about, keys: String::new(), line, is_whole }
         };
         let offers: Vec<_> = ranked(query, choices.iter().map(|choice| &*choice.text).collect()).map(offer).collect();
@@ -99,7 +101,7 @@ impl State {
         if matches!(&offers[..], [only] if only.label == query) { Vec::new() } else { offers }
     }
 
-    /// Empty until the runtime has answered.
+    /// Returns a listing's choices. They are empty until the background task has answered.
     fn listing(&mut self, wanted: Listing) -> Vec<Choice> {
         if let Some((_, choices)) = self.completion.listing.as_ref().filter(|(listing, _)| *listing == wanted) {
             return choices.clone().unwrap_or_default();
@@ -112,9 +114,9 @@ impl State {
     pub fn offered(&mut self, listing: Listing, choices: Vec<Choice>) {
         if let Some((_, slot @ None)) = self.completion.listing.as_mut().filter(|(wanted, _)| *wanted == listing) {
             *slot = Some(choices);
-            let owes_tab = self.completion.owes_tab;
+            let is_tab_pending = self.completion.is_tab_pending;
             self.complete();
-            if owes_tab {
+            if is_tab_pending {
                 self.take_offer();
             }
         }
@@ -122,16 +124,18 @@ impl State {
 
     /// Offers input to the popup. `None` leaves it to the actions and the draft.
     pub fn completion_input(&mut self, input: &Input) -> Option<Handled> {
-        let (has_keys, completion) = (self.draft_has_keys(), &mut self.completion);
+        let has_focus = self.draft_has_focus();
+        let completion = &mut self.completion;
         let count = completion.offers.len();
         let sends = keymap::bound_to(input.key()).is_some_and(|(to, given)| to.command == "send" && given.is_none());
         match input.key() {
-            "Tab" if matches!(completion.listing, Some((_, None))) => completion.owes_tab = true,
-            "Esc" if self.set_aside.is_some() && has_keys => self.draft.set_text(""),
+            "Tab" if matches!(completion.listing, Some((_, None))) => completion.is_tab_pending = true,
+            "Esc" if self.set_aside.is_some() && has_focus => self.draft.set_text(""),
             _ if count == 0 => return None,
             key @ ("Up" | "Shift+Tab" | "Down") => {
                 let step = if key == "Down" { 1 } else { count - 1 };
-                (completion.selected, completion.has_moved) = ((completion.selected + step) % count, true);
+                completion.selected = (completion.selected + step) % count;
+                completion.has_moved = true;
             }
             "Esc" => *completion = Completion::default(),
             "Tab" => self.take_offer(),
@@ -140,7 +144,7 @@ impl State {
                 if completion.has_moved {
                     self.draft.set_text(&completion.offers[completion.selected].line);
                 }
-                // Or it would hide what a mistaken command is told.
+                // Close the popup, or it would cover the error of a mistyped command.
                 self.completion = Completion::default();
                 return None;
             }
@@ -173,7 +177,7 @@ fn commands(typed: &str) -> Vec<Offer> {
     ranked(typed, actions.iter().map(|action| action.command).collect()).map(offer).collect()
 }
 
-/// The very name first, then those that begin so, then the rest that match.
+/// Ranks an exact match first, then prefix matches, then fuzzy matches.
 fn ranked(query: &str, names: Vec<&str>) -> impl Iterator<Item = fuzzy::Found> + use<> {
     let mut found = fuzzy::rank(query, &names);
     found.sort_by_key(|found| (names[found.index] != query, !names[found.index].starts_with(query)));

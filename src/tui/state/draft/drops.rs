@@ -8,7 +8,7 @@ use crate::tui::action::{self, Handled};
 use crate::tui::state::{BackgroundTask, State, Tone};
 use crate::tui::widget::editor::UNDO;
 
-/// Far more than the paths of as many files as a message takes.
+/// A longer paste is not checked for paths. This is far more than the paths of a full set of attachments.
 const MAX_BYTES: usize = 64 << 10;
 
 /// A paste that became files.
@@ -28,7 +28,7 @@ impl State {
         if !begins_word || is_command || pasted.len() > MAX_BYTES || pasted.chars().nth(1).is_none() {
             return;
         }
-        // Some terminals leave the spaces in a path as they are, so only the first word is sure to be one's start.
+        // Some terminals do not escape the spaces in a path, so only the first word is sure to start a path.
         if dropped_paths(pasted).first().map_or(pasted.starts_with('/'), |path| path.is_absolute()) {
             let job = self.next_job();
             self.attachments.pastes.push((job, pasted.into()));
@@ -49,7 +49,8 @@ impl State {
         Ok(())
     }
 
-    /// Call when an undo or a redo has changed the draft from `before`, so that a drop's files follow it.
+    /// Call this when an undo or a redo has changed the draft from `before`. It detaches or reattaches the files of a
+    /// drop.
     pub(super) fn follow_undo(&mut self, before: &str) {
         let now = self.draft.text();
         let drops = std::mem::take(&mut self.attachments.drops);

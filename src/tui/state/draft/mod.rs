@@ -9,7 +9,7 @@ pub use attachments::{Attachments, Chip};
 pub use completion::{Completion, Offer};
 pub use recall::Recall;
 
-use super::{Effect, Focus, Keeping, State, Tone};
+use super::{Effect, Focus, HistoryMode, State, Tone};
 use crate::files::si;
 use crate::text::Message;
 use crate::tui::action::{self, Handled};
@@ -17,17 +17,17 @@ use crate::tui::dialog::Palette;
 use crate::tui::input::Input;
 use crate::tui::widget::editor::{Editor, REDO, UNDO};
 
-/// Far more than any context holds. The screen lays out the whole of a text, and the history writes it at each change.
+/// The limit on a draft, far above any context length. All of a draft is laid out, and saved at each change.
 const MAX_BYTES: u64 = 4_000_000;
-/// For a box that searches or names something. Each word of a query is matched against every item, at each key.
+/// The limit on a one-line box. It is lower because a query is matched against every item at each key press.
 const MAX_LINE_BYTES: u64 = 4000;
 
-/// A message as a draft that would send it again, and not run as a command.
+/// Escapes a leading slash, so that a message put back in the draft is not run as a command.
 pub(super) fn as_typed(text: String) -> String {
     if text.starts_with('/') && !text.contains('\n') { format!("/{text}") } else { text }
 }
 
-/// The message that a draft which is no command stands for.
+/// Undoes the escaping of [`as_typed`].
 pub(super) fn as_sent(typed: &str) -> &str {
     if typed.starts_with("//") && !typed.contains('\n') { &typed[1..] } else { typed }
 }
@@ -46,7 +46,7 @@ impl State {
         match (self.draft.handle(input), input.key()) {
             (_, "Up") if self.draft.text().is_empty() && !self.queue.is_empty() => {
                 let latest = self.queue.pop_back();
-                self.give_back_messages(latest, None);
+                self.return_messages_to_draft(latest, None);
             }
             (Some(false), "Up") => self.recall.step(-1, &mut self.draft),
             (Some(false), "Down") => self.recall.step(1, &mut self.draft),
@@ -62,16 +62,17 @@ impl State {
         }
     }
 
-    pub(super) fn draft_has_keys(&self) -> bool {
+    pub(super) fn draft_has_focus(&self) -> bool {
         self.dialogs.is_empty() && self.focus == Focus::Draft
     }
 
-    /// Keeps the draft's helpers in step with it, whatever has happened.
-    pub(super) fn tend_draft(&mut self) {
+    /// Runs after every update, to keep the set-aside text, the attachments and the completion popup in step with the
+    /// draft.
+    pub(super) fn sync_draft(&mut self) {
         if let Some(text) = self.set_aside.take_if(|_| action::parse(self.draft.text()).is_none())
             && text != self.draft.text()
         {
-            self.give_back([text]);
+            self.prepend_to_draft([text]);
         }
         self.attachments.pastes.retain(|(_, pasted)| self.draft.text().contains(pasted));
         self.close_stale_completion();
@@ -97,8 +98,8 @@ impl State {
         self.dialogs.iter_mut().rev().find_map(|dialog| dialog.editor())
     }
 
-    /// The long text of a dialog, or else the draft.
-    pub(super) fn text_in_hand(&mut self) -> &mut Editor {
+    /// Returns the editor of the topmost dialog that has one, or else the draft.
+    pub(super) fn active_editor(&mut self) -> &mut Editor {
         self.dialogs.iter_mut().rev().find_map(|dialog| dialog.editor()).unwrap_or(&mut self.draft)
     }
 
@@ -110,7 +111,7 @@ impl State {
             Some(other) => return Err(format!("/editor {other}: expected system, or nothing for the draft")),
         }
         if self.dialogs.last_mut().is_none_or(|dialog| dialog.editor().is_some()) {
-            let text = self.text_in_hand().text().into();
+            let text = self.active_editor().text().into();
             self.effects.push(Effect::Edit(text));
         }
         Ok(())
@@ -126,7 +127,7 @@ impl State {
     pub fn send(&mut self, text: Option<&str>) -> Handled {
         let awaits_files = !self.attachments.reading.is_empty() && action::parse(self.draft.text()).is_none();
         if awaits_files || !self.attachments.pastes.is_empty() {
-            self.give_back(text.map(|text| as_typed(text.into())));
+            self.prepend_to_draft(text.map(|text| as_typed(text.into())));
             self.attachments.held = Some(self.draft.text().into());
             return Ok(());
         }
@@ -144,11 +145,11 @@ impl State {
             }),
             None => self.enqueue(as_sent(&typed)),
         };
-        handled.inspect_err(|_| self.give_back([typed]))
+        handled.inspect_err(|_| self.prepend_to_draft([typed]))
     }
 
     /// Puts a typed command that has failed in the background back in the draft, unless that is in use again.
-    pub(super) fn offer_again(&mut self, failed: &[&str]) {
+    pub(super) fn restore_failed_command(&mut self, failed: &[&str]) {
         if let Some((_, typed)) = self.last_command.take_if(|(command, _)| failed.contains(command))
             && self.draft.text().is_empty()
         {
@@ -176,7 +177,7 @@ impl State {
         self.end(None)
     }
 
-    /// What made way for a recalled message returns once that has been dealt with.
+    /// Clears the draft. Text that a recalled message displaced is set aside, to be restored afterwards.
     pub(super) fn clear_draft(&mut self) {
         let displaced = paragraphs(self.recall.stop_browsing().into_iter().chain(self.set_aside.take()));
         self.set_aside = Some(displaced).filter(|text| !text.is_empty());
@@ -187,45 +188,51 @@ impl State {
     /// Clears the draft, but leaves its words in the history.
     pub(super) fn put_draft_away(&mut self) {
         let text = self.draft.text().to_owned();
-        if self.history.keeping == Keeping::On && action::parse(&text).is_none() && !self.recall.cleared.contains(&text)
+        if self.history.mode == HistoryMode::On
+            && action::parse(&text).is_none()
+            && !self.recall.cleared.contains(&text)
         {
             self.recall.cleared.push(text);
         }
         self.clear_draft();
     }
 
-    /// Returns words that did not reach the model to the draft, followed by all that waited behind them.
-    pub(super) fn give_back_with_queue(&mut self, refused: Option<Message>) {
+    /// Moves a refused message, and all the messages queued behind it, back into the draft.
+    pub(super) fn return_queue_to_draft(&mut self, refused: Option<Message>) {
         let waiting = std::mem::take(&mut self.queue);
-        self.give_back_messages(refused.into_iter().chain(waiting), None);
+        self.return_messages_to_draft(refused.into_iter().chain(waiting), None);
     }
 
     /// Returns messages, and a draft that [`State::unsent`] gave, to the draft and its attached files.
-    pub(super) fn give_back_messages(&mut self, messages: impl IntoIterator<Item = Message>, unsent: Option<Message>) {
+    pub(super) fn return_messages_to_draft(
+        &mut self,
+        messages: impl IntoIterator<Item = Message>,
+        unsent: Option<Message>,
+    ) {
         let mut words: Vec<_> =
             messages.into_iter().map(|message| as_typed(self.attachments.take_from(&message))).collect();
         words.extend(unsent.map(|unsent| self.attachments.take_from(&unsent)));
-        self.give_back(words);
+        self.prepend_to_draft(words);
     }
 
-    /// All that has been written or attached and not yet sent, in a dialog or out of sight too, as one message.
+    /// Returns all unsent text and attachments as one message, including text in dialogs and hidden edits.
     pub(super) fn unsent(&self) -> Message {
         let draft = self.set_aside.as_deref().unwrap_or(self.draft.text());
         let cleared = self.recall.cleared.iter().map(String::as_str).filter(|&text| text != draft);
-        let drafts = cleared.chain(self.recall.out_of_sight()).chain([draft]);
+        let drafts = cleared.chain(self.recall.hidden_edits()).chain([draft]);
         // A command's name is not worth a place in the history.
         let drafts = drafts.filter(|text| !matches!(action::parse(text), Some((_, None)))).map(String::from);
         self.attachments.with(paragraphs(drafts.chain(self.dialogs.iter().filter_map(|dialog| dialog.unsaved_text()))))
     }
 
-    fn give_back(&mut self, texts: impl IntoIterator<Item = String>) {
+    fn prepend_to_draft(&mut self, texts: impl IntoIterator<Item = String>) {
         self.draft.set_text(&paragraphs(texts.into_iter().chain([self.draft.text().to_owned()])));
     }
 
     /// A paste is refused whole, never cut.
     pub(super) fn check_room_for(&mut self, text: &str) -> Handled {
         let is_line = self.dialogs.last_mut().map_or(self.focus == Focus::Find, |dialog| dialog.editor().is_none());
-        let (held, limit) = if is_line { (0, MAX_LINE_BYTES) } else { (self.text_in_hand().text().len(), MAX_BYTES) };
+        let (held, limit) = if is_line { (0, MAX_LINE_BYTES) } else { (self.active_editor().text().len(), MAX_BYTES) };
         let bytes = (held + text.len()) as u64;
         if bytes <= limit {
             return Ok(());
@@ -233,7 +240,7 @@ impl State {
         Err(format!("Nothing was added: the text would have {}, and the limit is {}.", si(bytes), si(limit)))
     }
 
-    pub(super) fn keep_abandoned(&mut self, text: String) {
+    pub(super) fn remember_abandoned_text(&mut self, text: String) {
         self.recall.remember(&text);
         self.notify(Tone::Plain, "Nothing was changed. Up recalls what you had written.");
     }

@@ -1,4 +1,4 @@
-//! Words that have left the draft, and that Up brings back.
+//! Earlier drafts, which Up recalls.
 
 use crate::tui::widget::editor::Editor;
 
@@ -9,19 +9,20 @@ const MAX_ENTRIES: usize = 1000;
 pub struct Recall {
     entries: Vec<String>,
     browsing: Option<Browsing>,
-    /// Those that Ctrl+C cleared since the last message. The history keeps them, since two more presses quit.
+    /// The drafts that Ctrl+C cleared since the last message. They are stored in the history, since two more presses
+    /// quit.
     pub cleared: Vec<String>,
 }
 
 struct Browsing {
-    /// The entries, and after them the draft that made way for them.
+    /// A copy of the entries, followed by the draft as it was when browsing began.
     stops: Vec<Stop>,
     showing: usize,
 }
 
 struct Stop {
     text: String,
-    /// Whether it holds words that are nowhere else.
+    /// Whether it holds edits that exist nowhere else.
     is_edited: bool,
 }
 
@@ -38,17 +39,17 @@ impl Recall {
         self.entries.drain(..self.entries.len().saturating_sub(MAX_ENTRIES));
     }
 
-    /// What the user wrote and then stepped away from: the draft, and any change to an earlier message.
-    pub(super) fn out_of_sight(&self) -> impl Iterator<Item = &str> {
+    /// The edited texts that browsing has hidden: the original draft, and any recalled entry that was changed.
+    pub(super) fn hidden_edits(&self) -> impl Iterator<Item = &str> {
         self.browsing.iter().flat_map(|Browsing { stops, showing }| {
             let others = stops.iter().enumerate().filter(move |(at, stop)| at != showing && stop.is_edited);
             others.map(|(_, stop)| stop.text.as_str())
         })
     }
 
-    /// Returns what was [out of sight](Self::out_of_sight).
+    /// Returns the [hidden edits](Self::hidden_edits).
     pub(super) fn stop_browsing(&mut self) -> Vec<String> {
-        let texts = self.out_of_sight().map(String::from).collect();
+        let texts = self.hidden_edits().map(String::from).collect();
         self.browsing = None;
         texts
     }

@@ -1,12 +1,12 @@
-//! Leaving a conversation, which asks first if the store has not taken all of it.
+//! Leaving a conversation. If part of it could not be stored, the user is asked first.
 
-use super::Keeping;
+use super::HistoryMode;
 use crate::chat::store::Stored;
 use crate::tui::action::Handled;
 use crate::tui::dialog::UnsavedWarning;
 use crate::tui::state::{Effect, State};
 
-/// Where the user is going.
+/// What happens once the conversation has been left.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Departure {
     Quit,
@@ -17,7 +17,7 @@ pub enum Departure {
 impl State {
     /// Waits for the last save, since only that tells whether anything would be lost.
     pub fn quit(&mut self, _: Option<&str>) -> Handled {
-        if self.history.keeping == Keeping::On {
+        if self.history.mode == HistoryMode::On {
             self.save_now();
             self.history.quit_after_save = Some(self.history.last_save);
         } else {
@@ -32,12 +32,12 @@ impl State {
     }
 
     pub(super) fn ask_or_depart(&mut self, departure: Departure) {
-        // While the store fails, the draft goes along to the next conversation.
+        // While the store is failing, the draft moves to the next conversation, so only quitting loses it.
         let loses_draft = departure == Departure::Quit && !self.stored_draft().is_empty();
         let has_messages = self.conversation.last().is_some();
         let loses_messages = has_messages && !self.is_exported();
-        match &self.history.trouble {
-            Some(cause) if self.history.has_unsaved_words && (loses_draft || loses_messages) => {
+        match &self.history.write_error {
+            Some(cause) if self.history.has_unsaved_text && (loses_draft || loses_messages) => {
                 self.dialogs.push(Box::new(UnsavedWarning::new(format!("{cause}."), departure, has_messages)));
             }
             _ => self.depart(departure),
@@ -51,7 +51,9 @@ impl State {
             Departure::Open(stored) => {
                 let model = stored.model.clone().filter(|id| self.model.as_ref().is_none_or(|model| model.id != *id));
                 self.reopen(*stored);
-                self.effects.extend(model.map(Effect::Reopen));
+                if let Some(model) = model {
+                    self.effects.push(Effect::Reopen(model));
+                }
             }
         }
     }

@@ -17,35 +17,35 @@ use crate::tui::action::{Handled, shortcut};
 use crate::tui::dialog::HistoryScreen;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Keeping {
+pub enum HistoryMode {
     /// `history = false`.
     #[default]
     Off,
-    /// The history can be read, and takes nothing from this chat.
+    /// The history can be read, but nothing from this chat is written to it.
     Private,
     On,
 }
 
 #[derive(Default)]
 pub struct History {
-    pub keeping: Keeping,
+    pub mode: HistoryMode,
     /// Why the last write failed, until one succeeds.
-    pub trouble: Option<String>,
-    /// Where the history is, on the run that makes it.
+    pub write_error: Option<String>,
+    /// The path of the history file, if this run creates it.
     pub new_file: Option<PathBuf>,
-    /// Whether that left words of this conversation in memory alone.
-    has_unsaved_words: bool,
+    /// Whether the last write failed and left text of this conversation unsaved.
+    has_unsaved_text: bool,
     /// Whether the store has been told which conversation is open.
     is_tracked: bool,
-    /// Whether the store has been given any words of it.
+    /// Whether any text of this conversation has been sent to the store.
     has_words: bool,
     /// Whether the store has ever been given a draft, of which `/private` must leave no trace.
     has_stored_draft: bool,
     due: Option<Timestamp>,
     last_save: u64,
-    /// The save whose answer the user waits for, in order to quit.
+    /// The number of the save that must finish before the chat quits.
     quit_after_save: Option<u64>,
-    /// How many messages waited for the model at the last write.
+    /// The length of the message queue at the last write.
     queued: usize,
     /// How many deletions can be undone.
     removed: usize,
@@ -86,10 +86,10 @@ impl State {
         self.check_history_is_on()?;
         let text = match switch {
             None | Some("on") => {
-                // What has not been sent yet belongs to the private part.
+                // Unsent text is private too, so any stored draft is wiped.
                 let wipe = std::mem::take(&mut self.history.has_stored_draft);
                 self.save_with(Draft::default(), wipe);
-                self.history.keeping = Keeping::Private;
+                self.history.mode = HistoryMode::Private;
                 self.remove_cache();
                 match self.resumable() {
                     Some(_) => format!("What was said before stays stored; {} can delete it.", shortcut("history")),
@@ -97,7 +97,7 @@ impl State {
                 }
             }
             Some("off") => {
-                self.history.keeping = Keeping::On;
+                self.history.mode = HistoryMode::On;
                 self.save_now();
                 "This conversation is stored, all of it.".into()
             }
@@ -108,7 +108,7 @@ impl State {
     }
 
     fn check_history_is_on(&self) -> Handled {
-        let is_on = self.history.keeping != Keeping::Off;
+        let is_on = self.history.mode != HistoryMode::Off;
         is_on.then_some(()).ok_or_else(|| "There is no history, because the settings say history = false.".into())
     }
 
@@ -124,7 +124,7 @@ impl State {
         std::mem::take(&mut self.effects)
     }
 
-    /// Follows every message. A sent message is written at once, and anything else soon.
+    /// Runs after every update. A sent message is saved at once, and other changes after `SAVE_DELAY`.
     pub(super) fn autosave(&mut self, may_have_changed: bool) {
         let asked: Vec<_> = self.dialogs.iter_mut().flat_map(|dialog| dialog.take_requests()).collect();
         for request in asked {
@@ -135,7 +135,7 @@ impl State {
             }
             self.ask_store(request);
         }
-        if self.history.keeping != Keeping::On {
+        if self.history.mode != HistoryMode::On {
             return self.start_turn();
         }
         let is_new_turn =
@@ -151,8 +151,8 @@ impl State {
         {
             save.get_or_insert(self.history.last_save);
         }
-        // A store that is failing must not slow the chat too.
-        if self.history.trouble.is_some() {
+        // A reply does not wait for its save while the store is failing.
+        if self.history.write_error.is_some() {
             self.start_turn();
         }
     }
@@ -168,7 +168,7 @@ impl State {
     fn save_with(&mut self, draft: Draft, wipe: bool) {
         self.history.due = None;
         self.history.queued = draft.queue.len();
-        if self.history.keeping != Keeping::On {
+        if self.history.mode != HistoryMode::On {
             return;
         }
         if !self.history.is_tracked {
@@ -194,29 +194,29 @@ impl State {
         self.ask_store(Request::Track(tracker.into()));
     }
 
-    /// Nothing more of the open conversation is saved under its present tracker.
+    /// Stops saving the open conversation under its current tracker.
     fn untrack(&mut self) {
         self.history.is_tracked = false;
         self.history.has_words = false;
-        self.history.has_unsaved_words = false;
+        self.history.has_unsaved_text = false;
     }
 
     fn ask_store(&mut self, request: Request) {
         self.effects.push(Effect::Store(request));
     }
 
-    /// Call before another conversation takes this one's place. The draft goes along to that one.
+    /// Call this before replacing the conversation. The draft moves to the new one.
     pub(super) fn leave_conversation(&mut self) {
         self.save_with(Draft::default(), false);
         self.untrack();
     }
 
     pub(super) fn on_store_answer(&mut self, answer: Answer) -> Handled {
-        let is_heard = self.dialogs.last_mut().is_some_and(|dialog| dialog.on_store_answer(&answer));
+        let is_handled_by_dialog = self.dialogs.last_mut().is_some_and(|dialog| dialog.on_store_answer(&answer));
         match answer {
             Answer::Saved(number, outcome) => {
-                self.history.has_unsaved_words = outcome.as_ref().is_err_and(|unsaved| unsaved.has_words);
-                self.history.trouble = outcome.err().map(|unsaved| unsaved.error.to_string());
+                self.history.has_unsaved_text = outcome.as_ref().is_err_and(|unsaved| unsaved.has_words);
+                self.history.write_error = outcome.err().map(|unsaved| unsaved.error.to_string());
                 if let Some(turn) = &self.turn
                     && matches!(turn.state, TurnState::Saving { save: Some(save), .. } if save <= number)
                 {
@@ -227,7 +227,9 @@ impl State {
                 }
             }
             Answer::Loaded(stored) => {
-                self.dialogs.pop_if(|_| is_heard);
+                if is_handled_by_dialog {
+                    self.dialogs.pop();
+                }
                 if stored.conversation.id != self.conversation.id {
                     self.ask_or_depart(Departure::Open(stored));
                 }
@@ -237,7 +239,7 @@ impl State {
                 if id == self.conversation.id {
                     self.untrack();
                     self.remove_cache();
-                    if self.history.keeping == Keeping::On {
+                    if self.history.mode == HistoryMode::On {
                         self.interrupt();
                         self.conversation = Conversation::new(id, self.now, self.conversation.system.clone());
                         self.start_over();
@@ -245,7 +247,7 @@ impl State {
                 }
             }
             Answer::Restored(_) => self.history.removed = self.history.removed.saturating_sub(1),
-            Answer::Failed(error) if !is_heard => return Err(error.to_string()),
+            Answer::Failed(error) if !is_handled_by_dialog => return Err(error.to_string()),
             _ => {}
         }
         Ok(())
@@ -254,7 +256,7 @@ impl State {
     /// Shows a stored conversation with its drafts. Nothing is sent until the user says so.
     pub fn reopen(&mut self, mut stored: Stored) {
         self.interrupt();
-        if self.history.keeping == Keeping::On && self.history.trouble.is_none() {
+        if self.history.mode == HistoryMode::On && self.history.write_error.is_none() {
             // The draft stays with the conversation that it was written for.
             self.save_now();
             self.untrack();
@@ -263,7 +265,7 @@ impl State {
             self.set_aside = None;
             self.attachments.clear();
         }
-        // Leaves the screen as for any new conversation.
+        // Reset the screen as for a new conversation.
         self.start_over();
 
         let unfinished = stored
@@ -277,16 +279,16 @@ impl State {
         self.conversation = stored.conversation.clone();
         self.reopened_sampling = stored.sampling.map(|sampling| self.flag_sampling.over(sampling));
         if let Some(sampling) = self.reopened_sampling {
-            self.turn_knobs_to(sampling);
+            self.override_sampling(sampling);
         }
         for node in self.conversation.path().filter(|node| node.message.role == Role::User) {
             self.recall.remember(&super::draft::as_typed(node.message.text().into()));
         }
         let inherited: Vec<_> = stored.drafts.iter().map(|(author, _)| *author).collect();
-        // Two chats that had the conversation open may have left the same one.
+        // Two chats that had the conversation open may have stored identical drafts.
         stored.drafts.dedup_by(|(_, one), (_, other)| one == other);
         for (_, Draft { queue, unsent }) in std::mem::take(&mut stored.drafts).into_iter().rev() {
-            self.give_back_messages(queue, Some(unsent));
+            self.return_messages_to_draft(queue, Some(unsent));
         }
         let saved = stored.snapshot(if inherited.is_empty() { Draft::default() } else { self.stored_draft() });
         self.history.has_words = true;
@@ -296,7 +298,7 @@ impl State {
         self.measure();
     }
 
-    pub(super) fn miss_model(&mut self, model: &str) {
+    pub(super) fn notify_model_missing(&mut self, model: &str) {
         let remedy = RemoteId::parse(model).map_or("", |_| " An endpoint opens only when you choose it.");
         let text = format!("This conversation was held with {model}, which is not on this machine.{remedy}");
         self.notify(Tone::Plain, text);

@@ -1,4 +1,4 @@
-//! Telling the service what is likely to be sent next, so that it can read while the user types.
+//! Read-ahead: hints that let the service prefill the next prompt while the user types.
 
 use std::sync::Arc;
 
@@ -10,61 +10,65 @@ use crate::service::{Past, PrefillHint};
 use crate::text::Message;
 use crate::tui::action;
 use crate::tui::state::draft::as_sent;
-use crate::tui::state::{Effect, Keeping, State};
+use crate::tui::state::{Effect, HistoryMode, State};
 
-/// No context holds a text with more bytes than this for each of its tokens, so it is not worth copying at each key.
+/// A draft with more bytes than this per token of context cannot fit, so it is not copied at each key press.
 const BYTES_PER_TOKEN: usize = 16;
 
 #[derive(Default)]
-pub struct Ahead {
-    /// `read_ahead = false`. The service still hears of the conversation, to save its cache.
+pub struct ReadAhead {
+    /// Set by `read_ahead = false`. Hints are still sent, without the draft, so that the service can save the KV cache.
     pub is_off: bool,
-    /// What the service has been told, and the last message of its past, which stands for all before it.
-    told: Option<(PrefillHint, Option<Id>)>,
+    /// The latest hint, and the id of the last message in it, which identifies all the messages before it.
+    sent: Option<(PrefillHint, Option<Id>)>,
     /// The latest reply that the model has worked on.
     written: Option<Id>,
 }
 
 impl State {
-    /// Follows every message.
-    pub fn look_ahead(&mut self) {
-        // A reply or a load ends what the service was told.
+    /// Runs after every update, and sends a hint if the likely next prompt has changed.
+    pub fn update_prefill_hint(&mut self) {
+        // A reply or a load cancels the service's hint.
         let Some(model) = self.model.as_ref().filter(|_| self.turn.is_none() && self.loading.is_none()) else {
-            (self.ahead.told, self.ahead.written) = (None, self.turn.as_ref().map(|turn| turn.message));
+            self.ahead.sent = None;
+            self.ahead.written = self.turn.as_ref().map(|turn| turn.message);
             return;
         };
         let (depth, draft) = self.next_message(model.context.saturating_mul(BYTES_PER_TOKEN));
         let last = depth.checked_sub(1).and_then(|depth| self.conversation.at(depth));
         let ending =
             last.filter(|node| self.ahead.written == Some(node.id)).and_then(|node| node.reply.as_ref()?.finish);
-        // A reply that was cut short may well be continued, from the cache as it is.
-        let may_go_on = draft.is_empty() && matches!(ending, Some(Ending::Interrupted | Ending::Length));
-        let (last, draft) = (last.map(|node| node.id), (!self.ahead.is_off && !may_go_on).then_some(draft));
-        let is_stored = self.history.keeping == Keeping::On && self.history.trouble.is_none();
-        let (kept_as, think) = (self.resumable().filter(|_| is_stored), self.thinks());
+        // A reply that was cut short is likely to be continued, so its KV cache is left as it is.
+        let may_continue = draft.is_empty() && matches!(ending, Some(Ending::Interrupted | Ending::Length));
+        let last = last.map(|node| node.id);
+        let draft = (!self.ahead.is_off && !may_continue).then_some(draft);
+        let is_stored = self.history.mode == HistoryMode::On && self.history.write_error.is_none();
+        let kept_as = self.resumable().filter(|_| is_stored);
+        let think = self.thinks();
 
         let max_tokens = self.reply_settings().max_tokens;
         let system = self.conversation.messages(0);
-        let told = self.ahead.told.as_ref().filter(|(PrefillHint { past, .. }, told_last)| {
-            (*told_last, past.kept_as, past.think, past.messages.len()) == (last, kept_as, think, system.len() + depth)
+        let sent = self.ahead.sent.as_ref().filter(|(PrefillHint { past, .. }, sent_last)| {
+            (*sent_last, past.kept_as, past.think, past.messages.len()) == (last, kept_as, think, system.len() + depth)
                 && past.max_tokens == max_tokens
                 && past.messages.starts_with(&system)
         });
-        let past = match told {
+        let past = match sent {
             Some((hint, _)) if hint.draft == draft => return,
             Some((hint, _)) => hint.past.clone(),
             None => Arc::new(Past { messages: self.conversation.messages(depth), think, max_tokens, kept_as }),
         };
-        // Saving a conversation that has been left must stop at once, since it may be deleted next.
-        if self.ahead.told.as_ref().is_some_and(|(told, _)| told.past.kept_as.is_some_and(|id| Some(id) != kept_as)) {
+        // The service must stop saving the previous conversation's KV cache at once, since it may be deleted next.
+        if self.ahead.sent.as_ref().is_some_and(|(sent, _)| sent.past.kept_as.is_some_and(|id| Some(id) != kept_as)) {
             self.effects.push(Effect::Expect(None));
         }
         let hint = PrefillHint { past, draft };
         self.effects.push(Effect::Expect(Some(hint.clone())));
-        self.ahead.told = Some((hint, last));
+        self.ahead.sent = Some((hint, last));
     }
 
-    /// How many messages the next one will follow, and what is settled of it, unless that is over `most` bytes.
+    /// Returns how many messages precede the next one, and its text without the last word. The text is empty if the
+    /// message has more than `most` bytes.
     fn next_message(&self, most: usize) -> (usize, String) {
         let edit = self.dialogs.iter().find_map(|dialog| dialog.question());
         let (depth, message) = match edit.and_then(|(id, message)| Some((self.depth_of(id).ok()?, message))) {
@@ -86,9 +90,9 @@ impl State {
         (depth, Message::from_user(message.files().cloned(), words[..settled].trim_end()).content().into())
     }
 
-    /// Has the open conversation's cache deleted from the disk, once the service has been stopped from adding to it.
+    /// Deletes the open conversation's KV cache from disk, after telling the service to stop writing to it.
     pub fn remove_cache(&mut self) {
-        self.ahead.told = None;
+        self.ahead.sent = None;
         self.effects.extend([Effect::Expect(None), Effect::Store(Request::RemoveCache(self.conversation.id))]);
     }
 }

@@ -1,4 +1,4 @@
-//! Other versions of a message: going on from an alternative token, editing, and stepping between the branches.
+//! Branches of a conversation: forking from an alternative token, editing a message, and stepping between versions.
 
 use crate::chat::Origin;
 use crate::chat::{Id, Node};
@@ -32,19 +32,21 @@ impl State {
         self.conversation.path().rposition(|node| node.id == message).ok_or("That reply is no longer in view.".into())
     }
 
-    /// The new branch keeps the seed, so it differs from the old one by the pick and by nothing else.
+    /// Forks a reply at a token. The new branch keeps the seed, so the picked token is the only cause of any
+    /// difference.
     pub fn fork(&mut self, Pick { message, index, id, label }: Pick) -> Handled {
         self.check_is_local("Branching from a token")?;
-        let (depth, model) = (self.depth_of(message)?, self.ready_model()?.clone());
+        let depth = self.depth_of(message)?;
+        let model = self.ready_model()?.clone();
         let written = self.conversation.at(depth).and_then(|node| Some((&node.message, node.reply.as_ref()?)));
         let (said, reply) = written.ok_or("That message has no tokens.")?;
         let before = reply.message_before(index, said);
-        if let Some(twin) = self.twin_of_fork(message, index, id) {
-            let text = if twin == message {
+        if let Some(existing) = self.identical_branch(message, index, id) {
+            let text = if existing == message {
                 "That is the token that was drawn, so the reply would be the same. Pick another, or turn a knob."
             } else {
                 self.interrupt();
-                self.conversation.select(twin);
+                self.conversation.select(existing);
                 self.measure();
                 "This version has that token already."
             };
@@ -54,11 +56,12 @@ impl State {
             let assistant_prefix =
                 AssistantPrefix::Fork { text: reply.message_before(0, said).content().into(), kept, picked: id };
             let mut reply = reply.forked_at(index);
-            (reply.weights, reply.system) = (model.weights, self.conversation.system.clone());
+            reply.weights = model.weights;
+            reply.system = self.conversation.system.clone();
             self.interrupt();
             self.add_reply(depth, before, reply, assistant_prefix, Origin::Branched);
         } else if is_plain_text(&label) {
-            // Another model's ids mean nothing to this one.
+            // Token ids from another model are meaningless to this one, so the fork continues from text.
             self.interrupt();
             let text = if before.parts.is_empty() { label.trim_start().into() } else { before.content() + &*label };
             self.begin_reply(depth, Message::parse(Role::Assistant, &text), Origin::Branched);
@@ -66,18 +69,20 @@ impl State {
                 "did not write this reply, so it goes on from the text. Earlier logprobs stay in the old branch.";
             self.notify(Tone::Plain, format!("{} {words}", model.name));
         } else {
-            let (author, key) = (&reply.model, shortcut("model"));
+            let author = &reply.model;
+            let key = shortcut("model");
             return Err(format!("{label} is no whole text, and only {author} can go on from it; {key} opens a model."));
         }
         self.end(None)
     }
 
-    /// The version of `message` that putting token `id` at `index` would only write again.
-    fn twin_of_fork(&self, message: Id, index: usize, id: TokenId) -> Option<Id> {
+    /// Returns an existing version of `message` that forking with token `id` at `index` would reproduce.
+    fn identical_branch(&self, message: Id, index: usize, id: TokenId) -> Option<Id> {
         let node = self.conversation.get(message)?;
-        let (forked, model) = (node.reply.as_ref()?, self.model.as_ref()?);
+        let forked = node.reply.as_ref()?;
+        let model = self.model.as_ref()?;
         let ids = forked.tokens[..index].iter().map(|token| token.id).chain([id]);
-        let is_twin = |other: &Node| {
+        let is_identical = |other: &Node| {
             let Some(reply) = &other.reply else { return false };
             reply.tokens.iter().map(|token| token.id).take(index + 1).eq(ids.clone())
                 && reply.message_before(0, &other.message) == forked.message_before(0, &node.message)
@@ -87,11 +92,13 @@ impl State {
                 && (index..reply.tokens.len()).all(|token| reply.sampling_at(token) == self.sampling())
         };
         let versions = self.conversation.branches(node).1.iter().filter_map(|&id| self.conversation.get(id));
-        [node].into_iter().chain(versions).find(|other| is_twin(other)).map(|twin| twin.id)
+        [node].into_iter().chain(versions).find(|other| is_identical(other)).map(|existing| existing.id)
     }
 
     pub fn edit(&mut self, which: Option<&str>) -> Handled {
-        let last = |role| self.conversation.path().take(self.depth_in_reach()).rfind(|node| node.message.role == role);
+        let last = |role| {
+            self.conversation.path().take(self.depth_through_selection()).rfind(|node| node.message.role == role)
+        };
         let node = match which {
             None => self.selected().or_else(|| last(Role::User)).ok_or("There is no message to edit yet.")?,
             Some("reply") => last(Role::Assistant).ok_or("There is no reply to edit yet.")?,
@@ -105,13 +112,13 @@ impl State {
         let found = self.conversation.path().enumerate().find(|(_, node)| node.id == id);
         let Some((depth, role)) = found.map(|(depth, node)| (depth, node.message.role)) else {
             // The model refused the message while it was being edited.
-            self.keep_abandoned(message.text().into());
+            self.remember_abandoned_text(message.text().into());
             return Ok(());
         };
         if role == Role::User
             && let Err(problem) = self.ready_model()
         {
-            self.keep_abandoned(message.text().into());
+            self.remember_abandoned_text(message.text().into());
             return Err(format!("{problem} Up recalls what you had written."));
         }
         self.interrupt();
@@ -154,7 +161,7 @@ impl State {
     }
 }
 
-/// Whether an alternative's label is what it stands for, and neither a control token's spelling nor stray bytes.
+/// Whether an alternative's label is literal text, rather than a control token's name or a byte such as `<0xE2>`.
 fn is_plain_text(label: &str) -> bool {
     !(label.contains("<0x") || label.len() > 2 && label.starts_with('<') && label.ends_with('>'))
 }

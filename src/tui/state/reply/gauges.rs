@@ -9,7 +9,7 @@ use crate::service::Fit;
 /// A bar of the sparkline ends after this long or this many tokens, so that it moves at any speed.
 const BAR_TIME: Duration = Duration::from_millis(200);
 const BAR_TOKENS: u32 = 32;
-/// More than any sparkline shows.
+/// The number of bars kept, which is more than any sparkline shows.
 const BARS: usize = 64;
 
 /// The latest measurements.
@@ -21,7 +21,7 @@ pub struct Gauges {
     pub tokens_per_second: Option<f64>,
     /// Tokens a second over short spans of this reply and earlier ones, oldest first.
     pub speeds: VecDeque<f64>,
-    /// The latest reply's forward passes, and the drafts that they accepted.
+    /// The latest reply's forward passes, and the draft tokens that they accepted in speculative decoding.
     passes: usize,
     accepted: usize,
     /// The number of the latest token, and when it came.
@@ -32,7 +32,7 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    /// Each pass draws one token of its own, and the drafts that it accepts.
+    /// Each forward pass yields one sampled token, plus the draft tokens that it accepts.
     pub fn tokens_per_pass(&self) -> Option<f64> {
         (self.passes > 0).then(|| 1.0 + self.accepted as f64 / self.passes as f64)
     }
@@ -42,22 +42,28 @@ impl Gauges {
         self.fit.prompt_tokens += 1;
         self.latest = (index, elapsed);
         if index == 0 || self.first_token.is_none() {
-            // The wait for the first token is the reading of the prompt, and no part of the speed of writing.
-            (self.first_token, self.span_start, self.span_has_bar) = (Some(elapsed), self.latest, false);
-            (self.passes, self.accepted) = (0, 0);
+            // The time to the first token is prefill, and does not count towards the decode speed.
+            self.first_token = Some(elapsed);
+            self.span_start = self.latest;
+            self.span_has_bar = false;
+            self.passes = 0;
+            self.accepted = 0;
         } else if self.passes == 0 {
             self.measure();
         }
     }
 
-    /// The tokens of one pass come at once, so where passes are reported, speeds are taken between them.
+    /// Counts a forward pass. Its tokens arrive together, so speed is measured from pass to pass when passes are
+    /// reported.
     pub(super) fn count_pass(&mut self, pass: Pass) {
-        (self.passes, self.accepted) = (self.passes + 1, self.accepted + pass.accepted);
+        self.passes += 1;
+        self.accepted += pass.accepted;
         self.measure();
     }
 
     fn measure(&mut self) {
-        let ((index, elapsed), (start, then)) = (self.latest, self.span_start);
+        let (index, elapsed) = self.latest;
+        let (start, then) = self.span_start;
         let speed = |start: u32, then: Duration| {
             (elapsed > then).then(|| f64::from(index - start) / (elapsed - then).as_secs_f64())
         };
@@ -70,7 +76,8 @@ impl Gauges {
         self.speeds.drain(..(self.speeds.len() + 1).saturating_sub(BARS));
         self.speeds.push_back(speed);
         if elapsed >= then + BAR_TIME || index >= start + BAR_TOKENS {
-            (self.span_start, self.span_has_bar) = (self.latest, false);
+            self.span_start = self.latest;
+            self.span_has_bar = false;
         }
     }
 }

@@ -5,7 +5,7 @@ mod branches;
 mod gauges;
 mod remote;
 
-pub use ahead::Ahead;
+pub use ahead::ReadAhead;
 pub use branches::Pick;
 pub use gauges::Gauges;
 pub use remote::Consent;
@@ -47,8 +47,11 @@ impl State {
     }
 
     pub fn retry(&mut self, _: Option<&str>) -> Handled {
-        let asked =
-            self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.message.role == Role::User);
+        let asked = self
+            .conversation
+            .path()
+            .take(self.depth_through_selection())
+            .rposition(|node| node.message.role == Role::User);
         let depth = asked.ok_or("There is no reply to retry yet.")? + 1;
         self.ready_model()?;
         self.interrupt();
@@ -67,16 +70,19 @@ impl State {
         if self.turn.is_some() {
             return Err("The reply is still being written.".into());
         }
-        let depth =
-            self.conversation.path().take(self.depth_in_reach()).rposition(|node| node.message.role == Role::Assistant);
+        let depth = self
+            .conversation
+            .path()
+            .take(self.depth_through_selection())
+            .rposition(|node| node.message.role == Role::Assistant);
         let found = depth.and_then(|depth| Some((depth, self.conversation.at(depth)?)));
         let (depth, last) = found.ok_or("There is no reply to continue yet.")?;
         let model = self.ready_model()?;
         let ends_branch = depth + 1 == self.conversation.path().len();
-        let spells_it =
+        let tokens_cover_text =
             |reply: &Reply| reply.tokens.iter().map(|token| token.text.len()).sum::<usize>() == last.message.size();
         match &last.reply {
-            Some(reply) if ends_branch && reply.model == model.id && spells_it(reply) => {
+            Some(reply) if ends_branch && reply.model == model.id && tokens_cover_text(reply) => {
                 let id = last.id;
                 let seed = reply.seed;
                 let origin = Origin::Reopened(reply.finish);
@@ -84,13 +90,14 @@ impl State {
                 self.conversation.set_finish(id, None);
                 self.request(id, assistant_prefix, seed, origin, None);
             }
-            // Another model's ids mean nothing to this one, and a reply that was answered must stay as it was.
+            // Continue a copy from its text: another model's token ids are meaningless to this one, and a reply that
+            // has later messages must not change.
             _ => self.begin_reply(depth, last.message.clone(), Origin::Copied),
         }
         self.return_to_end()
     }
 
-    /// Adds a reply after the first `depth` messages, and asks the model to go on from what it has `said`.
+    /// Adds a reply after the first `depth` messages, and asks the model to continue from `said`, which may be empty.
     pub(super) fn begin_reply(&mut self, depth: usize, said: Message, origin: Origin) {
         // Fresh seeds are short enough to read off the screen and type again.
         let seed = self.fixed_seed().unwrap_or_else(|| self.random.u32(..).into());
@@ -101,7 +108,8 @@ impl State {
         self.add_reply(depth, said, reply, prefix, origin);
     }
 
-    /// As [`Self::begin_reply`], for a reply that has already `said` something, which `assistant_prefix` stands for.
+    /// Like [`Self::begin_reply`], but the caller supplies the reply's record and the `assistant_prefix` that encodes
+    /// `said`.
     pub(super) fn add_reply(
         &mut self,
         depth: usize,
@@ -144,7 +152,7 @@ impl State {
         self.reopened_sampling = None;
     }
 
-    /// Gives the service a turn that has waited for the disk, with the sampling as it is by now.
+    /// Sends a turn to the service once its message has been saved, with the current sampling.
     pub(super) fn start_turn(&mut self) {
         let sampling = self.sampling();
         if let Some(turn) = &mut self.turn
@@ -207,11 +215,11 @@ impl State {
         }
     }
 
-    /// Keeps a reply that has begun. Otherwise all is as it was before the request.
+    /// Ends a turn that failed. A reply that has tokens is kept; otherwise the request is undone.
     pub(super) fn fail_turn(&mut self) {
         let refused = self.undo_turn();
         self.end_turn(Ending::Failed);
-        self.give_back_with_queue(refused);
+        self.return_queue_to_draft(refused);
     }
 
     fn undo_turn(&mut self) -> Option<Message> {
@@ -220,7 +228,8 @@ impl State {
         sent
     }
 
-    /// The line that marks where the model's view begins is seldom in sight, so a notice says when it moves.
+    /// Updates the context gauge. Warns when more messages drop out of the context, because the marker in the
+    /// transcript is usually off screen.
     pub(super) fn set_fit(&mut self, fit: Fit) {
         let before = std::mem::replace(&mut self.gauges.fit, fit).dropped;
         if let Some(model) = self.model.as_ref().filter(|_| fit.dropped > before) {

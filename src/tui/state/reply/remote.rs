@@ -1,4 +1,4 @@
-//! An endpoint as the model: asking before words that it has not seen go there, and what it cannot do.
+//! Remote models: asking for consent before a conversation goes to an endpoint, and the features that endpoints lack.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,7 @@ use crate::tui::state::{KNOBS, Knob, Message, State, Tone};
 pub struct Consent {
     /// The conversation that may go to the endpoint in use.
     pub given: Option<Id>,
-    /// How many dialogs lay open when the question was put.
+    /// How many dialogs were open before the consent dialog.
     dialogs_beneath: usize,
 }
 
@@ -22,7 +22,7 @@ impl State {
         self.model.as_ref()?.remote.as_ref()
     }
 
-    /// Every reply starts here, so no way of opening a conversation or a model gets round the question.
+    /// Every reply passes through here, so no way of opening a conversation or a model bypasses the question.
     pub(super) fn ask_for_consent(&mut self, turn: &mut Turn) {
         let is_agreed = self.consent.given == Some(self.conversation.id);
         let Some(remote) = self.remote().filter(|remote| !is_agreed && self.is_new_to(remote, turn.origin)) else {
@@ -38,7 +38,7 @@ impl State {
         self.dialogs.push(Box::new(Confirm::new(question, "send", Message::Consented(turn.job))));
     }
 
-    /// Whether the conversation has anything, the turn that begins aside, that was not said with this endpoint.
+    /// Whether the conversation has messages, apart from the new turn, that were not exchanged with this endpoint.
     fn is_new_to(&self, remote: &RemoteInfo, origin: Origin) -> bool {
         let fresh = if matches!(origin, Origin::Sent) { 2 } else { 1 };
         let fresh: Vec<_> = self.conversation.path().rev().take(fresh).map(|node| node.id).collect();
@@ -59,35 +59,35 @@ impl State {
         }
     }
 
-    /// A question that was closed in any other way is a no.
-    pub fn settle_consent(&mut self) {
+    /// Treats a consent dialog that was closed without a yes as a refusal.
+    pub fn check_consent_refused(&mut self) {
         if self.turn.as_ref().is_some_and(Turn::awaits_consent) && self.dialogs.len() <= self.consent.dialogs_beneath {
             self.fail_turn();
             self.notify(Tone::Plain, format!("Nothing was sent. {} chooses another model.", shortcut("model")));
         }
     }
 
-    /// `what` needs a reply to go on from its middle, for which OpenAI's protocol has no words.
+    /// Fails on an endpoint, because `what` needs an assistant prefix, which OpenAI's protocol does not support.
     pub(super) fn check_is_local(&self, what: &str) -> Handled {
         let remedy = format!("{} writes the reply anew.", shortcut("retry"));
         self.remote().map_or(Ok(()), |_| Err(format!("{what} is unavailable on an endpoint; {remedy}")))
     }
 
-    /// Takes in what a reply has shown about the model.
+    /// Records what a reply has revealed about the model, such as settings that the endpoint rejects.
     pub fn update_model(&mut self, updated: ModelInfo) {
         if let Some(model) = self.model.as_mut().filter(|model| model.id == updated.id) {
             *model = updated;
         }
     }
 
-    /// False if the model is known not to take this knob where it stands now.
+    /// Returns false if the endpoint is known to reject this setting at its current value.
     pub fn applies(&self, knob: &Knob) -> bool {
         let value = Some((knob.value)(&self.sampling()));
         self.remote().is_none_or(|remote| !remote.unavailable.iter().any(|known| known.covers(knob.setting, value)))
     }
 
-    /// A request that has gone cannot be steered.
-    pub fn tell_of_remote_sampling(&mut self) {
+    /// Tells the user that an endpoint's sampling cannot change in the middle of a reply.
+    pub fn notify_remote_sampling(&mut self) {
         if self.remote().is_none() {
             return;
         }
@@ -96,7 +96,7 @@ impl State {
         if !lacking.is_empty() {
             text += &format!(" Unavailable there: {}.", lacking.join(", "));
         }
-        // A word on what was saved or chosen stays.
+        // A success notice, such as one about a preset, is extended rather than replaced.
         match self.notice.as_mut().filter(|notice| notice.tone == Tone::Success) {
             Some(notice) if !notice.text.ends_with(&text) => notice.text += &format!(" {text}"),
             _ => self.notify(Tone::Plain, text),

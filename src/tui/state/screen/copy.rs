@@ -4,13 +4,13 @@ use crate::text::{Role, printable};
 use crate::tui::action::Handled;
 use crate::tui::state::{Effect, State, Tone};
 
-/// How far a copy is known to have got.
+/// Where copied text is known to have arrived.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Copied {
     Clipboard,
     /// To tmux's buffer, which tmux offers to its terminal.
     Tmux,
-    /// A terminal never says whether it took the text.
+    /// Sent to the terminal with OSC 52, which gives no acknowledgement.
     Terminal,
 }
 

@@ -10,14 +10,14 @@ use crate::tui::widget::transcript::Search;
 
 impl State {
     pub fn find(&mut self, text: Option<&str>) -> Handled {
-        let origin = self.depth_being_read().ok_or("There is nothing to search yet.")?;
+        let origin = self.last_visible_depth().ok_or("There is nothing to search yet.")?;
         self.set_focus(Focus::Find);
         self.search = Some(Search::starting_at(origin));
         self.search_input(&Input::Text(text.unwrap_or_default().into()));
         Ok(())
     }
 
-    /// Returns whether the input was the search's.
+    /// Returns whether the search consumed the input.
     pub(super) fn search_input(&mut self, input: &Input) -> bool {
         self.refresh_search();
         let Some(search) = &mut self.search else { return false };
@@ -42,7 +42,7 @@ impl State {
         true
     }
 
-    /// Catches up with the conversation, which a reply or another branch may have changed.
+    /// Updates the search after a reply or a switch of branch has changed the conversation.
     pub fn refresh_search(&mut self) {
         let Some(mut search) = self.search.take() else { return };
         let thinking_open = self.appearance.thinking_open;

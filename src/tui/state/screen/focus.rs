@@ -9,7 +9,8 @@ use crate::tui::widget::markdown::{CodeBlock, code_blocks};
 use crate::tui::widget::regions::Selection;
 use crate::tui::widget::transcript;
 
-/// Keys that stand for a command while the conversation has the focus. None is a letter, so typing is always typing.
+/// Keys that run a command while the conversation has the focus. None is a letter, so typed text always reaches the
+/// draft.
 pub const SELECTION_KEYS: [(&str, &str); 3] = [("Ctrl+Y", "copy"), ("Enter", "edit"), ("Ctrl+F", "continue")];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,18 +45,19 @@ impl State {
             self.last_search = search.query.text().into();
         }
         if focus == Focus::Conversation && self.transcript.selection().is_none() {
-            self.transcript.set_selection(self.depth_being_read().map(Selection::whole));
+            self.transcript.set_selection(self.last_visible_depth().map(Selection::whole));
         }
     }
 
-    /// The last message in sight.
-    pub(super) fn depth_being_read(&self) -> Option<usize> {
+    /// Returns the depth of the last visible message.
+    pub(super) fn last_visible_depth(&self) -> Option<usize> {
         let last = self.conversation.path().len().checked_sub(1)?;
         Some(self.transcript.scrolled_to().map_or(last, |depth| depth.min(last)))
     }
 
-    /// A selection outlasts its focus only while a command for it is typed or chosen.
-    pub fn settle_selection(&mut self) {
+    /// Clears the selection once the conversation loses the focus, unless a command that may use it is being typed or
+    /// chosen.
+    pub fn clear_stale_selection(&mut self) {
         let is_wanted =
             self.focus == Focus::Conversation || !self.dialogs.is_empty() || action::parse(self.draft.text()).is_some();
         if !is_wanted || self.selected().is_none() {
@@ -66,7 +68,7 @@ impl State {
         }
     }
 
-    /// For when a new reply begins, which Esc should stop.
+    /// Clears the selection and scrolls to the end. Call this when a new reply begins.
     pub fn return_to_end(&mut self) -> Handled {
         self.transcript.set_selection(None);
         self.end(None)
@@ -82,7 +84,7 @@ impl State {
     }
 
     /// How many messages a command may look at: those up to the selected one, else all.
-    pub fn depth_in_reach(&self) -> usize {
+    pub fn depth_through_selection(&self) -> usize {
         self.transcript.selection().map_or(self.conversation.path().len(), |selection| selection.depth + 1)
     }
 
@@ -117,10 +119,11 @@ impl State {
         Some(Ok(()))
     }
 
-    /// The stops are each message and then its code blocks. What is out of sight of one is scrolled through first.
+    /// Moves the selection to the next message or code block. If the current one extends off screen, scrolls through it
+    /// first.
     fn step_selection(&mut self, step: isize) {
         let Some(Selection { depth, code }) = self.transcript.selection() else { return };
-        if self.transcript.read_on(step) {
+        if self.transcript.scroll_within_selection(step) {
             return;
         }
         let blocks = |depth| self.conversation.at(depth).map(|node| self.code_of(node).len());
@@ -140,14 +143,14 @@ impl State {
         }
     }
 
-    /// For what is in sight already.
+    /// Selects something that is already visible, without scrolling.
     pub(super) fn select_in_place(&mut self, selection: Selection) {
         self.transcript.set_selection(Some(selection));
         self.set_focus(Focus::Conversation);
     }
 
     pub(super) fn is_markdown(&self, node: &Node) -> bool {
-        transcript::is_markdown(node, transcript::continuer(self.model.as_ref()))
+        transcript::is_markdown(node, transcript::base_model_id(self.model.as_ref()))
     }
 
     pub(super) fn code_of(&self, node: &Node) -> Vec<CodeBlock> {

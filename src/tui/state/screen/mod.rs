@@ -21,7 +21,7 @@ impl State {
         Ok(())
     }
 
-    /// One press never ends the chat, however it races with the end of a reply.
+    /// Handles Ctrl+C. A single press never quits, even if the reply ends just before it.
     pub fn cancel(&mut self, _: Option<&str>) -> Handled {
         let is_armed = self.quit_armed_until.take().is_some_and(|until| self.now < until);
         if self.back_out() {
@@ -41,7 +41,9 @@ impl State {
     /// Closes or stops the topmost thing, and says whether there was one.
     fn back_out(&mut self) -> bool {
         if let Some(dialog) = self.dialogs.pop() {
-            dialog.unsaved_text().into_iter().for_each(|text| self.keep_abandoned(text));
+            if let Some(text) = dialog.unsaved_text() {
+                self.remember_abandoned_text(text);
+            }
         } else if self.turn.is_some() && self.focus != Focus::Find {
             self.interrupt();
         } else if self.focus != Focus::Draft {
@@ -51,9 +53,9 @@ impl State {
         } else {
             return false;
         }
-        // With no model on its way, nothing would ever take the queue.
+        // With no model loaded or loading, the queued messages would never be sent.
         if self.model.is_none() && self.loading.is_none() {
-            self.give_back_with_queue(None);
+            self.return_queue_to_draft(None);
         }
         true
     }

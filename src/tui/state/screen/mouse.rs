@@ -13,11 +13,11 @@ const ROWS_A_NOTCH: isize = 3;
 
 #[derive(Default)]
 pub struct Mouse {
-    /// The terminal keeps the mouse, for its own selection.
+    /// Whether mouse capture is off, so that the terminal can select text.
     pub is_off: bool,
-    /// Those of the latest frame.
+    /// The clickable regions of the latest frame.
     pub regions: Regions,
-    /// What the latest click fell on. A drag belongs to that, wherever it goes.
+    /// The position and target of the latest click. A drag applies to that target wherever the pointer moves.
     held: Option<(Position, Target)>,
 }
 
@@ -40,7 +40,7 @@ impl State {
         }
         let Some((start, target)) = self.mouse.held.clone() else { return Ok(()) };
         match target {
-            // A hand that slips by a cell meant to click.
+            // A drag of only one cell is an imprecise click, so it gets no hint.
             Target::Message(_) if start.x.abs_diff(at.x) + start.y.abs_diff(at.y) > 1 => {
                 self.notify(Tone::Plain, "Hold Shift to select text, or leave the mouse to the terminal with /mouse.");
             }
@@ -71,7 +71,7 @@ impl State {
         Ok(())
     }
 
-    /// A dialog may know the wheel as the keys `WheelUp` and `WheelDown`. For the others, it presses the arrows.
+    /// Offers the wheel to the top dialog as the keys `WheelUp` and `WheelDown`, and falls back to the arrow keys.
     fn turn_wheel(&mut self, step: isize) -> Handled {
         let Some(dialog) = self.dialogs.last_mut() else {
             self.transcript.scroll_rows(step * ROWS_A_NOTCH);

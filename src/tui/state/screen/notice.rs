@@ -5,7 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::tui::state::State;
 
 const LIFETIME: SignedDuration = SignedDuration::from_secs(5);
-/// A notice may quote what was typed, which can be megabytes. Its start and its end say the cause and the remedy.
+/// The bytes kept at each end of a long notice. A notice may quote megabytes of input, but the cause and the remedy are
+/// at its ends.
 const END_BYTES: usize = 400;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,7 +20,7 @@ pub enum Tone {
 pub struct Notice {
     pub tone: Tone,
     pub text: String,
-    /// A warning or an error has none: it stays until the next action, however long it takes to read.
+    /// When the notice expires. Warnings and errors have no expiry, and stay until the next action.
     pub until: Option<Timestamp>,
 }
 
@@ -36,7 +37,7 @@ impl State {
         self.notice = Some(Notice { tone, text, until });
     }
 
-    /// Shows a warning as a sentence. It stays until the next action, after any other of its kind.
+    /// Shows a warning as a sentence, appended to any warning or error that is still shown.
     pub fn warn(&mut self, warning: &str) {
         let earlier = self.notice.take().filter(|notice| notice.until.is_none());
         let mut text = earlier.map_or(String::new(), |notice| notice.text + " ");

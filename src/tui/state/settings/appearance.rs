@@ -10,7 +10,7 @@ pub struct Appearance {
     pub thinking_open: bool,
     pub scheme: Scheme,
     pub depth: Depth,
-    /// The terminal's, once it is known.
+    /// The terminal's background colour, once it is known.
     pub background: Option<Rgb>,
 }
 
@@ -20,7 +20,7 @@ pub enum Themes {
     /// Every theme by its name, or what is wrong with it.
     Listed(Vec<(String, Result<Scheme, String>)>),
     Opened(Scheme),
-    /// Says whether it could be saved in the settings.
+    /// The chosen theme, and whether it could be saved in the settings.
     Chosen(Scheme, Result<(), String>),
     Failed(String),
 }

@@ -22,7 +22,7 @@ pub struct Configured {
     pub change: Change,
     pub file: PathBuf,
     pub presets: Vec<Preset>,
-    /// For the loaded model.
+    /// The settings for the loaded model, if there is one.
     pub settings: Option<ReplySettings>,
 }
 
@@ -42,15 +42,20 @@ impl State {
         // As with a change of model, the user's own system prompt stays unless the preset brings one.
         let follows = self.conversation.system == self.reply_settings().system.unwrap_or_default();
         let takes_system = follows || preset.layer.system.is_some();
-        self.changed_seed.take_if(|_| preset.layer.seed.is_some());
-        self.changed_think.take_if(|_| preset.layer.think.is_some());
-        (self.preset, self.changed_sampling) = (Some(preset), SamplingOverrides::default());
+        if preset.layer.seed.is_some() {
+            self.changed_seed = None;
+        }
+        if preset.layer.think.is_some() {
+            self.changed_think = None;
+        }
+        self.preset = Some(preset);
+        self.changed_sampling = SamplingOverrides::default();
         let system = self.reply_settings().system.unwrap_or_default();
         if takes_system && system != self.conversation.system {
             self.system(Some(&system))?;
         }
         self.notify(Tone::Success, format!("Using the preset {name}."));
-        self.steer()
+        self.on_sampling_changed()
     }
 
     pub fn save_preset(&mut self, name: Option<&str>) -> Handled {
@@ -95,7 +100,8 @@ impl State {
     }
 
     pub(super) fn configured(&mut self, Configured { change, file, presets, settings }: Configured) -> Handled {
-        let (file, before) = (file.display(), self.sampling());
+        let file = file.display();
+        let before = self.sampling();
         self.presets = presets;
         let whom = match &change.place {
             Destination::Preset(name) => {
@@ -113,12 +119,12 @@ impl State {
             self.settings = settings;
             if !holds {
                 words += ", but a flag, a variable or this model's own section comes first";
-            } else if self.unturned() == before {
-                // They are settings now, and another model is free to have its own.
+            } else if self.base_sampling() == before {
+                // The changes are in the settings now. Dropping the overrides lets another model use its own values.
                 self.changed_sampling = SamplingOverrides::default();
             }
         }
         self.notify(Tone::Success, words);
-        self.steer()
+        self.on_sampling_changed()
     }
 }

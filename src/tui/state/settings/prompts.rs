@@ -26,7 +26,7 @@ impl State {
         })
     }
 
-    /// In the prompt's editor a preset is a starting point, and undo takes it back.
+    /// Applies a preset. If the system prompt's editor is open, the preset only replaces its text, and can be undone.
     pub fn use_prompt(&mut self, text: &str) -> Handled {
         match self.dialog_editor() {
             Some(editor) => editor.set_text(text),

@@ -20,7 +20,7 @@ pub struct Knob {
     pub value: fn(&Sampling) -> f32,
     /// Where the slider stands for a value, from 0 to 1. The keys may go further.
     pub position: fn(f32) -> f32,
-    /// The value at which it does nothing. One that has none is always in sight.
+    /// The value that turns it off. A knob without one is always shown.
     pub off: Option<f32>,
     pub decimals: usize,
     set: fn(&mut State, Option<&str>) -> Handled,
@@ -80,7 +80,7 @@ impl Knob {
         self.off == Some((self.value)(sampling))
     }
 
-    /// With its usual decimals, or as many as the value has.
+    /// Formats the value with the knob's usual decimals, or with more if the value needs them.
     pub fn text(&self, sampling: &Sampling) -> String {
         let value = (self.value)(sampling);
         match format!("{value:.0$}", self.decimals) {
@@ -94,20 +94,26 @@ impl Knob {
 impl State {
     /// The settings for the model, with the chosen preset over them.
     pub fn reply_settings(&self) -> ReplySettings {
-        self.preset.iter().fold(self.settings.clone(), |settings, preset| preset.layer.over(settings))
+        match &self.preset {
+            Some(preset) => preset.layer.over(self.settings.clone()),
+            None => self.settings.clone(),
+        }
     }
 
     /// The sampling before any knob was turned.
-    pub(super) fn unturned(&self) -> Sampling {
-        self.preset.iter().fold(self.settings.sampling, |sampling, preset| preset.layer.sampling.over(sampling))
+    pub(super) fn base_sampling(&self) -> Sampling {
+        match &self.preset {
+            Some(preset) => preset.layer.sampling.over(self.settings.sampling),
+            None => self.settings.sampling,
+        }
     }
 
     pub fn sampling(&self) -> Sampling {
-        self.changed_sampling.over(self.unturned())
+        self.changed_sampling.over(self.base_sampling())
     }
 
-    pub fn is_turned(&self) -> bool {
-        self.sampling() != self.unturned()
+    pub fn has_sampling_overrides(&self) -> bool {
+        self.sampling() != self.base_sampling()
     }
 
     pub fn fixed_seed(&self) -> Option<u64> {
@@ -115,47 +121,48 @@ impl State {
     }
 
     pub fn temperature(&mut self, given: Option<&str>) -> Handled {
-        let value = turn("temperature", self.sampling().temperature, given, parse::temperature)?;
+        let value = step_or_parse("temperature", self.sampling().temperature, given, parse::temperature)?;
         self.changed_sampling.temperature = Some(value);
-        self.steer()
+        self.on_sampling_changed()
     }
 
     pub fn top_p(&mut self, given: Option<&str>) -> Handled {
-        self.changed_sampling.top_p = Some(turn("top-p", self.sampling().top_p, given, parse::probability)?);
-        self.steer()
+        self.changed_sampling.top_p = Some(step_or_parse("top-p", self.sampling().top_p, given, parse::probability)?);
+        self.on_sampling_changed()
     }
 
     pub fn top_k(&mut self, given: Option<&str>) -> Handled {
-        let (current, mut steps) = (self.sampling().top_k, TOP_K_STEPS.into_iter());
+        let current = self.sampling().top_k;
+        let mut steps = TOP_K_STEPS.into_iter();
         self.changed_sampling.top_k = Some(match given {
             Some("+") => steps.find(|&step| step > current).unwrap_or(current),
             Some("-") => steps.rfind(|&step| step < current).unwrap_or(current),
-            _ => read("top-k", current, given, parse::top_k)?,
+            _ => parse_value("top-k", current, given, parse::top_k)?,
         });
-        self.steer()
+        self.on_sampling_changed()
     }
 
     pub fn min_p(&mut self, given: Option<&str>) -> Handled {
-        self.changed_sampling.min_p = Some(turn("min-p", self.sampling().min_p, given, parse::probability)?);
-        self.steer()
+        self.changed_sampling.min_p = Some(step_or_parse("min-p", self.sampling().min_p, given, parse::probability)?);
+        self.on_sampling_changed()
     }
 
     pub fn repeat_penalty(&mut self, given: Option<&str>) -> Handled {
-        let value = turn("repeat-penalty", self.sampling().repeat_penalty, given, parse::repeat_penalty)?;
+        let value = step_or_parse("repeat-penalty", self.sampling().repeat_penalty, given, parse::repeat_penalty)?;
         self.changed_sampling.repeat_penalty = Some(value);
-        self.steer()
+        self.on_sampling_changed()
     }
 
     pub fn presence_penalty(&mut self, given: Option<&str>) -> Handled {
-        let value = turn("presence-penalty", self.sampling().presence_penalty, given, parse::penalty)?;
+        let value = step_or_parse("presence-penalty", self.sampling().presence_penalty, given, parse::penalty)?;
         self.changed_sampling.presence_penalty = Some(value);
-        self.steer()
+        self.on_sampling_changed()
     }
 
     pub fn frequency_penalty(&mut self, given: Option<&str>) -> Handled {
-        let value = turn("frequency-penalty", self.sampling().frequency_penalty, given, parse::penalty)?;
+        let value = step_or_parse("frequency-penalty", self.sampling().frequency_penalty, given, parse::penalty)?;
         self.changed_sampling.frequency_penalty = Some(value);
-        self.steer()
+        self.on_sampling_changed()
     }
 
     pub fn seed(&mut self, given: Option<&str>) -> Handled {
@@ -165,7 +172,7 @@ impl State {
         Ok(())
     }
 
-    /// The keys of the panel while it has the focus, folded or not.
+    /// Handles a key while the panel, or the status line that replaces it, has the focus.
     pub fn panel_input(&mut self, input: &Input) -> Option<Handled> {
         let Knob { set, value, .. } = KNOBS[self.knob];
         match input.key() {
@@ -173,7 +180,7 @@ impl State {
             "Down" => self.knob = (self.knob + 1) % KNOBS.len(),
             "Left" => return Some(set(self, Some("-"))),
             "Right" => return Some(set(self, Some("+"))),
-            "Backspace" | "Delete" => return Some(set(self, Some(&value(&self.unturned()).to_string()))),
+            "Backspace" | "Delete" => return Some(set(self, Some(&value(&self.base_sampling()).to_string()))),
             _ => return None,
         }
         Some(Ok(()))
@@ -192,25 +199,28 @@ impl State {
         (knob.set)(self, nearest.map(|value| value.to_string()).as_deref())
     }
 
-    /// Turns only the knobs that are not there already, so that the others go on following the model.
-    pub(in crate::tui::state) fn turn_knobs_to(&mut self, sampling: Sampling) {
-        self.changed_sampling = SamplingOverrides::between(self.unturned(), sampling);
+    /// Overrides only the values that differ, so that the others keep following the model's settings.
+    pub(in crate::tui::state) fn override_sampling(&mut self, sampling: Sampling) {
+        self.changed_sampling = SamplingOverrides::between(self.base_sampling(), sampling);
     }
 
-    pub(super) fn steer(&mut self) -> Handled {
+    pub(super) fn on_sampling_changed(&mut self) -> Handled {
         self.reopened_sampling = None;
-        self.tell_of_remote_sampling();
-        self.effects.extend(self.turn.as_ref().map(|turn| Effect::SetSampling(turn.job, self.sampling())));
+        self.notify_remote_sampling();
+        if let Some(turn) = &self.turn {
+            self.effects.push(Effect::SetSampling(turn.job, self.sampling()));
+        }
         Ok(())
     }
 
-    /// `None` leaves it to the template.
+    /// Whether the model should think first. `None` leaves that to the chat template.
     pub fn thinks(&self) -> Option<bool> {
         self.changed_think.or(self.reply_settings().think)
     }
 
     pub fn think(&mut self, given: Option<&str>) -> Handled {
-        let (given, model) = (action::argument("think", given, parse::switch)?, self.ready_model()?);
+        let given = action::argument("think", given, parse::switch)?;
+        let model = self.ready_model()?;
         let usual = model.thinks.ok_or_else(|| format!("{} has no switch for thinking.", model.name))?;
         let think = given.unwrap_or(!self.thinks().unwrap_or(usual));
         self.changed_think = Some(think);
@@ -220,16 +230,21 @@ impl State {
     }
 }
 
-fn read<T: std::fmt::Display>(name: &str, current: T, given: Option<&str>, parse: Parser<T>) -> Result<T, String> {
+fn parse_value<T: std::fmt::Display>(
+    name: &str,
+    current: T,
+    given: Option<&str>,
+    parse: Parser<T>,
+) -> Result<T, String> {
     action::argument(name, given, parse)?.ok_or_else(|| format!("{name} is {current}; add a number to change it."))
 }
 
-/// As [`read`], and `+` and `-` step by 0.05, stopping at the end of the range.
-fn turn(name: &str, current: f32, given: Option<&str>, parse: Parser<f32>) -> Result<f32, String> {
+/// As [`parse_value`], and `+` and `-` step by 0.05, stopping at the end of the range.
+fn step_or_parse(name: &str, current: f32, given: Option<&str>, parse: Parser<f32>) -> Result<f32, String> {
     let direction = match given {
         Some("+") => 1.0,
         Some("-") => -1.0,
-        _ => return read(name, current, given, parse),
+        _ => return parse_value(name, current, given, parse),
     };
     // Rounded, so that steps up and down return to the very same number.
     let next = ((current + direction * STEP) * 1000.0).round() / 1000.0;

@@ -18,28 +18,29 @@ use crate::tui::widget::regions::{Regions, Target};
 use crate::tui::widget::{parts, wrap};
 
 pub const WIDTH: u16 = 35;
-/// Enough for the cards that the status line stands in for.
+/// The least height that fits the cards which replace the status line.
 pub const HEIGHT: u16 = 17;
 const INSIDE: usize = WIDTH as usize - 4;
 const LABEL: usize = 12;
-/// A slider's usual value, with the space before it.
+/// The usual width of a slider's value, including the space before it.
 const VALUE: usize = 6;
 const UNKNOWN: &str = "–";
 const UNAVAILABLE: &str = "unavailable";
 /// The rows that a card's border takes.
 const BORDER: usize = 2;
-/// The rows of the chart of alternatives: the fewest worth drawing, enough to see the cut, and all.
+/// The heights of the logprobs chart: the minimum, enough to show the cutoff line, and the maximum.
 const CHART: (usize, usize, usize) = (3, 7, 13);
 const TALLEST_SPARKLINE: usize = 2;
-/// A position is open if its likeliest token has less than this probability.
-const OPEN: f32 = 0.7;
+/// A position counts as uncertain if its likeliest token has less than this probability.
+const UNCERTAIN: f32 = 0.7;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: &Theme, regions: &mut Regions) {
     if area.is_empty() {
         return;
     }
     let area = Rect { y: area.y + 1, height: area.height - 1, ..area };
-    let (mut knobs, all_knobs) = (sampling(state, is_focused(state), theme), sampling(state, true, theme));
+    let mut knobs = sampling(state, is_focused(state), theme);
+    let all_knobs = sampling(state, true, theme);
     let mut model = model(state, theme);
 
     // Spare rows go to what matters most first.
@@ -129,18 +130,21 @@ fn sampling(state: &State, shows_all: bool, theme: &Theme) -> Vec<Line<'static>>
 /// The settings that have no slider, if they are set.
 fn choices(state: &State) -> Vec<(&'static str, String)> {
     let preset = state.preset.as_ref().filter(|preset| preset.layer != Default::default());
-    let preset = preset.map(|preset| ("preset", preset.name.clone() + if state.is_turned() { "*" } else { "" }));
+    let preset =
+        preset.map(|preset| ("preset", preset.name.clone() + if state.has_sampling_overrides() { "*" } else { "" }));
     state.fixed_seed().map(|seed| ("seed", seed.to_string())).into_iter().chain(preset).collect()
 }
 
-/// One position of the reply, as the present sampling would draw it, below the words that led up to it.
+/// Draws the logprobs of one position under the current sampling, below the text that precedes it.
 fn next_token(state: &State, height: usize, theme: &Theme) -> Vec<Line<'static>> {
     let (depth, index) = state.dialogs.last().and_then(|dialog| dialog.token()).unzip();
     let node = depth.map_or_else(|| state.chosen(), |depth| state.conversation.at(depth));
     let tokens = node.and_then(|node| node.reply.as_ref()).map_or(&[][..], |reply| &reply.tokens);
-    // A reply tends to end on a certainty, which no knob would change.
-    let is_open = |token: &ReplyToken| token.logprobs.top.first().is_some_and(|best| best.logprob.exp() < OPEN);
-    let index = index.or_else(|| state.turn.is_none().then(|| tokens.iter().rposition(is_open))?);
+    // A finished reply shows its last uncertain position. Its final tokens tend to be so certain that no knob would
+    // change the chart.
+    let is_uncertain =
+        |token: &ReplyToken| token.logprobs.top.first().is_some_and(|best| best.logprob.exp() < UNCERTAIN);
+    let index = index.or_else(|| state.turn.is_none().then(|| tokens.iter().rposition(is_uncertain))?);
     let index = index.unwrap_or(tokens.len().saturating_sub(1));
     let Some(token) = tokens.get(index).filter(|token| !token.logprobs.top.is_empty()) else {
         let words = match state.remote() {
@@ -149,14 +153,14 @@ fn next_token(state: &State, height: usize, theme: &Theme) -> Vec<Line<'static>>
         };
         return wrap::lines(words, INSIDE, theme.muted);
     };
-    let mut lines = Vec::from_iter((height > CHART.0).then(|| lead_up(&tokens[..index], theme)));
+    let mut lines = Vec::from_iter((height > CHART.0).then(|| preceding_text(&tokens[..index], theme)));
     let chart = Chart { token, sampling: state.sampling(), is_tempered: true, choice: None };
     lines.extend(chart.lines(INSIDE, height - lines.len(), theme));
     lines
 }
 
-/// The last of these tokens, as many as fit.
-fn lead_up(tokens: &[ReplyToken], theme: &Theme) -> Line<'static> {
+/// Shows as many of the last `tokens` as fit on one row.
+fn preceding_text(tokens: &[ReplyToken], theme: &Theme) -> Line<'static> {
     let mut used = 0;
     let texts = tokens.iter().rev().map(|token| wrap::visible(&token.text)).take_while(|text| {
         used += wrap::width(text);
@@ -222,7 +226,7 @@ fn per_pass(state: &State) -> Option<String> {
     state.gauges.tokens_per_pass().map(|tokens| format!("{tokens:.1}"))
 }
 
-/// Such as `612/8192`, and the same as a fraction.
+/// Returns the context in use as text, such as `612/8192`, and as a fraction.
 fn context(state: &State) -> (String, f64) {
     let used = state.gauges.fit.prompt_tokens;
     match state.model.as_ref().filter(|model| model.context > 0) {

@@ -3,9 +3,9 @@
 use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Tag, TagEnd};
 use ratatui::style::Modifier;
 
-use super::Look;
+use super::RenderOptions;
 use super::math;
-use super::rich::{Ink, Rich, Role};
+use super::rich::{Rich, Role, TextStyle};
 use super::table::Table;
 use crate::chat::markup::math::{Formula, Node};
 use crate::chat::markup::{Markup, Piece};
@@ -22,7 +22,8 @@ pub struct Block {
     pub text: Rich,
     /// Outermost first.
     pub indents: Vec<Indent>,
-    /// An empty row comes before it. That follows the source, so a list does not spread out when it turns loose.
+    /// Whether a blank row precedes it. This follows the source, so that a streaming list does not jump when it becomes
+    /// a loose list.
     pub has_gap: bool,
 }
 
@@ -50,12 +51,12 @@ pub enum Kind {
 pub struct Indent {
     /// A list item's marker. `None` is a quote.
     pub marker: Option<String>,
-    /// The block is the first inside it.
+    /// Whether the block is the first in this item or quote.
     pub is_new: bool,
 }
 
 #[derive(Default)]
-pub struct Read {
+pub struct Parsed {
     pub blocks: Vec<Block>,
     /// The blocks that no further text can change, and the lines that they take.
     pub settled: (usize, usize),
@@ -64,38 +65,41 @@ pub struct Read {
 pub fn plain(text: &str) -> Vec<Block> {
     // Blank lines around a message are not worth the rows.
     let text = text.trim_start_matches(['\n', '\r']).trim_end();
-    Vec::from_iter((!text.is_empty()).then(|| Block { text: Rich::new(text, Ink::default()), ..Block::default() }))
+    Vec::from_iter(
+        (!text.is_empty()).then(|| Block { text: Rich::new(text, TextStyle::default()), ..Block::default() }),
+    )
 }
 
-pub fn thinking(reasoning: &Reasoning, look: &Look) -> Vec<Block> {
-    let is_growing = look.is_streaming && !reasoning.is_closed;
+pub fn thinking(reasoning: &Reasoning, options: &RenderOptions) -> Vec<Block> {
+    let is_growing = options.is_streaming && !reasoning.is_closed;
     let thought = reasoning.text.trim();
     if thought.is_empty() && !is_growing {
         return Vec::new();
     }
     let words = thought.split_whitespace().count();
-    let fold = Block { kind: Kind::Fold { words, is_open: look.thinking_open, is_growing }, ..Block::default() };
-    let text = (look.thinking_open && words > 0).then(|| Block {
-        text: Rich::new(thought, Ink { role: Role::Aside, emphasis: Modifier::ITALIC }),
+    let fold = Block { kind: Kind::Fold { words, is_open: options.thinking_open, is_growing }, ..Block::default() };
+    let text = (options.thinking_open && words > 0).then(|| Block {
+        text: Rich::new(thought, TextStyle { role: Role::Aside, emphasis: Modifier::ITALIC }),
         indents: vec![Indent { marker: None, is_new: true }],
         ..Block::default()
     });
     [fold].into_iter().chain(text).collect()
 }
 
-pub fn read(text: &str) -> Read {
+pub fn read(text: &str) -> Parsed {
     read_markup(&Markup::new(text))
 }
 
-pub fn read_markup(markup: &Markup) -> Read {
+pub fn read_markup(markup: &Markup) -> Parsed {
     let source = &*markup.source;
     let mut reader = Reader { source, ..Reader::default() };
-    // What a line begins is certain once the next line is whole too, which could make it the head of a table.
+    // A line's block type is certain once the next line is complete, since that could make it a table's header.
     let certain = source.rmatch_indices('\n').nth(1).map_or(0, |(at, _)| at);
     // A formula that closes later may take in the lines that follow its start.
     let undecided = markup.undecided_line.map(|line| source.split_inclusive('\n').take(line).map(str::len).sum());
     let certain = certain.min(undecided.unwrap_or(usize::MAX));
-    let (mut depth, mut boundary) = (0, (0, 0));
+    let mut depth = 0;
+    let mut boundary = (0, 0);
     for (piece, range) in markup.pieces() {
         if depth == 0 && range.start < certain {
             boundary = (reader.blocks.len(), range.start);
@@ -113,7 +117,7 @@ pub fn read_markup(markup: &Markup) -> Read {
     // The tail keeps the blank line before it, for its gap.
     let lines = markup.lines_before(boundary.1);
     let blank = line_before(source, boundary.1).is_some_and(|line| line.trim().is_empty());
-    Read { blocks: reader.blocks, settled: (boundary.0, lines - usize::from(blank)) }
+    Parsed { blocks: reader.blocks, settled: (boundary.0, lines - usize::from(blank)) }
 }
 
 fn line_before(source: &str, at: usize) -> Option<&str> {
@@ -124,34 +128,34 @@ fn line_before(source: &str, at: usize) -> Option<&str> {
 struct Reader<'a> {
     source: &'a str,
     blocks: Vec<Block>,
-    /// The last block takes more text.
+    /// Whether the last block can take more text.
     is_open: bool,
     /// The last block is a display formula, so the next has a gap.
     follows_formula: bool,
     indents: Vec<Indent>,
     lists: usize,
-    inks: Vec<Ink>,
+    text_styles: Vec<TextStyle>,
     /// The address and title of each open link, and where its text starts.
     links: Vec<(String, String, usize)>,
 }
 
 impl Reader<'_> {
     fn take(&mut self, event: Event, at: usize) {
-        let ink = self.inks.last().copied().unwrap_or_default();
+        let text_style = self.text_styles.last().copied().unwrap_or_default();
         match event {
             Event::Start(tag) => {
-                let ink = self.start(tag, ink, at);
-                self.inks.push(ink);
+                let text_style = self.start(tag, text_style, at);
+                self.text_styles.push(text_style);
             }
             Event::End(tag) => {
-                self.inks.pop();
+                self.text_styles.pop();
                 self.end(tag, at);
                 // What follows at the top level must not depend on this block, which may settle.
-                self.follows_formula &= !self.inks.is_empty();
+                self.follows_formula &= !self.text_styles.is_empty();
             }
-            Event::Text(text) => self.text(at).push(&text, ink),
-            Event::Code(text) => self.text(at).push(&text, ink.as_a(Role::Code)),
-            Event::HardBreak => self.text(at).push("\n", ink),
+            Event::Text(text) => self.text(at).push(&text, text_style),
+            Event::Code(text) => self.text(at).push(&text, text_style.with_role(Role::Code)),
+            Event::HardBreak => self.text(at).push("\n", text_style),
             Event::Rule => {
                 self.begin(Kind::Rule, at);
                 self.is_open = false;
@@ -167,34 +171,34 @@ impl Reader<'_> {
     }
 
     fn formula(&mut self, formula: &Formula, is_display: bool, at: usize) {
-        let ink = self.inks.last().copied().unwrap_or_default();
+        let text_style = self.text_styles.last().copied().unwrap_or_default();
         let tree = formula.tree();
         if !is_display {
             return match tree {
-                Some(tree) => self.text(at).push(&math::inline(&tree), ink),
-                None => self.text(at).push(&formula.written, ink.as_a(Role::Code)),
+                Some(tree) => self.text(at).push(&math::inline(&tree), text_style),
+                None => self.text(at).push(&formula.written, text_style.with_role(Role::Code)),
             };
         }
         // Empty rows set it off from the text around it.
         self.follows_formula |= self.is_open;
         match tree {
             Some(tree) => _ = self.begin(Kind::Math(tree), at),
-            None => self.begin(Kind::Text, at).text.push(&formula.written, ink.as_a(Role::Code)),
+            None => self.begin(Kind::Text, at).text.push(&formula.written, text_style.with_role(Role::Code)),
         }
         self.is_open = false;
         self.follows_formula = true;
     }
 
-    /// Returns the ink for what is inside.
-    fn start(&mut self, tag: Tag, ink: Ink, at: usize) -> Ink {
+    /// Returns the style of the tag's contents.
+    fn start(&mut self, tag: Tag, text_style: TextStyle, at: usize) -> TextStyle {
         match tag {
             Tag::Heading { level, .. } => {
                 let stands_alone = self.indents.is_empty();
                 self.begin(Kind::Text, at).has_gap |= stands_alone;
                 return match level {
-                    HeadingLevel::H1 => ink.as_a(Role::Heading).with(Modifier::BOLD | Modifier::UNDERLINED),
-                    HeadingLevel::H2 | HeadingLevel::H3 => ink.as_a(Role::Heading).with(Modifier::BOLD),
-                    _ => ink.with(Modifier::BOLD),
+                    HeadingLevel::H1 => text_style.with_role(Role::Heading).with(Modifier::BOLD | Modifier::UNDERLINED),
+                    HeadingLevel::H2 | HeadingLevel::H3 => text_style.with_role(Role::Heading).with(Modifier::BOLD),
+                    _ => text_style.with(Modifier::BOLD),
                 };
             }
             Tag::Paragraph | Tag::HtmlBlock => self.is_open = false,
@@ -202,15 +206,15 @@ impl Reader<'_> {
                 let language =
                     if let CodeBlockKind::Fenced(info) = kind { printable(&info).into() } else { String::new() };
                 self.begin(Kind::Code { language, is_growing: false }, at);
-                return Ink::default();
+                return TextStyle::default();
             }
             Tag::BlockQuote(_) => {
                 self.indent(None);
-                return ink.with(Modifier::ITALIC);
+                return text_style.with(Modifier::ITALIC);
             }
             Tag::List(_) => self.lists += 1,
             Tag::Item => {
-                // The model's own numbers, to which its other words may refer.
+                // Keep the model's own numbers, because its text may refer to them.
                 let item = self.source[at..].trim_start_matches([' ', '\t', '\n', '>']);
                 self.indent(Some(match item.bytes().take_while(u8::is_ascii_digit).count() {
                     0 => BULLETS[(self.lists - 1) % BULLETS.len()].into(),
@@ -218,18 +222,18 @@ impl Reader<'_> {
                 }));
             }
             Tag::Table(alignments) => _ = self.begin(Kind::Table(Table { alignments, cells: Vec::new() }), at),
-            Tag::TableHead => return ink.with(Modifier::BOLD),
-            Tag::Emphasis => return ink.with(Modifier::ITALIC),
-            Tag::Strong => return ink.with(Modifier::BOLD),
-            Tag::Strikethrough => return ink.with(Modifier::CROSSED_OUT),
+            Tag::TableHead => return text_style.with(Modifier::BOLD),
+            Tag::Emphasis => return text_style.with(Modifier::ITALIC),
+            Tag::Strong => return text_style.with(Modifier::BOLD),
+            Tag::Strikethrough => return text_style.with(Modifier::CROSSED_OUT),
             Tag::Image { dest_url, title, .. } => {
-                self.text(at).push("image: ", ink.as_a(Role::Aside));
-                return self.link(&dest_url, &title, ink, at);
+                self.text(at).push("image: ", text_style.with_role(Role::Aside));
+                return self.link(&dest_url, &title, text_style, at);
             }
-            Tag::Link { dest_url, title, .. } => return self.link(&dest_url, &title, ink, at),
+            Tag::Link { dest_url, title, .. } => return self.link(&dest_url, &title, text_style, at),
             _ => {}
         }
-        ink
+        text_style
     }
 
     fn end(&mut self, tag: TagEnd, at: usize) {
@@ -240,7 +244,7 @@ impl Reader<'_> {
                 let address = if text.text.get(start..) == Some(&address) { "" } else { &address };
                 let target = format!("{address} {title}");
                 if !target.trim().is_empty() {
-                    text.push(&format!(" ({})", target.trim()), Ink::default().as_a(Role::Aside));
+                    text.push(&format!(" ({})", target.trim()), TextStyle::default().with_role(Role::Aside));
                 }
             }
             TagEnd::TableCell => {
@@ -267,10 +271,10 @@ impl Reader<'_> {
         }
     }
 
-    fn link(&mut self, address: &str, title: &str, ink: Ink, at: usize) -> Ink {
+    fn link(&mut self, address: &str, title: &str, text_style: TextStyle, at: usize) -> TextStyle {
         let start = self.text(at).text.len();
         self.links.push((address.into(), title.into(), start));
-        ink.as_a(Role::Link)
+        text_style.with_role(Role::Link)
     }
 
     fn indent(&mut self, marker: Option<String>) {
@@ -283,14 +287,17 @@ impl Reader<'_> {
         let is_blank = |line: &str| line.chars().all(|c| c.is_whitespace() || (goes_on && c == '>'));
         let has_gap = std::mem::take(&mut self.follows_formula) || line_before(self.source, at).is_some_and(is_blank);
         let indents = self.indents[self.indents.len().saturating_sub(MAX_DEPTH)..].to_vec();
-        self.indents.iter_mut().rev().take_while(|indent| indent.is_new).for_each(|indent| indent.is_new = false);
+        for indent in self.indents.iter_mut().rev().take_while(|indent| indent.is_new) {
+            indent.is_new = false;
+        }
         self.is_open = true;
         self.blocks.push(Block { kind, text: Rich::default(), indents, has_gap });
         let last = self.blocks.len() - 1;
         &mut self.blocks[last]
     }
 
-    /// Where text goes. A paragraph begins with its first text, because those of a tight list are not announced.
+    /// Returns the text to append to. A paragraph begins at its first text, because the parser emits no paragraph tags
+    /// in a tight list.
     fn text(&mut self, at: usize) -> &mut Rich {
         if !self.is_open {
             self.begin(Kind::Text, at);

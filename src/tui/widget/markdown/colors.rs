@@ -1,20 +1,20 @@
-//! Highlighting, on a thread of its own: code shows at once, and takes its colours a frame later.
+//! Syntax highlighting on its own thread. Code is shown at once, and coloured in a later frame.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Weak};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::rich::{Ink, Role, Runs};
+use super::rich::{Role, Runs, TextStyle};
 use crate::chat::markup::highlight::Highlighter;
 use crate::task;
 
-/// The runs of the code from an offset on.
+/// A byte offset into the code, and the runs from there on.
 type Answer = (usize, Runs);
 
-/// Goes on from the last whole line of the request before.
+/// A request continues from the last complete line of the block's previous request.
 struct Request {
-    /// Names the block too, and tells whether anyone still waits for it.
+    /// Where to answer. The pointer also identifies the block, and is dead once the block has been dropped.
     answers: Weak<Sender<Answer>>,
     language: String,
     start: usize,
@@ -30,7 +30,7 @@ static REQUESTS: LazyLock<Sender<Request>> = LazyLock::new(|| {
     sender
 });
 
-/// Rings when another frame would show more colours.
+/// Receives a message whenever new colours are ready to draw.
 pub fn arrivals() -> &'static Receiver<()> {
     &ARRIVALS.1
 }
@@ -45,7 +45,7 @@ fn serve(requests: &Receiver<Request>) {
         pieces.extend(highlighter.clone().read(last));
         let runs = pieces.into_iter().scan(start, |end, (length, class)| {
             *end += length;
-            Some((*end, Ink::default().as_a(class.map_or(Role::Text, Role::Syntax))))
+            Some((*end, TextStyle::default().with_role(class.map_or(Role::Text, Role::Syntax))))
         });
         let _ = sender.send((start, runs.collect()));
         let _ = ARRIVALS.0.try_send(());
@@ -77,7 +77,7 @@ fn whole_lines(code: &str) -> usize {
 /// The colours of one block of code, as far as they are known.
 pub struct Colors {
     pub runs: Runs,
-    /// The bytes that the highlighter has left behind, which must not change.
+    /// How many bytes the highlighter has consumed for good. They must not change.
     pub passed: usize,
     pub awaited: usize,
     sender: Arc<Sender<Answer>>,
@@ -93,7 +93,8 @@ impl Default for Colors {
 
 impl Colors {
     pub fn ask(&mut self, language: &str, code: &str) {
-        let (start, code) = (self.passed, &code[self.passed..]);
+        let start = self.passed;
+        let code = &code[self.passed..];
         self.passed += whole_lines(code);
         self.awaited += 1;
         let answers = Arc::downgrade(&self.sender);

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 
 use super::blocks::{Block, Indent, Kind};
 use super::colors::Colors;
-use super::{Look, Passage, math, rich};
+use super::{Passage, RenderOptions, math, rich};
 use crate::chat::markup::math::Node;
 use crate::tui::action::shortcut;
 use crate::tui::theme::Theme;
@@ -15,23 +15,23 @@ use crate::tui::widget::wrap;
 
 /// A block, and where its rows are among those of its message.
 #[derive(Default)]
-pub struct Laid {
+pub struct BlockLayout {
     pub block: Block,
     pub colors: Option<Colors>,
     /// How many code blocks the message has up to and with this block.
     pub code_count: usize,
-    /// Without the gap.
+    /// Its rows, not counting the blank row before it.
     rows: Range<usize>,
     /// The first row of the text, and the bytes on each of its rows.
     first_text_row: usize,
     text_rows: Vec<Range<usize>>,
-    /// Those of a table that is drawn as a grid.
+    /// The cells, if it is a table that is drawn as a grid.
     cells: Vec<Passage>,
 }
 
-impl Laid {
-    /// Takes over what `block` has in common with the one that was in its place, and says how many rows of text that is.
-    pub fn succeeding(old: Option<Self>, block: Block) -> (Self, usize) {
+impl BlockLayout {
+    /// Reuses the layout of `old`, the block that `block` replaces. Also returns how many rows of text are unchanged.
+    pub fn replacing(old: Option<Self>, block: Block) -> (Self, usize) {
         let is_alike = |old: &Self| {
             let same_kind = match (&old.block.kind, &block.kind) {
                 (Kind::Code { language: a, .. }, Kind::Code { language: b, .. }) => a == b,
@@ -39,19 +39,19 @@ impl Laid {
             };
             same_kind && old.block.indents == block.indents
         };
-        let mut laid = old.filter(is_alike).unwrap_or_default();
-        let shared = laid.block.text.shared_bytes(&block.text);
+        let mut layout = old.filter(is_alike).unwrap_or_default();
+        let shared = layout.block.text.shared_bytes(&block.text);
         // A word that changes may move up a row, and a character may join the grapheme before it.
-        let unchanged = laid.text_rows.partition_point(|row| row.start < shared).saturating_sub(2);
-        let unchanged = if laid.block.has_gap == block.has_gap { unchanged } else { 0 };
+        let unchanged = layout.text_rows.partition_point(|row| row.start < shared).saturating_sub(2);
+        let unchanged = if layout.block.has_gap == block.has_gap { unchanged } else { 0 };
         if let Kind::Code { language, .. } = &block.kind
             && !language.is_empty()
         {
-            let mut colors = laid.colors.take().filter(|colors| colors.passed <= shared).unwrap_or_default();
+            let mut colors = layout.colors.take().filter(|colors| colors.passed <= shared).unwrap_or_default();
             colors.ask(language, &block.text.text);
-            laid.colors = Some(colors);
+            layout.colors = Some(colors);
         }
-        (Self { block, ..laid }, unchanged)
+        (Self { block, ..layout }, unchanged)
     }
 
     pub fn start(&self) -> usize {
@@ -68,7 +68,7 @@ impl Laid {
 
     pub fn passages(&self, width: usize) -> Vec<Passage> {
         match self.block.kind {
-            // The line that folds the thinking is ours, and no part of the message.
+            // The thinking's header line is not part of the message, so it is not searched.
             Kind::Fold { .. } => Vec::new(),
             _ if self.cells.is_empty() => vec![Passage { rows: self.rows.clone(), columns: 0..width }],
             _ => self.cells.clone(),
@@ -76,9 +76,10 @@ impl Laid {
     }
 
     /// Adds the block's rows to `rows`, which may hold the first `kept` rows of its text already.
-    pub fn lay_out(&mut self, kept: usize, rows: &mut Vec<Line<'static>>, look: &Look) {
-        let margin = Margin::of(&self.block.indents, look);
-        let (theme, width) = (look.theme, margin.room);
+    pub fn lay_out(&mut self, kept: usize, rows: &mut Vec<Line<'static>>, options: &RenderOptions) {
+        let margin = Margin::of(&self.block.indents, options);
+        let theme = options.theme;
+        let width = margin.room;
         if kept == 0 {
             rows.extend(self.block.has_gap.then(|| margin.gap()));
             self.rows.start = rows.len();
@@ -87,13 +88,13 @@ impl Laid {
                 Kind::Code { language, .. } => code_edge(language, width, theme),
                 Kind::Table(table) => {
                     let (lines, cells) = table.lines(width, theme);
-                    let left = look.width.saturating_sub(width);
+                    let left = options.width.saturating_sub(width);
                     self.cells = cells.into_iter().map(|cell| cell.moved(rows.len(), left)).collect();
                     lines
                 }
                 Kind::Math(tree) => formula(tree, width),
                 Kind::Rule => vec![Span::styled("─".repeat(width), theme.faint).into()],
-                &Kind::Fold { words, is_open, is_growing } => vec![fold(words, is_open, is_growing, look)],
+                &Kind::Fold { words, is_open, is_growing } => vec![fold(words, is_open, is_growing, options)],
             };
             rows.extend(head.into_iter().enumerate().map(|(row, line)| margin.around(line, row == 0)));
             self.first_text_row = rows.len();
@@ -113,9 +114,9 @@ impl Laid {
     }
 
     /// Paints the rows whose colours have arrived.
-    pub fn take_colors(&mut self, rows: &mut [Line<'static>], look: &Look) {
+    pub fn take_colors(&mut self, rows: &mut [Line<'static>], options: &RenderOptions) {
         let Some(changed) = self.colors.as_mut().and_then(Colors::receive) else { return };
-        let margin = Margin::of(&self.block.indents, look);
+        let margin = Margin::of(&self.block.indents, options);
         for index in self.text_rows.partition_point(|row| row.end < changed)..self.text_rows.len() {
             rows[self.first_text_row + index] = self.text_row(index, &margin);
         }
@@ -125,13 +126,14 @@ impl Laid {
         self.colors.as_ref().is_some_and(|colors| colors.awaited > 0)
     }
 
-    /// Only ever blank, so that the terminal's own selection of code gives clean text.
+    /// Code is padded with spaces rather than a border, so that selecting it in the terminal gives clean text.
     fn padding(&self, margin: &Margin) -> &'static str {
         if self.block.kind != Kind::Text && margin.room >= 4 { " " } else { "" }
     }
 
     fn text_row(&self, index: usize, margin: &Margin) -> Line<'static> {
-        let (text, theme) = (&self.block.text, margin.look.theme);
+        let text = &self.block.text;
+        let theme = margin.options.theme;
         let runs = self.colors.as_ref().map_or(&text.runs, |colors| &colors.runs);
         let mut line = Line::from(rich::spans(&text.text, runs, self.text_rows[index].clone(), theme));
         if self.block.kind != Kind::Text {
@@ -142,7 +144,7 @@ impl Laid {
     }
 }
 
-/// Stacked if it fits, and else on one line that wraps.
+/// Draws a display formula stacked if it fits, or else inline and wrapped.
 fn formula(tree: &Node, width: usize) -> Vec<Line<'static>> {
     let indent = if width >= 20 { "  " } else { "" };
     let room = width - indent.len();
@@ -163,12 +165,13 @@ fn code_edge(label: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     vec![Line::from(vec![Span::styled(fill, theme.faint), Span::styled(label, theme.muted)]).style(theme.surface)]
 }
 
-fn fold(words: usize, is_open: bool, is_growing: bool, look: &Look) -> Line<'static> {
+fn fold(words: usize, is_open: bool, is_growing: bool, options: &RenderOptions) -> Line<'static> {
     let (mark, verb) = if is_open { ("▾ ", "folds") } else { ("▸ ", "opens") };
-    let (title, plural) = (if is_growing { "Thinking…" } else { "Thought" }, if words == 1 { "" } else { "s" });
+    let title = if is_growing { "Thinking…" } else { "Thought" };
+    let plural = if words == 1 { "" } else { "s" };
     let text = format!("{title} · {words} word{plural} · {} {verb}", shortcut("thinking"));
-    let text = wrap::clip(&text, look.width.saturating_sub(2));
-    Line::from(vec![Span::styled(mark, look.theme.accent), Span::styled(text, look.theme.muted)])
+    let text = wrap::clip(&text, options.width.saturating_sub(2));
+    Line::from(vec![Span::styled(mark, options.theme.accent), Span::styled(text, options.theme.muted)])
 }
 
 /// The bullets and bars to the left of a block.
@@ -176,17 +179,17 @@ struct Margin<'a> {
     indents: &'a [Indent],
     /// The columns that are left.
     room: usize,
-    look: &'a Look<'a>,
+    options: &'a RenderOptions<'a>,
 }
 
 impl<'a> Margin<'a> {
     /// The outermost indents give way when they would take more than half of the row.
-    fn of(mut indents: &'a [Indent], look: &'a Look) -> Self {
+    fn of(mut indents: &'a [Indent], options: &'a RenderOptions) -> Self {
         let width = |indents: &[Indent]| indents.iter().map(Self::width).sum::<usize>();
-        while indents.len() > 1 && width(indents) > look.width / 2 {
+        while indents.len() > 1 && width(indents) > options.width / 2 {
             indents = &indents[1..];
         }
-        Self { indents, room: look.width.saturating_sub(width(indents)).max(1), look }
+        Self { indents, room: options.width.saturating_sub(width(indents)).max(1), options }
     }
 
     fn width(indent: &Indent) -> usize {
@@ -195,8 +198,10 @@ impl<'a> Margin<'a> {
 
     fn span(&self, indent: &Indent, is_first_row: bool) -> Span<'static> {
         match &indent.marker {
-            None => Span::styled("▎ ", self.look.theme.faint),
-            Some(marker) if indent.is_new && is_first_row => Span::styled(format!("{marker} "), self.look.theme.accent),
+            None => Span::styled("▎ ", self.options.theme.faint),
+            Some(marker) if indent.is_new && is_first_row => {
+                Span::styled(format!("{marker} "), self.options.theme.accent)
+            }
             Some(_) => " ".repeat(Self::width(indent)).into(),
         }
     }

@@ -19,19 +19,19 @@ use std::ops::Range;
 use ratatui::text::Line;
 
 pub use self::folded::folded;
-pub use colors::arrivals as colors_arriving;
+pub use colors::arrivals as colors_ready;
 
 use self::blocks::{Block, Kind};
-use self::layout::Laid;
+use self::layout::BlockLayout;
 use crate::text::Message;
 use crate::tui::theme::Theme;
 
-/// All that the rows depend on, beside the text.
+/// Everything that the rows depend on, besides the text.
 #[derive(Clone, Copy)]
-pub struct Look<'a> {
+pub struct RenderOptions<'a> {
     pub width: usize,
     pub theme: &'a Theme,
-    /// Else the text is shown as it is.
+    /// If false, the text is shown verbatim.
     pub is_markdown: bool,
     /// More text may come.
     pub is_streaming: bool,
@@ -77,7 +77,7 @@ pub fn code_blocks(reply: &Message) -> Vec<CodeBlock> {
     blocks::read(&reply.text()).blocks.into_iter().filter_map(code).collect()
 }
 
-/// What a reply's rows say, without the markup.
+/// Returns a reply's visible text without its markup, for searching.
 pub fn words(reply: &Message, thinking_open: bool) -> String {
     let mut words =
         reply.reasoning().filter(|_| thinking_open).map_or(String::new(), |reasoning| reasoning.text.into());
@@ -96,11 +96,11 @@ pub fn words(reply: &Message, thinking_open: bool) -> String {
     words
 }
 
-/// The rows of one message, whose text only grows. It notices a change of look by itself.
+/// The cached rows of one message, whose text only grows. They are laid out again when the [`RenderOptions`] changes.
 #[derive(Default)]
 pub struct Body {
     rows: Vec<Line<'static>>,
-    blocks: Vec<Laid>,
+    blocks: Vec<BlockLayout>,
     /// The blocks that no further text can change, and the bytes of the answer that they take.
     settled: (usize, usize),
     /// The blocks before this one have all their colours.
@@ -114,28 +114,32 @@ pub struct Body {
 
 impl Body {
     /// Costs next to nothing when nothing has changed.
-    pub fn update(&mut self, message: &Message, look: &Look) {
-        if self.drawn.as_ref().is_none_or(|(width, theme)| (*width, theme) != (look.width, look.theme)) {
-            self.drawn = Some((look.width, *look.theme));
+    pub fn update(&mut self, message: &Message, options: &RenderOptions) {
+        if self.drawn.as_ref().is_none_or(|(width, theme)| (*width, theme) != (options.width, options.theme)) {
+            self.drawn = Some((options.width, *options.theme));
             self.rows.clear();
-            self.blocks.iter_mut().for_each(|block| block.lay_out(0, &mut self.rows, look));
+            for block in &mut self.blocks {
+                block.lay_out(0, &mut self.rows, options);
+            }
         }
-        let progress = (message.size(), look.is_streaming);
+        let progress = (message.size(), options.is_streaming);
         // A model may think again after its answer has begun, which changes the first blocks.
         let thought = message.reasoning().map(|reasoning| (reasoning.text.len(), reasoning.is_closed));
-        let reading = (look.is_markdown, look.thinking_open, thought);
+        let reading = (options.is_markdown, options.thinking_open, thought);
         if reading != self.reading || progress.0 < self.progress.0 {
             self.settled = (0, 0);
         }
         if (progress, reading) != (self.progress, self.reading) {
-            (self.progress, self.reading) = (progress, reading);
+            self.progress = progress;
+            self.reading = reading;
             let first = self.settled.0;
-            let tail = if look.is_markdown { self.read_tail(message, look) } else { blocks::plain(&folded(message)) };
-            self.replace_from(first, tail, look);
+            let tail =
+                if options.is_markdown { self.read_tail(message, options) } else { blocks::plain(&folded(message)) };
+            self.replace_from(first, tail, options);
         }
         // Colours arrive in the order of the blocks, so a frame need not look past the first that waits.
         while let Some(block) = self.blocks.get_mut(self.colored) {
-            block.take_colors(&mut self.rows, look);
+            block.take_colors(&mut self.rows, options);
             if block.awaits_colors() {
                 break;
             }
@@ -147,36 +151,36 @@ impl Body {
         &self.rows
     }
 
-    /// In the order of the message's text.
+    /// Returns the passages in the order of the message's text.
     pub fn passages(&self, width: usize) -> Vec<Passage> {
-        self.blocks.iter().flat_map(|laid| laid.passages(width)).collect()
+        self.blocks.iter().flat_map(|layout| layout.passages(width)).collect()
     }
 
     pub fn part_at(&self, row: usize) -> Option<Part> {
-        let index = self.blocks.partition_point(|laid| laid.end() <= row);
-        let laid = self.blocks.get(index).filter(|laid| laid.shows(row))?;
-        match laid.block.kind {
+        let index = self.blocks.partition_point(|layout| layout.end() <= row);
+        let layout = self.blocks.get(index).filter(|layout| layout.shows(row))?;
+        match layout.block.kind {
             Kind::Fold { .. } => Some(Part::Thinking),
-            Kind::Code { .. } => Some(Part::Code(laid.code_count - 1)),
+            Kind::Code { .. } => Some(Part::Code(layout.code_count - 1)),
             _ => None,
         }
     }
 
     /// The first row of one of the [`code_blocks`].
     pub fn code_start(&self, index: usize) -> Option<usize> {
-        self.blocks.get(self.blocks.partition_point(|laid| laid.code_count <= index)).map(Laid::start)
+        self.blocks.get(self.blocks.partition_point(|layout| layout.code_count <= index)).map(BlockLayout::start)
     }
 
-    /// The blocks after the settled ones. Some of them may settle.
-    fn read_tail(&mut self, message: &Message, look: &Look) -> Vec<Block> {
+    /// Parses the blocks after the settled ones, and records those that have now settled.
+    fn read_tail(&mut self, message: &Message, options: &RenderOptions) -> Vec<Block> {
         let answer = message.text();
         let (settled_blocks, settled_bytes) = self.settled;
         let mut tail = match message.reasoning() {
-            Some(reasoning) if settled_bytes == 0 => blocks::thinking(&reasoning, look),
+            Some(reasoning) if settled_bytes == 0 => blocks::thinking(&reasoning, options),
             _ => Vec::new(),
         };
         let source = &answer[settled_bytes..];
-        let mut read = if look.is_streaming { unfinished::read(source) } else { blocks::read(source) };
+        let mut read = if options.is_streaming { unfinished::read(source) } else { blocks::read(source) };
         if let Some(first) = read.blocks.first_mut().filter(|_| settled_bytes == 0) {
             first.has_gap = !tail.is_empty();
         }
@@ -189,22 +193,22 @@ impl Body {
     }
 
     /// Makes `tail` the blocks from `first` on, and keeps the rows of all that has not changed.
-    fn replace_from(&mut self, first: usize, tail: Vec<Block>, look: &Look) {
+    fn replace_from(&mut self, first: usize, tail: Vec<Block>, options: &RenderOptions) {
         let same = self.blocks[first..].iter().zip(&tail).take_while(|(old, new)| old.block == **new).count();
         let mut old = self.blocks.split_off(first + same).into_iter();
         self.colored = self.colored.min(self.blocks.len());
         let mut rows_in_place = true;
         for block in tail.into_iter().skip(same) {
-            let (mut laid, unchanged) = Laid::succeeding(old.next(), block);
+            let (mut layout, unchanged) = BlockLayout::replacing(old.next(), block);
             let kept = if std::mem::take(&mut rows_in_place) { unchanged } else { 0 };
             if kept == 0 {
-                self.rows.truncate(self.blocks.last().map_or(0, Laid::end));
+                self.rows.truncate(self.blocks.last().map_or(0, BlockLayout::end));
             }
-            laid.lay_out(kept, &mut self.rows, look);
-            let is_code = matches!(laid.block.kind, Kind::Code { .. });
-            laid.code_count = self.blocks.last().map_or(0, |last| last.code_count) + usize::from(is_code);
-            self.blocks.push(laid);
+            layout.lay_out(kept, &mut self.rows, options);
+            let is_code = matches!(layout.block.kind, Kind::Code { .. });
+            layout.code_count = self.blocks.last().map_or(0, |last| last.code_count) + usize::from(is_code);
+            self.blocks.push(layout);
         }
-        self.rows.truncate(self.blocks.last().map_or(0, Laid::end));
+        self.rows.truncate(self.blocks.last().map_or(0, BlockLayout::end));
     }
 }

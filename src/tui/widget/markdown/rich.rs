@@ -11,7 +11,7 @@ use crate::tui::theme::Theme;
 use crate::tui::widget::wrap;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Ink {
+pub struct TextStyle {
     pub role: Role,
     pub emphasis: Modifier,
 }
@@ -27,12 +27,12 @@ pub enum Role {
     Syntax(Class),
 }
 
-impl Ink {
+impl TextStyle {
     pub fn with(self, emphasis: Modifier) -> Self {
         Self { emphasis: self.emphasis | emphasis, ..self }
     }
 
-    pub fn as_a(self, role: Role) -> Self {
+    pub fn with_role(self, role: Role) -> Self {
         Self { role, ..self }
     }
 
@@ -49,8 +49,8 @@ impl Ink {
     }
 }
 
-/// Where each ink ends, in order. The last also holds for whatever lies beyond.
-pub type Runs = Vec<(usize, Ink)>;
+/// The end offset and style of each run, in order. The last style also covers any text beyond it.
+pub type Runs = Vec<(usize, TextStyle)>;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Rich {
@@ -59,37 +59,37 @@ pub struct Rich {
 }
 
 impl Rich {
-    pub fn new(text: &str, ink: Ink) -> Self {
+    pub fn new(text: &str, text_style: TextStyle) -> Self {
         let mut rich = Self::default();
-        rich.push(text, ink);
+        rich.push(text, text_style);
         rich
     }
 
-    pub fn push(&mut self, text: &str, ink: Ink) {
+    pub fn push(&mut self, text: &str, text_style: TextStyle) {
         self.text.push_str(&printable(text));
         match self.runs.last_mut() {
-            Some((end, last)) if *last == ink => *end = self.text.len(),
-            _ => self.runs.push((self.text.len(), ink)),
+            Some((end, last)) if *last == text_style => *end = self.text.len(),
+            _ => self.runs.push((self.text.len(), text_style)),
         }
     }
 
     pub fn append(&mut self, other: &Self) {
         let offset = self.text.len();
         self.text.push_str(&other.text);
-        self.runs.extend(other.runs.iter().map(|&(end, ink)| (offset + end, ink)));
+        self.runs.extend(other.runs.iter().map(|&(end, text_style)| (offset + end, text_style)));
     }
 
     /// How many bytes at the start of both look the same.
     pub fn shared_bytes(&self, other: &Self) -> usize {
         let text = self.text.bytes().zip(other.text.bytes()).take_while(|(a, b)| a == b).count();
-        let mut inks = 0;
+        let mut text_styles = 0;
         for (a, b) in self.runs.iter().zip(&other.runs).take_while(|(a, b)| a.1 == b.1) {
-            inks = a.0.min(b.0);
+            text_styles = a.0.min(b.0);
             if a.0 != b.0 {
                 break;
             }
         }
-        text.min(inks)
+        text.min(text_styles)
     }
 
     /// The rows of the text from `start`, which must begin one.
@@ -102,19 +102,20 @@ impl Rich {
     }
 }
 
-pub fn spans(text: &str, runs: &[(usize, Ink)], mut row: Range<usize>, theme: &Theme) -> Vec<Span<'static>> {
+pub fn spans(text: &str, runs: &[(usize, TextStyle)], mut row: Range<usize>, theme: &Theme) -> Vec<Span<'static>> {
     let mut spans = Vec::new();
     let mut index = runs.partition_point(|&(end, _)| end <= row.start);
     while !row.is_empty() {
         // Colours come late, and may be those of a shorter or a slightly different text.
-        let (end, ink) = match runs.get(index) {
-            Some(&(end, ink)) => (text.ceil_char_boundary(end).clamp(row.start, row.end), ink),
-            None => (row.end, runs.last().map(|&(_, ink)| ink).unwrap_or_default()),
+        let (end, text_style) = match runs.get(index) {
+            Some(&(end, text_style)) => (text.ceil_char_boundary(end).clamp(row.start, row.end), text_style),
+            None => (row.end, runs.last().map(|&(_, text_style)| text_style).unwrap_or_default()),
         };
         if end > row.start {
-            spans.push(Span::styled(wrap::visible(&text[row.start..end]).into_owned(), ink.style(theme)));
+            spans.push(Span::styled(wrap::visible(&text[row.start..end]).into_owned(), text_style.style(theme)));
         }
-        (row.start, index) = (end, index + 1);
+        row.start = end;
+        index += 1;
     }
     spans
 }

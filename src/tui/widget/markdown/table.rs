@@ -4,13 +4,13 @@ use pulldown_cmark::Alignment;
 use ratatui::text::{Line, Span};
 
 use super::Passage;
-use super::rich::{self, Ink, Rich};
+use super::rich::{self, Rich, TextStyle};
 use crate::tui::theme::Theme;
 use crate::tui::widget::wrap;
 
 /// A column is not squeezed below this.
 const NARROWEST: usize = 8;
-/// A longer head is whole only in the first record. Repeated, it would make the rows grow as the square of the text.
+/// A longer header is shown in full only in the first record. Repeating it would make the output quadratic in the text.
 const MAX_REPEATED_BYTES: usize = 200;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -97,7 +97,7 @@ impl Table {
             let names = if index == 0 { head } else { &short_head };
             for (name, value) in names.iter().zip(row) {
                 let mut field = name.clone();
-                field.push(if name.text.is_empty() { "" } else { ": " }, Ink::default());
+                field.push(if name.text.is_empty() { "" } else { ": " }, TextStyle::default());
                 field.append(value);
                 lines.extend(wrapped(&field, width, theme));
             }
@@ -112,7 +112,7 @@ fn shortened(name: &Rich) -> Rich {
         return name.clone();
     }
     let start = &name.text[..name.text.floor_char_boundary(MAX_REPEATED_BYTES / 4)];
-    Rich::new(&format!("{start}…"), name.runs.first().map(|&(_, ink)| ink).unwrap_or_default())
+    Rich::new(&format!("{start}…"), name.runs.first().map(|&(_, text_style)| text_style).unwrap_or_default())
 }
 
 fn wrapped(cell: &Rich, width: usize, theme: &Theme) -> Vec<Line<'static>> {

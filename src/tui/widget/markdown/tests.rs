@@ -5,8 +5,8 @@ use super::*;
 use crate::chat::markup::highlight::Class;
 use crate::text::Role;
 
-fn look(theme: &Theme, width: usize, is_streaming: bool) -> Look<'_> {
-    Look { width, theme, is_markdown: true, is_streaming, thinking_open: false }
+fn options(theme: &Theme, width: usize, is_streaming: bool) -> RenderOptions<'_> {
+    RenderOptions { width, theme, is_markdown: true, is_streaming, thinking_open: false }
 }
 
 pub fn reply(text: &str) -> Message {
@@ -14,18 +14,18 @@ pub fn reply(text: &str) -> Message {
 }
 
 /// Updates the body until all its colours have arrived.
-fn finish(body: &mut Body, text: &str, look: &Look) {
+fn finish(body: &mut Body, text: &str, options: &RenderOptions) {
     let text = &reply(text);
-    body.update(text, look);
-    while body.blocks.iter().flat_map(|laid| &laid.colors).any(|colors| colors.awaited > 0) {
+    body.update(text, options);
+    while body.blocks.iter().flat_map(|layout| &layout.colors).any(|colors| colors.awaited > 0) {
         std::thread::yield_now();
-        body.update(text, look);
+        body.update(text, options);
     }
 }
 
-fn body(text: &str, look: &Look) -> Body {
+fn body(text: &str, options: &RenderOptions) -> Body {
     let mut body = Body::default();
-    finish(&mut body, text, look);
+    finish(&mut body, text, options);
     body
 }
 
@@ -34,7 +34,7 @@ fn text_of(body: &Body) -> String {
 }
 
 pub fn shown(text: &str, width: usize) -> String {
-    text_of(&body(text, &look(&Theme::basic(), width, false)))
+    text_of(&body(text, &options(&Theme::basic(), width, false)))
 }
 
 fn streaming(text: &str) -> String {
@@ -42,12 +42,12 @@ fn streaming(text: &str) -> String {
 }
 
 pub fn streaming_at(text: &str, width: usize) -> String {
-    text_of(&body(text, &look(&Theme::basic(), width, true)))
+    text_of(&body(text, &options(&Theme::basic(), width, true)))
 }
 
 /// The text of the spans that have this emphasis.
 fn emphasized(text: &str, emphasis: Modifier, is_streaming: bool) -> String {
-    let body = body(text, &look(&Theme::basic(), 80, is_streaming));
+    let body = body(text, &options(&Theme::basic(), 80, is_streaming));
     let spans = body.rows().iter().flat_map(|row| &row.spans);
     spans.filter(|span| span.style.add_modifier.contains(emphasis)).map(|span| &*span.content).collect()
 }
@@ -101,9 +101,9 @@ fn records_repeat_only_the_start_of_a_long_head() {
 fn a_frame_does_not_visit_the_blocks_that_have_their_colours() {
     let theme = Theme::basic();
     let mut text = "```c\nx\n```\ntext\n".repeat(200);
-    let mut body = body(&text, &look(&theme, 20, true));
+    let mut body = body(&text, &options(&theme, 20, true));
     text += "more";
-    body.update(&reply(&text), &look(&theme, 20, true));
+    body.update(&reply(&text), &options(&theme, 20, true));
     assert_eq!(body.colored, body.blocks.len());
     assert_eq!((body.code_start(199), body.code_start(200)), (Some(199 * 4), None));
     assert_eq!(body.part_at(199 * 4), Some(Part::Code(199)));
@@ -167,17 +167,19 @@ fn half_written_marks_look_as_they_will() {
         assert_eq!(streaming(text), expected, "{text:?}");
     }
     assert_eq!(shown("a **bo", 12), "a **bo");
-    let bold = body("**bo", &look(&Theme::basic(), 12, true));
+    let bold = body("**bo", &options(&Theme::basic(), 12, true));
     assert!(bold.rows()[0].spans[0].style.add_modifier.contains(Modifier::BOLD));
 }
 
 #[test]
 fn code_is_coloured_and_found_by_its_rows() {
-    let (theme, text) = (Theme::basic(), "<think>```\nx\n```</think>```\na\n```\n\n- ```rust\n  fn b[]:\n  ```");
-    let body = body(text, &look(&theme, 40, false));
+    let theme = Theme::basic();
+    let text = "<think>```\nx\n```</think>```\na\n```\n\n- ```rust\n  fn b[]:\n  ```";
+    let body = body(text, &options(&theme, 40, false));
     let code = |language: &str, code: &str| CodeBlock { language: language.into(), code: code.into() };
     assert_eq!(code_blocks(&reply(text)), [code("", "a"), code("rust", "fn b[]:")]);
-    let (first, second) = (Some(Part::Code(0)), Some(Part::Code(1)));
+    let first = Some(Part::Code(0));
+    let second = Some(Part::Code(1));
     let parts: Vec<_> = (0..10).map(|row| body.part_at(row)).collect();
     assert_eq!(parts, [Some(Part::Thinking), None, first, first, first, None, second, second, second, None]);
     assert!(body.rows()[7].spans.iter().any(|span| span.content == "fn" && span.style == theme.syntax(Class::Keyword)));
@@ -187,14 +189,14 @@ fn code_is_coloured_and_found_by_its_rows() {
 fn a_token_leaves_the_earlier_rows_of_a_long_block_alone() {
     let theme = Theme::basic();
     for mut text in ["word ".repeat(500), format!("```c\n{}", "int a;\n".repeat(100)), "- item\n".repeat(100)] {
-        let mut body = body(&text, &look(&theme, 20, true));
+        let mut body = body(&text, &options(&theme, 20, true));
         body.rows[90] = "untouched".into();
         text += "more";
-        finish(&mut body, &text, &look(&theme, 20, true));
+        finish(&mut body, &text, &options(&theme, 20, true));
         assert!(text_of(&body).contains("untouched") && text_of(&body).ends_with("more"));
     }
     let text = "one\n\ntwo\n\nthree";
-    assert_eq!(body(text, &look(&theme, 20, true)).settled, (1, "one\n".len()));
+    assert_eq!(body(text, &options(&theme, 20, true)).settled, (1, "one\n".len()));
 }
 
 const TOKEN: &str = "(\n|\n|\n\n|\r\n| |    |a|one two |漢|\u{301}|\\*|\\*\\*|_|~~|`|```|```c\n|/\\*|# |- |1\\. |> |---|=|\
@@ -209,22 +211,25 @@ proptest! {
         tokens in prop::collection::vec(TOKEN, 0..30),
         (width, is_markdown, thinking_open) in (1..30_usize, prop::bool::weighted(0.9), any::<bool>()),
     ) {
-        let (theme, mut streamed, mut text) = (Theme::basic(), Body::default(), String::new());
-        let look = |is_streaming| Look { width, theme: &theme, is_markdown, is_streaming, thinking_open };
+        let theme = Theme::basic();
+        let mut streamed = Body::default();
+        let mut text = String::new();
+        let options = |is_streaming| RenderOptions { width, theme: &theme, is_markdown, is_streaming, thinking_open };
         for token in tokens {
             text += &token;
-            streamed.update(&reply(&text), &look(true));
+            streamed.update(&reply(&text), &options(true));
         }
-        finish(&mut streamed, &text, &look(true));
-        prop_assert_eq!(&streamed.rows, &body(&text, &look(true)).rows, "{:?}", text);
-        finish(&mut streamed, &text, &look(false));
-        prop_assert_eq!(streamed.rows, body(&text, &look(false)).rows, "{:?}", text);
+        finish(&mut streamed, &text, &options(true));
+        prop_assert_eq!(&streamed.rows, &body(&text, &options(true)).rows, "{:?}", text);
+        finish(&mut streamed, &text, &options(false));
+        prop_assert_eq!(streamed.rows, body(&text, &options(false)).rows, "{:?}", text);
     }
 
     #[test]
     fn every_word_shows_within_the_width(tokens in prop::collection::vec(TOKEN, 0..20), width in 12..40_usize) {
-        let (theme, text) = (Theme::basic(), tokens.join("W"));
-        let body = body(&text, &Look { thinking_open: true, ..look(&theme, width, false) });
+        let theme = Theme::basic();
+        let text = tokens.join("W");
+        let body = body(&text, &RenderOptions { thinking_open: true, ..options(&theme, width, false) });
         prop_assert!(text_of(&body).matches('W').count() >= text.matches('W').count(), "{:?}", text);
         prop_assert!(body.rows().iter().all(|row| row.width() <= width), "{:?}", text);
     }
@@ -244,7 +249,7 @@ fn nesting_of_any_depth_keeps_its_words_within_the_width() {
     ] {
         let text = format!("{}core{}", open.repeat(5000), close.repeat(5000));
         for is_streaming in [false, true] {
-            let body = body(&text, &look(&Theme::basic(), 40, is_streaming));
+            let body = body(&text, &options(&Theme::basic(), 40, is_streaming));
             assert!(text_of(&body).replace('\n', "").contains("core"), "{open}");
             assert!(body.rows().iter().all(|row| row.width() <= 40), "{open}");
         }

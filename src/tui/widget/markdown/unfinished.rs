@@ -1,12 +1,13 @@
-//! The end of a text that is still being written, completed as it most likely will be, so that it does not jump.
+//! Parsing Markdown that is still streaming. Open markup is closed as it most likely will be, so that the layout does
+//! not jump.
 
-use super::blocks::{self, Kind, Read};
+use super::blocks::{self, Kind, Parsed};
 use crate::chat::markup::{Markup, is_unspaced};
 
-/// A longer line of nothing but marks is a drawing, and is shown as it grows.
+/// A longer line of only markup characters is taken for ASCII art, and is shown as it grows.
 const MAX_HIDDEN_BYTES: usize = 200;
 
-pub fn read(text: &str) -> Read {
+pub fn read(text: &str) -> Parsed {
     let mut markup = Markup::growing(without_half_a_break(without_bare_marks(text)));
     let mut read = blocks::read_markup(&markup);
     match read.blocks.last_mut().map(|block| &mut block.kind) {
@@ -30,7 +31,8 @@ fn split_last_line(text: &str) -> (&str, &str) {
     text.split_at(text.rfind('\n').map_or(0, |at| at + 1))
 }
 
-/// A line that has only marks so far could be a bullet, a rule, a fence, or the underline of a heading.
+/// Hides a last line of only markup characters, which could still become a bullet, a rule, a fence or a heading's
+/// underline.
 fn without_bare_marks(text: &str) -> &str {
     let (before, line) = split_last_line(text);
     let rest = line.trim_start_matches(|c: char| c.is_whitespace() || "#*-+_=`~>|:".contains(c));
@@ -38,7 +40,7 @@ fn without_bare_marks(text: &str) -> &str {
     if is_bare && line.len() <= MAX_HIDDEN_BYTES { before } else { text }
 }
 
-/// In a table's row, the start of a `<br>` waits for its end.
+/// Hides an incomplete `<br>` at the end of a table row.
 fn without_half_a_break(text: &str) -> &str {
     let is_row = split_last_line(text).1.trim_start().starts_with('|');
     match text.rfind('<') {
@@ -47,7 +49,7 @@ fn without_half_a_break(text: &str) -> &str {
     }
 }
 
-/// What makes the last line the head of a table, if it looks like one.
+/// Returns the delimiter row that would make the last line a table's header, if it looks like one.
 fn missing_table_rule(text: &str) -> Option<String> {
     let (before, line) = split_last_line(text.strip_suffix('\n').unwrap_or(text));
     let cells = line.trim().strip_prefix('|')?;
@@ -79,7 +81,10 @@ fn with_marks_closed(text: &str) -> String {
             b'`' | b')' if open == run => _ = closers.pop(),
             _ if open.starts_with(['`', ')']) => {}
             b'\\' => at += after.chars().next().map_or(0, char::len_utf8),
-            b'`' if after.is_empty() => (line, at) = (done.trim_end(), done.trim_end().len()),
+            b'`' if after.is_empty() => {
+                line = done.trim_end();
+                at = line.len();
+            }
             b'`' => closers.push(run),
             b'[' if starts_word => closers.push("]()"),
             b']' if open == "]()" => {

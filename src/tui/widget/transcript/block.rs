@@ -11,10 +11,10 @@ use crate::tui::widget::markdown::{Body, Part};
 
 /// What is kept of a message between frames.
 #[derive(Default)]
-pub struct Laid {
+pub struct MessageLayout {
     body: Body,
     marks: Vec<Mark>,
-    /// The needle, and the message's bytes and rows, that the marks are for.
+    /// The search text, message size and row count that `marks` was computed for.
     marked: (String, usize, usize),
 }
 
@@ -34,8 +34,8 @@ impl Transcript {
         let Some(node) = index.checked_sub(1).and_then(|depth| source.conversation.at(depth)) else {
             return Block { head: source.system_prompt(0, self.width), ..Block::default() };
         };
-        let Laid { body, marks, marked } = self.laid.entry(node.id).or_default();
-        body.update(&node.message, &source.look(node, self.width));
+        let MessageLayout { body, marks, marked } = self.layouts.entry(node.id).or_default();
+        body.update(&node.message, &source.render_options(node, self.width));
         let needle = source.search.filter(|search| search.matches_in(index - 1) > 0).map_or("", |s| &s.needle);
         let wanted = (needle.to_owned(), node.message.size(), body.rows().len());
         if *marked != wanted {
@@ -79,7 +79,8 @@ impl Block<'_> {
         self.head.len().saturating_sub(1)..self.height() - usize::from(self.has_gap)
     }
 
-    /// What is read at one stop of the selection: from the name or a code block, to the next code block.
+    /// The rows that one step of the selection covers: from the author's name or a code block, up to the next code
+    /// block.
     pub fn stop(&self, code: Option<usize>) -> Range<usize> {
         let start_of = |index| Some(self.head.len() + self.body?.code_start(index)?);
         let next = start_of(code.map_or(0, |index| index + 1));

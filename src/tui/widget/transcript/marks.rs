@@ -1,6 +1,6 @@
 //! Finding words: counted in the text of messages, and marked in the rows that show them.
 //!
-//! Both sides are folded alike, so that case and the places where rows break do not matter.
+//! The query and the text are normalized in the same way, so that case and line wrapping do not matter.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ const SOFT_BREAK: char = '\n';
 /// A row that ends this near the edge counts as full: a border or a wide character may take the rest.
 const EDGE: usize = 2;
 
-/// Lines and bars are the layout's, and count as space.
+/// Box-drawing and block characters come from the layout, and count as spaces.
 fn fold_char(c: char) -> char {
     match c {
         '!'..='~' => c.to_ascii_lowercase(),
@@ -26,7 +26,7 @@ fn fold_char(c: char) -> char {
     }
 }
 
-/// In lower case, with one space for each run of them.
+/// Converts to lower case, and collapses each run of white space to one space.
 pub fn fold(text: &str) -> String {
     let mut was_space = false;
     let is_kept = |&c: &char| !std::mem::replace(&mut was_space, c == ' ') || c != ' ';
@@ -45,7 +45,9 @@ pub struct Mark {
 /// Where a folded `needle` is in these passages of the rows, in their order.
 pub fn marks_in(rows: &[Line], passages: &[Passage], needle: &str) -> Vec<Mark> {
     let (text, cells) = flatten(rows, passages);
-    let (mut marks, mut start, mut nth) = (Vec::new(), 0, 0);
+    let mut marks = Vec::new();
+    let mut start = 0;
+    let mut nth = 0;
     while start < text.len() {
         let length = match_length(&text[start..], needle);
         let matched = cells[start..start + length].iter().cloned();
@@ -58,9 +60,11 @@ pub fn marks_in(rows: &[Line], passages: &[Passage], needle: &str) -> Vec<Mark> 
 
 /// The folded characters of the rows, and the row and columns of each.
 fn flatten(rows: &[Line], passages: &[Passage]) -> (Vec<char>, Vec<(usize, Range<usize>)>) {
-    let (mut text, mut cells) = (Vec::new(), Vec::new());
+    let mut text = Vec::new();
+    let mut cells = Vec::new();
     for (row, passage) in passages.iter().flat_map(|passage| passage.rows.clone().map(move |row| (row, passage))) {
-        let (mut column, mut ink_end) = (0, 0);
+        let mut column = 0;
+        let mut text_end = 0;
         for grapheme in rows[row].spans.iter().flat_map(|span| span.content.graphemes(true)) {
             let columns = column..column + wrap::width(grapheme);
             column = columns.end;
@@ -68,24 +72,24 @@ fn flatten(rows: &[Line], passages: &[Passage]) -> (Vec<char>, Vec<(usize, Range
                 continue;
             }
             for c in grapheme.chars().map(fold_char) {
-                ink_end = if c == ' ' { ink_end } else { column };
+                text_end = if c == ' ' { text_end } else { column };
                 if c != ' ' || !matches!(text.last(), Some(&(' ' | SOFT_BREAK))) {
                     text.push(c);
                     cells.push((row, columns.clone()));
                 }
             }
         }
-        if ink_end > 0 {
+        if text_end > 0 {
             cells.truncate(text.len() - usize::from(text.pop_if(|last| *last == ' ').is_some()));
-            let is_full = row + 1 < passage.rows.end && ink_end + EDGE >= passage.columns.end;
+            let is_full = row + 1 < passage.rows.end && text_end + EDGE >= passage.columns.end;
             text.push(if is_full { SOFT_BREAK } else { ' ' });
-            cells.push((row, ink_end..ink_end));
+            cells.push((row, text_end..text_end));
         }
     }
     (text, cells)
 }
 
-/// How much of `text` spells `needle`, or 0.
+/// Returns how many characters at the start of `text` match `needle`, or 0 if they do not.
 fn match_length(text: &[char], needle: &str) -> usize {
     let mut at = 0;
     for wanted in needle.chars() {
@@ -106,7 +110,7 @@ mod tests {
     use super::*;
     use crate::text::{Message, Role};
     use crate::tui::theme::Theme;
-    use crate::tui::widget::markdown::{Body, Look};
+    use crate::tui::widget::markdown::{Body, RenderOptions};
 
     /// The row on which each match starts and ends.
     fn found(text: &str, width: usize, query: &str) -> Vec<(usize, usize)> {
@@ -127,9 +131,13 @@ mod tests {
     #[test]
     fn a_phrase_that_wraps_inside_a_cell_is_marked() {
         let theme = Theme::basic();
-        let look = Look { width: 25, theme: &theme, is_markdown: true, is_streaming: false, thinking_open: false };
+        let render_options =
+            RenderOptions { width: 25, theme: &theme, is_markdown: true, is_streaming: false, thinking_open: false };
         let mut body = Body::default();
-        body.update(&Message::parse(Role::Assistant, "> |a|b|\n> |-|-|\n> |one two three|four five six|"), &look);
+        body.update(
+            &Message::parse(Role::Assistant, "> |a|b|\n> |-|-|\n> |one two three|four five six|"),
+            &render_options,
+        );
         let marks = marks_in(body.rows(), &body.passages(25), "two three");
         let ends = [&marks[0], &marks[marks.len() - 1]].map(|mark| (mark.row, mark.columns.start));
         assert_eq!(ends, [(3, 8), (4, 8)]);

@@ -11,19 +11,19 @@ use crate::task::{Progress, Stage};
 use crate::text::Role;
 use crate::tui::action::shortcut;
 use crate::tui::theme::Theme;
-use crate::tui::widget::markdown::Look;
+use crate::tui::widget::markdown::RenderOptions;
 use crate::tui::widget::regions::{Regions, Target};
 use crate::tui::widget::{parts, wrap};
 
 const SYSTEM_ROWS: usize = 3;
 
-/// All that the look of messages depends on.
+/// Everything that drawing a message depends on.
 pub struct Source<'a> {
     pub conversation: &'a Conversation,
     pub writing: Option<Writing>,
     /// How many of the oldest messages the model cannot see.
     pub dropped: usize,
-    /// The one in the header.
+    /// The loaded model, which the header names.
     pub model: Option<&'a ModelInfo>,
     pub thinking_open: bool,
     pub search: Option<&'a Search>,
@@ -34,25 +34,26 @@ pub struct Source<'a> {
 #[derive(Clone, Copy)]
 pub struct Writing {
     pub message: Id,
-    /// How far the model has read, until the first token.
+    /// The progress of loading or prefill, until the first token.
     pub progress: Option<Progress>,
 }
 
-pub fn continuer(model: Option<&ModelInfo>) -> Option<&str> {
+/// Returns the model's id if it is a base model, which only continues text.
+pub fn base_model_id(model: Option<&ModelInfo>) -> Option<&str> {
     model.filter(|model| !model.chats).map(|model| &*model.id)
 }
 
-/// A model that only continues text writes no Markdown.
-pub fn is_markdown(node: &Node, continuer: Option<&str>) -> bool {
-    node.message.role == Role::Assistant && node.reply.as_ref().is_none_or(|reply| Some(&*reply.model) != continuer)
+/// Whether a message is drawn as Markdown. Replies of the loaded base model, which only continues text, are not.
+pub fn is_markdown(node: &Node, base_model_id: Option<&str>) -> bool {
+    node.message.role == Role::Assistant && node.reply.as_ref().is_none_or(|reply| Some(&*reply.model) != base_model_id)
 }
 
 impl Source<'_> {
-    pub fn look(&self, node: &Node, width: usize) -> Look<'_> {
-        Look {
+    pub fn render_options(&self, node: &Node, width: usize) -> RenderOptions<'_> {
+        RenderOptions {
             width,
             theme: self.theme,
-            is_markdown: is_markdown(node, continuer(self.model)),
+            is_markdown: is_markdown(node, base_model_id(self.model)),
             is_streaming: self.writing(node).is_some(),
             thinking_open: self.thinking_open,
         }
@@ -124,7 +125,7 @@ impl Source<'_> {
         if branches.len() > 1 { format!("‹ {}/{} ›", index + 1, branches.len()) } else { String::new() }
     }
 
-    /// Each half of the `‹ 2/3 ›` that ends this row steps its way.
+    /// Makes each half of the `‹ 2/3 ›` at the end of this row a click target that steps in its direction.
     pub fn add_arrows(&self, depth: usize, row: Rect, regions: &mut Regions) {
         let width = self.conversation.at(depth).map_or(0, |node| wrap::width(&self.place(node))) as u16;
         for (step, width) in [(-1, width), (1, width / 2)] {

@@ -13,27 +13,28 @@ use std::collections::HashMap;
 
 use ratatui::layout::Rect;
 
-pub use message::{Source, Writing, continuer, is_markdown};
+pub use message::{Source, Writing, base_model_id, is_markdown};
 pub use search::Search;
 
 use super::regions::Selection;
 use crate::chat::Id;
 
-/// The rows that two pages share, so that the eye finds its place.
+/// The rows that consecutive pages share, so that the reader keeps their place.
 const OVERLAP: usize = 2;
 
 #[derive(Default)]
 pub struct Transcript {
     /// The top row. `None` follows the end.
     anchor: Option<RowPosition>,
-    /// Asked for since the last frame. Only a frame knows how many rows a page and a message have.
+    /// The scrolling requested since the last frame. It is applied while drawing, when the heights of a page and a
+    /// message are known.
     pages_to_scroll: isize,
     rows_to_scroll: isize,
-    to_show: Option<Wanted>,
+    to_show: Option<ScrollTarget>,
     selection: Option<Selection>,
-    sight: Option<Sight>,
+    viewport: Option<Viewport>,
     width: usize,
-    laid: HashMap<Id, block::Laid>,
+    layouts: HashMap<Id, block::MessageLayout>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +44,7 @@ struct RowPosition {
 }
 
 /// What the latest frame showed.
-struct Sight {
+struct Viewport {
     top: RowPosition,
     last_block: usize,
     /// The selection's rows above and below the screen. `None` if all of its message is off it.
@@ -51,8 +52,8 @@ struct Sight {
 }
 
 #[derive(Clone, Copy)]
-enum Wanted {
-    /// If it is too tall, its start, or its end for a reader who is going up.
+enum ScrollTarget {
+    /// Show a selection. If it is taller than the screen, show its start, or its end when moving up.
     Stop {
         at: Selection,
         going_up: bool,
@@ -81,12 +82,15 @@ impl Transcript {
     }
 
     fn jump(&mut self, anchor: Option<RowPosition>) {
-        (self.anchor, self.pages_to_scroll, self.rows_to_scroll, self.to_show) = (anchor, 0, 0, None);
+        self.anchor = anchor;
+        self.pages_to_scroll = 0;
+        self.rows_to_scroll = 0;
+        self.to_show = None;
     }
 
     /// The depth of the last message in sight, unless the view follows the end.
     pub fn scrolled_to(&self) -> Option<usize> {
-        self.anchor.and(self.sight.as_ref()).map(|sight| sight.last_block.saturating_sub(1))
+        self.anchor.and(self.viewport.as_ref()).map(|viewport| viewport.last_block.saturating_sub(1))
     }
 
     pub fn selection(&self) -> Option<Selection> {
@@ -95,35 +99,40 @@ impl Transcript {
 
     pub fn set_selection(&mut self, selection: Option<Selection>) {
         self.selection = selection;
-        self.sight.iter_mut().for_each(|sight| sight.unread = Some([0, 0]));
+        if let Some(viewport) = &mut self.viewport {
+            viewport.unread = Some([0, 0]);
+        }
     }
 
     /// Selects, and scrolls as little as brings it into sight. `step` is the way that the reader is going.
     pub fn show(&mut self, selection: Selection, step: isize) {
         self.set_selection(Some(selection));
-        self.to_show = Some(Wanted::Stop { at: selection, going_up: step < 0 });
+        self.to_show = Some(ScrollTarget::Stop { at: selection, going_up: step < 0 });
     }
 
     pub fn show_match(&mut self, depth: usize, nth: usize) {
-        self.to_show = Some(Wanted::Match { depth, nth });
+        self.to_show = Some(ScrollTarget::Match { depth, nth });
     }
 
-    /// Keeps the view still while all from `depth` on gives way to another branch.
+    /// Keeps the scroll position while another branch replaces the messages from `depth` on.
     pub fn stay_at(&mut self, depth: usize) {
-        self.jump(self.sight.as_ref().map(|sight| sight.top));
-        self.to_show = Some(Wanted::Stop { at: Selection::whole(depth), going_up: false });
+        self.jump(self.viewport.as_ref().map(|viewport| viewport.top));
+        self.to_show = Some(ScrollTarget::Stop { at: Selection::whole(depth), going_up: false });
         self.set_selection(self.selection.map(|_| Selection::whole(depth)));
     }
 
-    /// Scrolls by a row if more of the selection lies that way, or fetches a selection that was scrolled away from.
-    /// Returns whether it did either.
-    pub fn read_on(&mut self, step: isize) -> bool {
-        let Some(sight) = &mut self.sight else { return false };
-        match sight.unread.as_mut().map(|unread| &mut unread[usize::from(step > 0)]) {
+    /// Scrolls by a row if the selection continues off screen in that direction. If it is wholly off screen, selects a
+    /// visible message instead. Returns whether it did either.
+    pub fn scroll_within_selection(&mut self, step: isize) -> bool {
+        let Some(viewport) = &mut self.viewport else { return false };
+        match viewport.unread.as_mut().map(|unread| &mut unread[usize::from(step > 0)]) {
             Some(0) => return false,
-            Some(rows) => (*rows, self.rows_to_scroll) = (*rows - 1, self.rows_to_scroll + step),
+            Some(rows) => {
+                *rows -= 1;
+                self.rows_to_scroll += step;
+            }
             None => {
-                let block = if step < 0 { sight.last_block } else { sight.top.block };
+                let block = if step < 0 { viewport.last_block } else { viewport.top.block };
                 self.set_selection(Some(Selection::whole(block.saturating_sub(1))));
             }
         }
@@ -131,12 +140,14 @@ impl Transcript {
     }
 
     /// Applies the size of the screen and the scrolling since the last frame, and returns the top row.
-    fn settle(&mut self, area: Rect, source: &Source) -> RowPosition {
-        let (width, height) = (usize::from(area.width), usize::from(area.height));
+    fn apply_scrolling(&mut self, area: Rect, source: &Source) -> RowPosition {
+        let width = usize::from(area.width);
+        let height = usize::from(area.height);
         let last = source.conversation.path().len();
         if width != self.width {
             let before = self.anchor.map_or(0, |anchor| self.block(anchor.block, source).height());
-            (self.width, self.laid) = (width, HashMap::new());
+            self.width = width;
+            self.layouts = HashMap::new();
             // Stay as far through the message as before.
             self.anchor = self.anchor.map(|RowPosition { block, row }| RowPosition {
                 block,
@@ -151,15 +162,24 @@ impl Transcript {
         if let Some(wanted) = self.to_show.take() {
             top = self.nearest_showing(wanted, top, height, source);
         }
-        top = (if rows < 0 { Self::up } else { Self::down })(self, top, rows.unsigned_abs(), source);
+        let distance = rows.unsigned_abs();
+        top = if rows < 0 { self.up(top, distance, source) } else { self.down(top, distance, source) };
         self.anchor = (top < last_page).then_some(top);
         top.min(last_page)
     }
 
-    fn nearest_showing(&mut self, wanted: Wanted, top: RowPosition, height: usize, source: &Source) -> RowPosition {
+    fn nearest_showing(
+        &mut self,
+        wanted: ScrollTarget,
+        top: RowPosition,
+        height: usize,
+        source: &Source,
+    ) -> RowPosition {
         let (block, rows, prefers_end) = match wanted {
-            Wanted::Stop { at, going_up } => (at.depth + 1, self.block(at.depth + 1, source).stop(at.code), going_up),
-            Wanted::Match { depth, nth } => (depth + 1, self.block(depth + 1, source).around_match(nth), false),
+            ScrollTarget::Stop { at, going_up } => {
+                (at.depth + 1, self.block(at.depth + 1, source).stop(at.code), going_up)
+            }
+            ScrollTarget::Match { depth, nth } => (depth + 1, self.block(depth + 1, source).around_match(nth), false),
         };
         let at_top = self.down(RowPosition { block, row: rows.start }, 0, source);
         let at_bottom = self.up(RowPosition { block, row: rows.end }, height, source);
@@ -175,7 +195,7 @@ impl Transcript {
             rows -= place.row;
             place = RowPosition { block: place.block - 1, row: self.block(place.block - 1, source).height() };
         }
-        // One spelling for each row, so that places compare: an empty first block is no place to be.
+        // Normalize the position so that positions can be compared: it must not lie in an empty first block.
         self.down(RowPosition { row: place.row.saturating_sub(rows), ..place }, 0, source)
     }
 
@@ -191,6 +211,6 @@ impl Transcript {
 
     #[cfg(test)]
     pub fn messages_laid_out(&self) -> usize {
-        self.laid.len()
+        self.layouts.len()
     }
 }

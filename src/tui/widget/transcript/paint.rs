@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use super::message::Source;
-use super::{Sight, Transcript};
+use super::{Transcript, Viewport};
 use crate::tui::action::shortcut;
 use crate::tui::widget::markdown::Part;
 use crate::tui::widget::regions::{Regions, Selection, Target};
@@ -19,9 +19,11 @@ impl Transcript {
         if area.is_empty() {
             return true;
         }
-        let top = self.settle(area, source);
-        let mut sight = Sight { top, last_block: top.block, unread: None };
-        let (mut free, mut skip, mut end) = (area, top.row, None);
+        let top = self.apply_scrolling(area, source);
+        let mut viewport = Viewport { top, last_block: top.block, unread: None };
+        let mut free = area;
+        let mut skip = top.row;
+        let mut end = None;
         for index in top.block..=source.conversation.path().len() {
             if free.is_empty() {
                 break;
@@ -31,7 +33,8 @@ impl Transcript {
             let shown = skip..block.height().min(skip + usize::from(free.height));
             let screen_row = |row: usize| Rect { y: free.y + (row - skip) as u16, height: 1, ..free };
             for (row, line) in shown.clone().map(|row| (row, block.line(row))) {
-                let (area, part) = (screen_row(row), block.part_at(row));
+                let area = screen_row(row);
+                let part = block.part_at(row);
                 frame.render_widget(line, area);
                 end = Some(Rect { x: area.x + line.width() as u16, width: 1, ..area });
                 let Some(depth) = index.checked_sub(1).filter(|_| block.rows().contains(&row)) else { continue };
@@ -56,26 +59,30 @@ impl Transcript {
                 frame.buffer_mut().set_style(cells.intersection(screen_row(row)), style);
             }
             if let Some(stop) = selection.map(|selection| block.stop(selection.code)) {
-                sight.unread = Some([shown.start.saturating_sub(stop.start), stop.end.saturating_sub(shown.end)]);
+                viewport.unread = Some([shown.start.saturating_sub(stop.start), stop.end.saturating_sub(shown.end)]);
             }
             let used = shown.len() as u16;
-            (free, skip, sight.last_block) = (Rect { y: free.y + used, height: free.height - used, ..free }, 0, index);
+            free = Rect { y: free.y + used, height: free.height - used, ..free };
+            skip = 0;
+            viewport.last_block = index;
         }
         let is_writing = source.writing.is_some_and(|reply| reply.progress.is_none());
         if let Some(cell) = end.filter(|_| is_writing && self.anchor.is_none()) {
             frame.render_widget(Span::styled("▌", source.theme.assistant), cell);
         }
-        if self.laid.len() > KEPT {
-            let in_sight = (top.block.saturating_sub(1)..sight.last_block).filter_map(|at| source.conversation.at(at));
-            let kept = in_sight.chain(source.conversation.last()).filter_map(|node| self.laid.remove_entry(&node.id));
-            self.laid = kept.collect();
+        if self.layouts.len() > KEPT {
+            let in_sight =
+                (top.block.saturating_sub(1)..viewport.last_block).filter_map(|at| source.conversation.at(at));
+            let kept =
+                in_sight.chain(source.conversation.last()).filter_map(|node| self.layouts.remove_entry(&node.id));
+            self.layouts = kept.collect();
         }
-        self.sight = Some(sight);
+        self.viewport = Some(viewport);
         self.anchor.is_none()
     }
 }
 
-/// With a bar in the margin, where the screen has room for one.
+/// Marks a selected row with a bar in the margin, or by its first cell if there is no margin.
 fn mark_selected(frame: &mut Frame, row: Rect, source: &Source) {
     match row.x.checked_sub(2) {
         Some(x) => frame.render_widget(Span::styled("┃", source.theme.accent), Rect { x, width: 1, ..row }),

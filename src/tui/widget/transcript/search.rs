@@ -7,7 +7,7 @@ use crate::tui::widget::editor::Editor;
 #[derive(Default)]
 pub struct Search {
     pub query: Editor,
-    /// The query, folded.
+    /// The query, normalized by [`fold`].
     pub needle: String,
     /// The depth of a message, and which of its matches.
     pub current: Option<(usize, usize)>,
@@ -28,7 +28,7 @@ impl Search {
         Self { origin: depth, ..Self::default() }
     }
 
-    /// Of the current match, or else of the message that was being read.
+    /// Returns the depth of the current match, or else of the message where the search began.
     pub fn depth(&self) -> usize {
         self.current.map_or(self.origin, |(depth, _)| depth)
     }
@@ -65,7 +65,9 @@ impl Search {
             return;
         }
         self.needle = needle;
-        self.entries.iter_mut().for_each(|entry| entry.matches = count(&entry.folded, &self.needle));
+        for entry in &mut self.entries {
+            entry.matches = count(&entry.folded, &self.needle);
+        }
         self.current = self.next_message(self.origin + 1, -1);
     }
 

@@ -10,7 +10,7 @@ pub fn inline(node: &Node) -> String {
     line(node, false)
 }
 
-/// For a script, which has no spaces around its signs.
+/// Like [`inline`], but without spaces around operators, for a subscript or a superscript.
 pub fn tight(node: &Node) -> String {
     line(node, true)
 }
@@ -104,7 +104,7 @@ fn ends_openly(node: &Node, drawn: &str) -> bool {
 }
 
 fn fraction(numerator: &Node, denominator: &Node, is_tight: bool) -> String {
-    // `dx` and `P(B)` are two nodes, but no product.
+    // `dx` and `P(B)` are two nodes each, but read as one term.
     let is_one_term = match denominator.items() {
         [Node::Symbol(name, class), Node::Fenced { .. }] => *class == Class::Function || matches!(&**name, "P" | "f"),
         [Node::Symbol(d, _), variable] => matches!(&**d, "d" | "∂" | "Δ") && is_atom(variable),

@@ -12,7 +12,7 @@ use crate::tui::widget::wrap;
 /// With the width, this bounds the cells of a picture, which could else grow as the square of the formula's length.
 const MAX_HEIGHT: usize = 256;
 const MAX_WIDTH: usize = 400;
-/// Of the later lines of a formula that had to be broken.
+/// The indent of the continuation lines of a formula that had to be broken.
 const INDENT: usize = 2;
 
 /// The rows of a formula. One that is too wide is broken before its signs, and is `None` if that does not help.
@@ -63,7 +63,9 @@ impl Canvas {
             Node::Boxed(body) => boxed(self.draw(body)?),
             Node::Cancelled(body) => {
                 let mut picture = self.draw(body)?;
-                picture.rows.iter_mut().for_each(|row| *row = with_each(row, STROKE));
+                for row in &mut picture.rows {
+                    *row = with_each(row, STROKE);
+                }
                 picture
             }
         };
@@ -101,7 +103,7 @@ impl Canvas {
         (width_of(parts) <= self.width).then(|| Picture::beside(&pictures.collect::<Vec<_>>()))
     }
 
-    /// Each equation by itself, on as many lines as it takes.
+    /// Draws each equation separately, broken over as many lines as it needs.
     fn broken(&self, node: &Node) -> Option<Picture> {
         let equations = match node {
             Node::Table(Table { kind: TableKind::Aligned | TableKind::Gathered, rows, .. }) => {
