@@ -84,7 +84,7 @@ impl Conversation {
         found
     }
 
-    /// A message's place among its alternatives, and all of them, oldest first.
+    /// A message's index among its siblings, and the ids of all the siblings, oldest first.
     pub fn branches(&self, node: &Node) -> (usize, &[Id]) {
         let siblings = self.children(node.parent);
         (siblings.iter().position(|&id| id == node.id).unwrap_or(0), siblings)
@@ -107,7 +107,7 @@ impl Conversation {
         self.name.clone().or_else(|| self.opening())
     }
 
-    /// The start of the first thing said, on one line.
+    /// The default title: the start of the first message that is not blank, on one line.
     pub(super) fn opening(&self) -> Option<String> {
         self.path().find_map(|node| Self::title_from(&node.message))
     }
@@ -129,7 +129,7 @@ impl Conversation {
         self.path().rev().find_map(|node| Some(&*node.reply.as_ref()?.model))
     }
 
-    /// The sampling with which the last token in view was drawn.
+    /// The sampling settings of the last generated token in view.
     pub fn sampling(&self) -> Option<Sampling> {
         self.path().rev().find_map(|node| Some(node.reply.as_ref()?.sampling.last()?.sampling))
     }
@@ -151,7 +151,7 @@ impl Conversation {
         self.path.push(id);
     }
 
-    /// Puts back a message that was written out. After the last one, call [`Self::restore_view`].
+    /// Adds a message that was read from the store or a transcript. After the last one, call [`Self::restore_view`].
     pub(super) fn restore(&mut self, node: Node) -> Result<(), &'static str> {
         if self.has(node.id) {
             return Err("an earlier message has the same id");
@@ -171,7 +171,7 @@ impl Conversation {
         }
     }
 
-    /// Brings a message into view, and after it the newest of what followed.
+    /// Shows the branch through a message. Below it, the branch follows the newest child at each step.
     pub fn select(&mut self, id: Id) {
         let Some(node) = self.get(id) else { return };
         let ancestors = std::iter::successors(node.parent, |id| self.nodes[id].0.parent);
@@ -181,7 +181,7 @@ impl Conversation {
         self.path = path;
     }
 
-    /// Takes back the last message in view, which no model accepted. The view moves to an alternative if there is one.
+    /// Removes the last message in view, after a model refused it. The view moves to a sibling if there is one.
     pub fn withdraw(&mut self) -> Option<Node> {
         let id = self.path.pop()?;
         let node = Arc::unwrap_or_clone(self.nodes.remove(&id)?.0);
@@ -189,7 +189,9 @@ impl Conversation {
         siblings.retain(|&sibling| sibling != id);
         match siblings.last() {
             Some(&newest) => self.select(newest),
-            None => drop(self.children.remove(&node.parent)),
+            None => {
+                self.children.remove(&node.parent);
+            }
         }
         Some(node)
     }
@@ -206,7 +208,7 @@ impl Conversation {
     pub fn set_finish(&mut self, id: Id, finish: Option<Ending>) {
         if let Some(Node { reply: Some(reply), .. }) = self.get_mut(id) {
             reply.finish = finish;
-            // A pick that never became a token, such as the end of the turn, says nothing of what is drawn there next.
+            // A pick that added no token, such as end-of-turn, must not mark the next token sampled there as picked.
             reply.picked.retain(|&index| finish.is_some() || index < reply.tokens.len());
         }
     }

@@ -1,4 +1,4 @@
-//! How a reply came about: enough to inspect it, go on with it, or generate it again.
+//! The record of how a reply was generated: enough to inspect it, continue it or reproduce it.
 
 use std::sync::Arc;
 
@@ -9,9 +9,9 @@ use crate::text::{Message, TokenId};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
-    /// Opens the model again: a repository or an absolute path.
+    /// The id that loads the model again: a repository, an absolute path or an endpoint's model.
     pub model: String,
-    /// How its weights were held, such as `q8`.
+    /// The format of its weights, such as `q8`.
     pub weights: String,
     /// The system prompt at the time, which the conversation may have changed since.
     pub system: String,
@@ -20,16 +20,16 @@ pub struct Reply {
     pub sampling: Vec<SamplingChange>,
     /// `None` while the reply is being written.
     pub finish: Option<Ending>,
-    /// Their texts, joined, end the message. They are all of it unless the model was given an opening as text.
+    /// Their joined texts are a suffix of the message, and all of it unless an assistant prefix was given as text.
     pub tokens: Vec<ReplyToken>,
-    /// The indices of the tokens that the user picked, which the seed therefore does not explain.
+    /// The indices of the tokens that the user picked. The seed alone does not reproduce them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub picked: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct SamplingChange {
-    /// The index of the first token that was drawn with these settings.
+    /// The index of the first token that was sampled with these settings.
     pub token: usize,
     #[serde(flatten)]
     pub sampling: Sampling,
@@ -81,11 +81,10 @@ impl Ending {
 
 impl Reply {
     pub fn new(model: &str, weights: &str, system: &str, seed: u64) -> Self {
-        let (model, weights, system) = (model.to_owned(), weights.to_owned(), system.to_owned());
         Self {
-            model,
-            weights,
-            system,
+            model: model.to_owned(),
+            weights: weights.to_owned(),
+            system: system.to_owned(),
             seed,
             sampling: Vec::new(),
             finish: None,
@@ -94,7 +93,7 @@ impl Reply {
         }
     }
 
-    /// The end of the model's id, which people know it by.
+    /// The last component of the model's id, for display.
     pub fn model_name(&self) -> &str {
         self.model.rsplit(['/', '\\', '#']).next().unwrap_or_default()
     }
@@ -109,7 +108,7 @@ impl Reply {
         }
     }
 
-    /// The settings that token `index` was drawn with.
+    /// The settings that token `index` was sampled with.
     pub fn sampling_at(&self, index: usize) -> Sampling {
         self.sampling.iter().rfind(|change| change.token <= index).map(|change| change.sampling).unwrap_or_default()
     }
@@ -128,7 +127,7 @@ impl Reply {
 }
 
 impl ReplyToken {
-    /// How likely the model held it, at temperature 1. Unknown without alternatives.
+    /// The token's probability at temperature 1, or `None` if its top logprobs do not include it.
     pub fn probability(&self) -> Option<f32> {
         self.logprobs
             .top

@@ -8,21 +8,21 @@ use crate::text::Message;
 
 pub struct Turn {
     pub job: JobId,
-    /// The reply.
+    /// The id of the reply.
     pub message: Id,
     pub state: TurnState,
     pub origin: Origin,
     /// The last message in view before the turn, which is in view again if the turn is undone.
     pub viewed: Option<Id>,
-    /// How far the model has read or loaded, until the next token.
+    /// The progress of prefill or loading. The next token clears it.
     pub progress: Option<Progress>,
 }
 
-/// In the order that a turn passes them. It holds its request until the service may have it.
+/// The states of a turn, in order. The first two hold the request until it can be sent to the service.
 pub enum TurnState {
     /// The user has yet to agree that the conversation may go to an endpoint.
     AwaitingConsent(ReplyRequest),
-    /// The question goes to disk first, so that a model which ends the program cannot take it along.
+    /// The question is saved first, so that it survives if running the model kills the process.
     Saving {
         request: ReplyRequest,
         /// The number of the save that has the question, once that is under way.
@@ -41,14 +41,14 @@ pub enum Origin {
     Sent,
     /// Another reply to a message that was there.
     Branched,
-    /// A copy of a reply that must stay as it was, for the model to go on with.
+    /// A copy of a reply that must stay as it was, for the model to continue.
     Copied,
-    /// More of a reply that had ended like this.
+    /// The continuation of a reply that had this ending.
     Reopened(Option<Ending>),
 }
 
 impl Turn {
-    /// The reply, `message`, is the last in view. The request gets the messages before it.
+    /// `message` is the reply, and must be last in view. The messages before it become the request's prompt.
     pub fn new(job: JobId, message: Id, origin: Origin, conversation: &Conversation, request: ReplyRequest) -> Self {
         let messages = conversation.messages(conversation.path().len() - 1);
         let state = TurnState::Saving { request: ReplyRequest { messages, ..request }, save: None };
@@ -71,7 +71,7 @@ impl Turn {
         }
     }
 
-    /// Ends the wait for the disk, and gives the request for the service. In any other state it does nothing.
+    /// Moves from `Saving` to `Prefill`, and returns the request to send. In any other state it does nothing.
     pub fn start(&mut self) -> Option<ReplyRequest> {
         let TurnState::Saving { request, .. } = &mut self.state else { return None };
         let request = std::mem::take(request);
@@ -79,7 +79,7 @@ impl Turn {
         Some(request)
     }
 
-    /// How many this turn has added to the reply.
+    /// How many tokens this turn has added to the reply.
     pub fn tokens(&self) -> u32 {
         if let TurnState::Streaming { tokens } = self.state { tokens } else { 0 }
     }
@@ -99,7 +99,9 @@ impl Turn {
         let mut sent = None;
         match self.origin {
             Origin::Reopened(ending) => conversation.set_finish(self.message, ending),
-            Origin::Branched | Origin::Copied => drop(conversation.withdraw()),
+            Origin::Branched | Origin::Copied => {
+                conversation.withdraw();
+            }
             Origin::Sent => {
                 conversation.withdraw();
                 sent = conversation.withdraw().map(|node| node.message);

@@ -108,7 +108,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             print(&store()?.open_by(id.as_deref())?.conversation, format)
         }
         Command::Export(mut args) => {
-            // In `export notes.md`, the word is the path. A bare word stays an id, so that a mistyped one makes no file.
+            // In `export notes.md`, the argument is the path. A bare word stays an id, so that a typo creates no file.
             if args.path.is_none() && args.output.is_none() {
                 args.path = args.id.take_if(|id| id.contains(['.', '/', '\\'])).map(PathBuf::from);
             }
@@ -121,7 +121,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn list(store: &Store, query: &str, listing: &Listing) -> anyhow::Result<()> {
     let found = store.search(query, listing.limit.unwrap_or(usize::MAX))?;
-    let (mut out, now) = (io::BufWriter::new(io::stdout().lock()), Timestamp::now());
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let now = Timestamp::now();
     if listing.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&found)?)?;
     } else if found.is_empty() {
@@ -130,7 +131,9 @@ fn list(store: &Store, query: &str, listing: &Listing) -> anyhow::Result<()> {
         for Summary { id, title, updated, messages, found, .. } in &found {
             let title = printable(title).replace('\n', " ");
             writeln!(out, "{id}  {:>11}  {messages:>4} msg  {title}", age(*updated, now))?;
-            found.iter().try_for_each(|found| writeln!(out, "    {}", printable(&found.text)))?;
+            if let Some(snippet) = found {
+                writeln!(out, "    {}", printable(&snippet.text))?;
+            }
         }
     }
     Ok(out.flush()?)
@@ -149,7 +152,7 @@ fn print(conversation: &Conversation, extension: &str) -> anyhow::Result<()> {
 
 fn export(conversation: &Conversation, Export { path, output, format, force, .. }: Export) -> anyhow::Result<()> {
     let extension = format.as_deref().unwrap_or("json");
-    // Redirected, /dev/stdout leads to a plain file, which is no place to put another beside.
+    // A redirected /dev/stdout resolves to a regular file, which must not be replaced by an atomic rename.
     let is_stdout = |path: &PathBuf| ["-", "/dev/stdout"].iter().any(|name| path == Path::new(name));
     let Some(path) = path.or(output).filter(|path| !is_stdout(path)).map(expand_home) else {
         return print(conversation, extension);
@@ -170,7 +173,7 @@ fn export(conversation: &Conversation, Export { path, output, format, force, .. 
     Ok(())
 }
 
-/// Nothing is added unless every file is sound.
+/// Nothing is added unless every file is valid.
 fn import(store: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
     let now = Timestamp::now();
     let read = |file: &PathBuf| {
@@ -192,14 +195,14 @@ fn import(store: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
 
 /// Nothing is deleted unless every id names one conversation.
 fn remove(store: &Store, caches: &Path, starts: &[String]) -> anyhow::Result<()> {
-    let doomed = starts.iter().map(|start| store.glance(store.find(Some(start))?)).collect::<Result<Vec<_>, _>>()?;
-    let ids: Vec<_> = doomed.iter().map(|stored| stored.conversation.id).collect();
-    // The caches go first, since nothing would lead to them after a kill.
+    let to_remove = starts.iter().map(|start| store.glance(store.find(Some(start))?)).collect::<Result<Vec<_>, _>>()?;
+    let ids: Vec<_> = to_remove.iter().map(|stored| stored.conversation.id).collect();
+    // The KV caches are deleted first, so that a kill in between cannot leave them orphaned.
     for &id in &ids {
         DiskCache::remove(caches, id);
     }
     store.remove(&ids)?;
-    for Stored { conversation, .. } in doomed {
+    for Stored { conversation, .. } in to_remove {
         note(&format!("Removed {}  {}", conversation.id, conversation.title().unwrap_or_default()));
     }
     store.wipe().context("some of the text stays in the file until llamatty next opens it")

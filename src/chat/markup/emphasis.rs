@@ -15,7 +15,7 @@ const SPECIAL_NAMES: [&str; 16] = [
 /// Lets stars between a punctuation mark and a letter open or close, where the writing has no space to put there.
 ///
 /// CommonMark would leave the stars in `**注意（重要）**この` and `**Note:**this`. A filler hides the mark from it.
-pub fn without_need_of_spaces(text: &str) -> String {
+pub fn allow_unspaced_emphasis(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(start) = rest.find(['*', '~']) {
@@ -50,7 +50,7 @@ pub fn is_unspaced(c: char) -> bool {
         | '\u{F900}'..='\u{FAFF}' | '\u{FE30}'..='\u{FE4F}' | '\u{FF00}'..='\u{FFEF}' | '\u{20000}'..='\u{3FFFF}')
 }
 
-/// The marks on either side of `range`, if they are text and no emphasis.
+/// The emphasis marks at the ends of `range`, if they are meant as literal text.
 pub fn literal_marks<'a>(source: &'a str, range: &Range<usize>, tag: TagEnd) -> Option<&'a str> {
     let before = &source[..range.start];
     let marked = &source[range.clone()];

@@ -1,4 +1,4 @@
-//! What each piece of code is, so that a theme or a style sheet can colour it.
+//! Classifies each piece of code, so that a theme or a style sheet can colour it.
 //!
 //! The first use of a language compiles its grammar, which takes longer than a frame.
 
@@ -26,7 +26,7 @@ pub type Piece = (usize, Option<Class>);
 
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(two_face::syntax::extra_newlines);
 
-/// The first that fits the innermost scope decides.
+/// Maps scope prefixes to classes. The innermost scope with an entry decides, by its first matching entry.
 static CLASSES: LazyLock<Vec<(Scope, Option<Class>)>> = LazyLock::new(|| {
     let classes = [
         ("keyword.operator.word keyword.operator.logical.python", Some(Class::Keyword)),
@@ -68,7 +68,7 @@ impl Highlighter {
         Self { parser: syntax.map(ParseState::new), scopes: ScopeStack::new() }
     }
 
-    /// The pieces of the next lines, which cover them.
+    /// Classifies the next lines. The pieces cover them without gaps.
     pub fn read(&mut self, lines: &str) -> Vec<Piece> {
         let mut pieces: Vec<Piece> = Vec::new();
         let mut add = |length, class| match pieces.last_mut() {

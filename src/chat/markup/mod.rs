@@ -1,4 +1,4 @@
-//! A model's Markdown, read so that none of its words is lost. The screen and the HTML transcript both draw from it.
+//! A model's Markdown, parsed so that no text is lost. The screen and the HTML transcript both render the result.
 
 mod emphasis;
 pub mod highlight;
@@ -15,7 +15,7 @@ use crate::text::printable;
 const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_TASKLISTS).union(Options::ENABLE_STRIKETHROUGH);
 
 // `printable` removes these three, so no reply has them and no reader sees them. The parser takes them for letters.
-/// Keeps apart what the parser must not see together.
+/// Separates characters that the parser would otherwise read together as markup.
 const FILLER: char = '\u{202A}';
 /// A formula's index between these two stands in for it.
 const FORMULA_START: char = '\u{2066}';
@@ -25,7 +25,7 @@ pub struct Markup {
     /// What the parser reads: the text with fillers, and with stand-ins for its formulas.
     pub source: String,
     formulas: Vec<Formula>,
-    /// The line of the source on which the first formula starts that more text could change.
+    /// The source line of the first formula that further text could still change.
     pub undecided_line: Option<usize>,
 }
 
@@ -65,7 +65,7 @@ impl Markup {
         }
         source += &text[done..];
         // The parser would swallow `[1]: address`, and let it change blocks that are far away.
-        let source = emphasis::without_need_of_spaces(&source).replace("]:", &format!("]{FILLER}:"));
+        let source = emphasis::allow_unspaced_emphasis(&source).replace("]:", &format!("]{FILLER}:"));
         Self { source, formulas, undecided_line }
     }
 
@@ -76,10 +76,11 @@ impl Markup {
         line_breaks(before) + formulas.iter().map(|formula| line_breaks(&formula.written)).sum::<usize>()
     }
 
-    /// Each with its range in the source. HTML comes as text, and a line break is always kept, with the indentation
+    /// The parsed pieces, each with its range in the source. HTML comes as text, and a line break is always kept, with
+    /// the indentation
     /// after it. Pass every text through [`printable`].
     pub fn pieces(&self) -> Vec<(Piece<'_>, Range<usize>)> {
-        let mut reader = Reader { markup: self, pieces: Vec::new(), containers: 0, one_liners: 0, block: None };
+        let mut reader = Reader { markup: self, pieces: Vec::new(), containers: 0, single_line_depth: 0, block: None };
         let mut events = Parser::new_ext(&self.source, OPTIONS).into_offset_iter().peekable();
         while let Some((event, range)) = events.next() {
             // The parser drops the cells that a row has beyond those of the head.
@@ -103,7 +104,7 @@ impl Markup {
         Some((before, self.formulas.get(index.parse::<usize>().ok()?)?, after))
     }
 
-    /// For code and addresses, where nothing is a formula.
+    /// Restores the original text of formulas, for code and URLs, where they are not rendered.
     fn as_written(&self, text: &str) -> CowStr<'static> {
         let mut written = String::new();
         let mut rest = text;
@@ -130,7 +131,7 @@ struct Reader<'a> {
     /// The open list items and quotes.
     containers: usize,
     /// The open headings, links and cells.
-    one_liners: usize,
+    single_line_depth: usize,
     /// The code block or the cell that is open.
     block: Option<TagEnd>,
 }
@@ -173,7 +174,7 @@ impl<'a> Reader<'a> {
         match tag {
             TagEnd::Item | TagEnd::BlockQuote(_) => self.containers = self.containers.saturating_add_signed(step),
             TagEnd::Heading(_) | TagEnd::Link | TagEnd::Image | TagEnd::TableCell => {
-                self.one_liners = self.one_liners.saturating_add_signed(step);
+                self.single_line_depth = self.single_line_depth.saturating_add_signed(step);
             }
             _ => {}
         }
@@ -190,7 +191,7 @@ impl<'a> Reader<'a> {
         matches!(self.pieces.last(), Some((Piece::Math { is_display: true, .. }, _)))
     }
 
-    /// Small models often write code without a fence, and in Python the indentation is the meaning.
+    /// Small models often write code without a fence, so indentation is kept: in Python it is significant.
     fn line_break(&mut self, range: &Range<usize>) {
         self.push(Event::HardBreak, range);
         let blanks = self.markup.source[range.end..].chars().take_while(|c| matches!(c, ' ' | '\t'));
@@ -208,7 +209,7 @@ impl<'a> Reader<'a> {
         let mut rest = &*text;
         while let Some((before, formula, after)) = self.markup.split_at_formula(rest) {
             self.words(before, range);
-            let is_display = formula.is_display && self.one_liners == 0;
+            let is_display = formula.is_display && self.single_line_depth == 0;
             while is_display && self.pieces.pop_if(|(piece, _)| is_blank(piece)).is_some() {}
             self.pieces.push((Piece::Math { formula, is_display }, range.clone()));
             rest = after;

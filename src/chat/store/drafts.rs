@@ -1,4 +1,4 @@
-//! Words and files that have not been sent.
+//! Text and files that the user has not sent yet.
 //!
 //! A draft is written every half second while the user types. So its row only names its texts, by their digests, and
 //! a text is written when it first appears.
@@ -12,10 +12,10 @@ use crate::chat::Id;
 use crate::text::attachment::digest;
 use crate::text::{Attachment, Message, Role};
 
-/// Words are stored in pieces of this size, so that typing after a long paste rewrites only the last piece.
+/// Text is stored in pieces of this size, so that typing after a long paste rewrites only the last piece.
 const PIECE_BYTES: usize = 32 << 10;
 
-/// All that one chat holds for the model.
+/// Everything that the user has written in one chat but not sent to the model.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Draft {
     /// Messages that wait for the model, oldest first.

@@ -17,7 +17,7 @@ pub(super) const APPLICATION_ID: i32 = i32::from_be_bytes(*b"LTTY");
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// Up to this size, every page is checked on opening. Beyond it, damage is found when a statement meets it.
 const CHECKED_BYTES: i64 = 4 << 20;
-/// The one of SQLite's file layers that takes no locks.
+/// The SQLite VFS that takes no locks.
 const UNLOCKED_VFS: &str = if cfg!(windows) { "win32-none" } else { "unix-none" };
 
 /// How much of a file is checked on opening.
@@ -27,7 +27,7 @@ pub(super) enum Check {
     Whole,
 }
 
-/// What a connection is to.
+/// What a connection is connected to.
 #[derive(PartialEq, Eq)]
 pub(super) enum Access {
     /// The file that had this identity when it was opened.
@@ -53,10 +53,10 @@ impl Store {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let store = Self::prepare(Connection::open_with_flags(path, flags), path, Access::File(identity), check)?;
         #[cfg(unix)]
-        keep_from_others(path);
-        // This is what a killed program left undone. A store that cannot be written can still be read.
+        restrict_permissions(path);
+        // Finish what a killed program left undone. Errors are ignored, so that a read-only store still opens.
         if check == Check::Whole {
-            let _ = store.settle_abandoned_replies().and_then(|()| store.wipe());
+            let _ = store.index_abandoned_replies().and_then(|()| store.wipe());
         }
         Ok(store)
     }
@@ -119,7 +119,7 @@ impl Store {
         self.access == Access::ReadOnly
     }
 
-    /// Writes one page as it is, to learn whether the disk takes it.
+    /// Rewrites one page unchanged, to test whether the store is writable.
     pub(super) fn probe(&self) -> Result<(), StoreError> {
         self.writing(|db| db.pragma_update(None, "application_id", APPLICATION_ID))
     }
@@ -177,7 +177,7 @@ fn side_file(path: &Path, ending: &str) -> PathBuf {
 
 /// A file that came back from a backup may have lost its permissions. Some file systems have none.
 #[cfg(unix)]
-fn keep_from_others(path: &Path) {
+fn restrict_permissions(path: &Path) {
     use std::os::unix::fs::PermissionsExt;
 
     for ending in ["", "-wal", "-shm"] {
@@ -188,7 +188,7 @@ fn keep_from_others(path: &Path) {
     }
 }
 
-/// The version of a sound history of ours, or 0 for an empty file. Writes nothing.
+/// The schema version: 0 for an empty file, and `None` for a damaged one or another program's. Writes nothing.
 fn inspect(db: &Connection, check: Check) -> rusqlite::Result<Option<usize>> {
     db.busy_timeout(LOCK_TIMEOUT)?;
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;

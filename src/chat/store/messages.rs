@@ -14,7 +14,7 @@ pub(super) struct Messages<'a> {
     db: &'a Connection,
     serial: i64,
     rows: HashMap<Id, Row>,
-    /// By message: the copy that takes the author's tokens.
+    /// Maps a reply that another program also continued to the copy that receives this author's tokens.
     forks: &'a mut HashMap<Id, Id>,
 }
 
@@ -70,7 +70,7 @@ impl<'a> Messages<'a> {
     /// The author has saved `known` tokens of this reply before.
     fn extend(&mut self, row: Row, node: &Node, reply: &Reply, known: usize) -> Result<()> {
         if row.tokens != known {
-            // Another program has gone on with this reply. Unless it said the same, ours becomes a branch beside it.
+            // Another program has continued this reply. If its tokens diverge from ours, ours become a sibling branch.
             let theirs = read_tokens(self.db, row.key, 0)?;
             if theirs.starts_with(&reply.tokens) {
                 return Ok(());
@@ -141,7 +141,7 @@ impl<'a> Messages<'a> {
     }
 }
 
-/// A reply's text only grows, and only by tokens, so this much tells its versions apart.
+/// A reply's text only grows, and only by tokens, so its counts and its ending are enough to detect a change.
 fn has_changed(before: &Node, now: &Reply) -> bool {
     let version = |reply: &Reply| (reply.tokens.len(), reply.finish, reply.picked.len());
     before.reply.as_ref().map(version) != Some(version(now))
@@ -152,7 +152,7 @@ fn settled_text(db: &Connection, key: i64) -> Result<(String, u32)> {
     db.prepare_cached("SELECT content, settled FROM messages WHERE key = ?")?.query_row([key], |row| row.try_into())
 }
 
-/// What the search index was given of a message: its content with its files, as far as it has settled.
+/// What the search index was given of a message: its `content` and its files, without the tokens not yet merged.
 pub(super) fn indexed_text(db: &Connection, key: i64) -> Result<String> {
     let mut query = db.prepare_cached("SELECT role, content FROM messages WHERE key = ?")?;
     let (Json(role), content) = query.query_row([key], |row| row.try_into())?;

@@ -30,7 +30,7 @@ pub(super) fn migrate(db: &mut Connection) -> Result<()> {
         db.pragma_update(None, "user_version", next)?;
         db.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
-    // Migrating moves text about. Version 1 also kept no note of a wipe that was cut short.
+    // Migrating leaves stale copies of text in the file. Version 1 also did not record interrupted wipes.
     if (1..LATEST_VERSION).contains(&found) {
         wipe::schedule(&db)?;
     }

@@ -36,7 +36,7 @@ pub use writer::{Answer, Request, StoreWriter, Unsaved};
 use super::{Conversation, Id};
 use crate::generate::Sampling;
 
-/// How long a change may wait to be saved. It is half of the second that a crash may cost; the rest is for the disk.
+/// How long a change may wait to be saved. A crash may lose at most one second, and the write gets the other half.
 pub const SAVE_DELAY: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// A message's key holds its conversation's serial above these bits, so a search groups its hits without a join.
@@ -48,7 +48,7 @@ pub struct Store {
     access: file::Access,
 }
 
-/// A conversation with all that is kept beside it.
+/// A conversation with its stored settings and drafts.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stored {
     pub conversation: Conversation,
@@ -57,17 +57,17 @@ pub struct Stored {
     pub model: Option<String>,
     /// The sampling that was last in use.
     pub sampling: Option<Sampling>,
-    /// By author.
+    /// The unsent text of each author, which is a running program that had the conversation open.
     pub drafts: Vec<(Id, Draft)>,
 }
 
 impl Stored {
-    /// For a conversation that comes with nothing beside it.
+    /// For a conversation without settings or drafts.
     pub fn new(conversation: Conversation, updated: Timestamp) -> Self {
         Self { conversation, updated, model: None, sampling: None, drafts: Vec::new() }
     }
 
-    /// The conversation as a program has it that has just opened it, and holds `draft`.
+    /// The snapshot of a program that has just opened this conversation and holds `draft`.
     pub fn snapshot(&self, draft: Draft) -> Snapshot {
         let conversation = self.conversation.clone();
         Snapshot { conversation, model: self.model.clone(), sampling: self.sampling, draft, taken: self.updated }
@@ -97,7 +97,7 @@ pub enum StoreError {
 impl StoreError {
     fn from_sqlite(path: &Path, error: &rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
-            // Without a code, it is a row that does not hold what it should.
+            // An error without an SQLite code comes from a row that could not be decoded.
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => Self::Damaged(path.into()),
             Some(ErrorCode::DatabaseBusy) => Self::Locked(path.into()),
             Some(_) => Self::Unusable { path: path.into(), cause: error.to_string() },
@@ -111,7 +111,7 @@ impl Store {
         self.transact(TransactionBehavior::Deferred, |transaction| work(&transaction))
     }
 
-    /// Does all of `work`, or none.
+    /// Runs `work` in a write transaction, which is rolled back if it fails.
     fn writing<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
         self.transact(TransactionBehavior::Immediate, |transaction| {
             work(&transaction).and_then(|done| transaction.commit().map(|()| done))

@@ -48,7 +48,7 @@ pub(super) fn write(db: &Connection, serial: i64, key: i64, message: &Message) -
     Ok(())
 }
 
-/// The message with this `key`, given its `content` or a start of that.
+/// The message with this `key`, given its `content` or a prefix of it.
 pub(super) fn read(db: &Connection, serial: i64, key: i64, role: Role, mut content: String) -> Result<Message> {
     let mut query = db.prepare_cached("SELECT * FROM parts WHERE message = ? ORDER BY position DESC")?;
     let mut rows = query.query([key])?;

@@ -104,10 +104,11 @@ fn read_node(db: &Connection, row: &Row, with_tokens: bool) -> Result<Node> {
     Ok(Node { id: row.get("id")?, parent: row.get("parent")?, created: json(row, "created")?, message, reply })
 }
 
-/// `first` must begin a run.
+/// The message's tokens from index `first` on, which must be the first token of a row in `tokens`.
 pub(super) fn read_tokens(db: &Connection, key: i64, first: u32) -> Result<Vec<ReplyToken>> {
     let mut query = db.prepare_cached("SELECT data FROM tokens WHERE message = ? AND first >= ? ORDER BY first")?;
-    let (mut runs, mut all) = (query.query((key, first))?, Vec::new());
+    let mut runs = query.query((key, first))?;
+    let mut all = Vec::new();
     while let Some(run) = runs.next()? {
         all.extend(tokens::decode(run.get_ref(0)?.as_blob()?).ok_or_else(malformed)?);
     }

@@ -1,4 +1,4 @@
-//! The list of conversations, and the index that narrows it.
+//! Listing conversations, and searching them with a full-text index.
 
 use std::collections::HashMap;
 
@@ -8,12 +8,12 @@ use serde::Serialize;
 
 use super::messages::indexed_text;
 use super::read::updated;
-use super::snippet::Quoter;
+use super::snippet::SnippetBuilder;
 use super::{Json, MESSAGE_BITS, Snippet, Store, StoreError, run};
 use crate::chat::Id;
 
-/// Further words would only cost time.
-const MOST_WORDS: usize = 32;
+/// A query's words beyond this many are ignored, to bound its cost.
+const MAX_QUERY_WORDS: usize = 32;
 /// A zero-width space: it ends a word for the index.
 pub(super) const BREAK: char = '\u{200b}';
 
@@ -24,7 +24,7 @@ pub struct Summary {
     pub created: Timestamp,
     pub updated: Timestamp,
     pub model: Option<String>,
-    /// In every branch.
+    /// The number of messages in all branches.
     pub messages: u32,
     pub has_draft: bool,
     #[serde(flatten)]
@@ -46,11 +46,11 @@ impl Store {
             let serials: Vec<i64> = serials.take(limit).collect::<Result<_>>()?;
             let mut found: Vec<_> = serials.iter().map(|&serial| summary(db, serial)).collect::<Result<_>>()?;
             if let Some((hits, phrases)) = hits.zip(phrases).filter(|_| !found.is_empty()) {
-                let quoter = Quoter::new(db, &phrases)?;
+                let snippets = SnippetBuilder::new(db, &phrases)?;
                 for (serial, summary) in serials.iter().zip(&mut found) {
-                    // No message has the key of a name.
+                    // If the match is in the conversation's name, no message has its key.
                     let (message, text) = message_at(db, hits[serial])?.unzip();
-                    summary.found = Some(quoter.quote(message, text.as_ref().unwrap_or(&summary.title))?);
+                    summary.found = Some(snippets.quote(message, text.as_ref().unwrap_or(&summary.title))?);
                 }
             }
             Ok(found)
@@ -62,7 +62,7 @@ pub(super) fn index(db: &Connection, key: i64, text: &str) -> Result<()> {
     run(db, "INSERT INTO words (rowid, text) VALUES (?, ?)", (key, separated(text)))
 }
 
-/// The index keeps no copy of the text, so it needs just what [`index`] was given.
+/// The index keeps no copy of the text, so `text` must be exactly what [`index`] was given.
 pub(super) fn unindex(db: &Connection, key: i64, text: &str) -> Result<()> {
     run(db, "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (key, separated(text)))
 }
@@ -109,7 +109,7 @@ pub(super) fn is_unspaced(c: char) -> bool {
 /// Each word of any text as a phrase of an FTS5 query. It is quoted, so none is an operator.
 fn phrases(query: &str) -> Vec<String> {
     let words = query.split_whitespace().filter(|word| word.chars().any(|c| c.is_alphanumeric() || !c.is_ascii()));
-    words.take(MOST_WORDS).map(|word| format!("\"{}\"*", separated(&word.replace('"', " ")))).collect()
+    words.take(MAX_QUERY_WORDS).map(|word| format!("\"{}\"*", separated(&word.replace('"', " ")))).collect()
 }
 
 /// The key of the latest match in each conversation, by serial.

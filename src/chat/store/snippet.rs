@@ -11,13 +11,13 @@ use crate::chat::Id;
 
 const SNIPPET_CHARS: usize = 160;
 const CHARS_BEFORE_MATCH: usize = 24;
-/// Around a match.
+/// Inserted before and after each match.
 const MARK: char = '\u{1}';
-/// Marking takes the square of the number of matches, so a long text is marked one window at a time. Windows overlap by
+/// Marking is quadratic in the number of matches, so a long text is marked one window at a time. Windows overlap by
 /// half, so that one of them holds the whole of any snippet.
 const WINDOW_BYTES: usize = 2048;
 /// How far a window's start moves back to find the start of a word.
-const LONGEST_WORD: usize = 64;
+const MAX_WORD_CHARS: usize = 64;
 
 /// Where a conversation matches a search.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -27,19 +27,20 @@ pub struct Snippet {
     /// On one line.
     #[serde(rename = "snippet")]
     pub text: String,
-    /// Bytes of `text`.
+    /// The byte ranges of the matches in `text`.
     #[serde(skip)]
     pub matches: Vec<Range<usize>>,
 }
 
-/// Marks words in a table in memory, by the very rules that found them. The table goes with the transaction.
-pub(super) struct Quoter<'a> {
+/// Marks matches with a temporary FTS5 table that has the index's tokenizer. The table is dropped when the transaction
+/// is rolled back.
+pub(super) struct SnippetBuilder<'a> {
     db: &'a Connection,
     /// Matches any one of the query's words, since a window may not have them all.
     expression: String,
 }
 
-impl<'a> Quoter<'a> {
+impl<'a> SnippetBuilder<'a> {
     pub fn new(db: &'a Connection, phrases: &[String]) -> Result<Self> {
         let sql = "CREATE VIRTUAL TABLE temp.quoted USING fts5 (text, tokenize = 'unicode61 remove_diacritics 2')";
         db.execute_batch(sql)?;
@@ -68,7 +69,7 @@ impl<'a> Quoter<'a> {
         run(self.db, "INSERT INTO temp.quoted (text) VALUES (?)", (separated(text),))?;
         let sql = "SELECT highlight(quoted, 0, ?1, ?1) FROM temp.quoted WHERE quoted MATCH ?2";
         let marked = self.db.prepare_cached(sql)?.query_row((MARK.to_string(), &self.expression), |row| row.get(0));
-        // A query for the start of a word reads all the rows that have it, so none may pile up.
+        // A prefix query reads every row that matches, so the table is emptied after each window.
         run(self.db, "DELETE FROM temp.quoted_content", [])?;
         run(self.db, "INSERT INTO temp.quoted (quoted) VALUES ('rebuild')", [])?;
         marked.optional()
@@ -78,7 +79,7 @@ impl<'a> Quoter<'a> {
 /// The start of the word that byte `offset` is in, so that no word's end is mistaken for another word.
 fn word_start(text: &str, offset: usize) -> usize {
     let offset = text.floor_char_boundary(offset);
-    let before = text[..offset].char_indices().rev().take(LONGEST_WORD);
+    let before = text[..offset].char_indices().rev().take(MAX_WORD_CHARS);
     before.take_while(|&(_, c)| c.is_alphanumeric() && !is_unspaced(c)).last().map_or(offset, |(at, _)| at)
 }
 

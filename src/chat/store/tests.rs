@@ -92,19 +92,23 @@ proptest! {
     ) {
         let mut it = Writer { store: in_memory(), tracker: Tracker::new(Id(1)), conversation: conversation(&["q"]) };
         for (id, (step, number, text, float)) in (2..).zip(steps) {
-            let (tree, pick) = (&mut it.conversation, number as usize);
-            let (last, depth) = (tree.last().unwrap().id, tree.path().len());
+            let tree = &mut it.conversation;
+            let pick = number as usize;
+            let last = tree.last().unwrap().id;
+            let depth = tree.path().len();
             match step {
                 0 => add(tree, pick % (depth + 1), id, &text),
-                1 if pick % 2 == 0 => add(tree, depth, id, &text),
+                1 if pick.is_multiple_of(2) => add(tree, depth, id, &text),
                 1 => {
                     let message = Message::from_user([Attachment::new("a.txt", ["x", "y"][pick % 3 % 2])], text);
                     tree.add(depth, Id(id), NOW, message, None);
                 }
                 2 => tree.select(tree.tree()[pick % tree.tree().len()].id),
                 3 => tree.set_finish(last, [None, Some(Ending::Stop), Some(Ending::ContextFull)][pick % 3]),
-                4 if depth > 1 => drop(tree.withdraw()),
-                5 if pick % 2 == 0 => tree.system = text,
+                4 if depth > 1 => {
+                    tree.withdraw();
+                }
+                5 if pick.is_multiple_of(2) => tree.system = text,
                 5 => {
                     let reply = Reply::new("owner/other", "f32", &text, u64::MAX - id).forked_at(0);
                     tree.add(depth, Id(id), Timestamp::MAX, Message::new(Role::Assistant, text), Some(reply));
@@ -190,7 +194,9 @@ fn a_reply_grows_by_its_new_tokens_alone_and_is_searchable_after_a_crash() {
     let (_folder, store) = fresh();
     put(&store, &["q", ""]);
     let mut it = Writer::resume(&store.path, 1);
-    (0..50_000).for_each(|_| it.conversation.extend(Id(2), token(1, "long ", 0.5)));
+    for _ in 0..50_000 {
+        it.conversation.extend(Id(2), token(1, "long ", 0.5));
+    }
     it.save("");
     let log = || fs::metadata(store.path.with_extension("db-wal")).unwrap().len();
     let before = log();
@@ -239,7 +245,8 @@ fn an_older_copy_of_the_store_gets_all_that_it_lacks() {
 fn typing_undoes_nothing_that_another_program_has_set() {
     let (_folder, store) = fresh();
     put(&store, &["q", "a"]);
-    let (mut chat, mut script) = (Writer::resume(&store.path, 1), Writer::resume(&store.path, 2));
+    let mut chat = Writer::resume(&store.path, 1);
+    let mut script = Writer::resume(&store.path, 2);
     script.conversation.system = "X".into();
     add(&mut script.conversation, 1, 9, "another answer");
     script.save("");
@@ -323,7 +330,8 @@ fn the_work_of_a_search_grows_with_its_results_and_no_faster() {
         }
         page_visits(&store, || assert_eq!(store.search("t", usize::MAX).unwrap().len(), conversations))
     };
-    let (few, many) = (pages_read(100), pages_read(400));
+    let few = pages_read(100);
+    let many = pages_read(400);
     assert!(many < 5 * few, "{few}, then {many}");
 }
 
@@ -331,7 +339,8 @@ fn page_visits(store: &Store, work: impl FnOnce()) -> i32 {
     use rusqlite::ffi::{SQLITE_DBSTATUS_CACHE_HIT, sqlite3_db_status};
 
     let take_count = || {
-        let (mut count, mut most) = (0, 0);
+        let mut count = 0;
+        let mut most = 0;
         // SAFETY: the connection is open and used by this thread alone, and both pointers are to live integers.
         unsafe { sqlite3_db_status(store.connection.handle(), SQLITE_DBSTATUS_CACHE_HIT, &mut count, &mut most, 1) };
         count
@@ -413,7 +422,8 @@ fn several_programs_can_make_the_file_and_write_at_once() {
 #[test]
 fn what_could_not_be_written_is_written_once_it_can_be() {
     let folder = tempfile::tempdir().unwrap();
-    let (blocked, path) = (folder.path().join("data"), folder.path().join("data/history.db"));
+    let blocked = folder.path().join("data");
+    let path = folder.path().join("data/history.db");
     fs::write(&blocked, "a file in place of the folder").unwrap();
     let writer = StoreWriter::spawn(path.clone(), path.with_file_name("caches")).unwrap();
     writer.send(Request::Track(Tracker::new(Id(1)).into()));

@@ -1,4 +1,4 @@
-//! A run of tokens as bytes, without loss. docs/formats.md gives the layout, which is released.
+//! A run of tokens as bytes, without loss. docs/formats.md gives the layout, which must not change.
 
 use crate::chat::ReplyToken;
 use crate::generate::{TokenLogprob, TopLogprobs};
@@ -53,7 +53,8 @@ struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
     fn token(&mut self) -> Option<ReplyToken> {
-        let (id, text) = (self.number()?, self.text()?);
+        let id = self.number()?;
+        let text = self.text()?;
         let top = self.list(|it| Some(TokenLogprob { id: it.number()?, text: it.text()?, logprob: it.float()? }))?;
         let rest = self.list(|it| Some((it.float()?, it.number()?)))?;
         Some(ReplyToken { id, text, logprobs: TopLogprobs { top, rest }.into() })

@@ -1,4 +1,4 @@
-//! Saving an open conversation. What changed is found by comparing snapshots, so no feature has to say it.
+//! Saving an open conversation. What changed is found by comparing snapshots, so callers need not report their changes.
 //!
 //! Only a change is written, so one program never undoes what another has set. Whatever the store turns out to lack
 //! is written too, since its file may have been deleted or restored from a copy.
@@ -34,7 +34,7 @@ pub struct Tracker {
     saved: Option<Snapshot>,
     /// The authors of the stored drafts that this one took over.
     inherited: Vec<Id>,
-    /// By message: the copy that took our tokens, after another program had added to the original.
+    /// Maps a reply that another program also continued to the copy that receives our tokens.
     forks: HashMap<Id, Id>,
 }
 
@@ -58,7 +58,7 @@ impl Tracker {
     }
 
     /// Whether `now` has a message, a token or a draft that has not been saved.
-    pub(super) fn has_new_words(&self, now: &Snapshot) -> bool {
+    pub(super) fn has_new_text(&self, now: &Snapshot) -> bool {
         let saved_draft = self.saved.as_ref().map(|saved| &saved.draft);
         let is_new = |node: &&Node| self.saved_node(node.id).is_none_or(|saved| saved.tokens() < node.tokens());
         now.conversation.tree().iter().any(is_new) || !now.draft.is_empty() && saved_draft != Some(&now.draft)
@@ -80,10 +80,10 @@ impl Tracker {
 
     /// Returns whether the conversation is in the store afterwards.
     fn write(&self, db: &Connection, now: &Snapshot, forks: &mut HashMap<Id, Id>) -> Result<bool> {
-        let has_new_words = self.has_new_words(now);
+        let has_new_text = self.has_new_text(now);
         let (serial, saved) = match serial_of(db, now.conversation.id).optional()? {
             Some(serial) => (serial, self.saved.as_ref()),
-            None if has_new_words => (insert_conversation(db, now.conversation.id, now.conversation.created)?, None),
+            None if has_new_text => (insert_conversation(db, now.conversation.id, now.conversation.created)?, None),
             // What another program has deleted stays deleted until the user adds to it.
             None => return Ok(false),
         };
@@ -91,8 +91,8 @@ impl Tracker {
         let saved_conversation = saved.map(|saved| &saved.conversation);
         let was_behind = messages.write(&now.conversation, saved_conversation)?;
         let current = now.conversation.last().map(|node| messages.stored_id(node.id));
-        write_head(db, serial, now, saved.filter(|_| !was_behind), current)?;
-        if has_new_words {
+        write_metadata(db, serial, now, saved.filter(|_| !was_behind), current)?;
+        if has_new_text {
             let sql = "UPDATE conversations SET updated = ?2 WHERE serial = ?1";
             run(db, sql, params![serial, now.taken.as_microsecond()])?;
         }
@@ -113,8 +113,8 @@ impl Tracker {
     }
 }
 
-/// Writes each fact about the conversation as a whole that differs from `saved`.
-pub(super) fn write_head(
+/// Writes the conversation's own fields that differ from `saved`: its branch in view, title and settings.
+pub(super) fn write_metadata(
     db: &Connection,
     serial: i64,
     now: &Snapshot,

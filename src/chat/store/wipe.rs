@@ -26,7 +26,7 @@ impl Store {
         self.writing(|db| db.execute("INSERT INTO words (words) VALUES ('optimize')", []))?;
         let is_rebuilt = self.rebuild().is_ok();
         self.empty_log(LOCK_TIMEOUT)?;
-        // Rebuilding needs free space, and the lack of that is a good reason to delete. It is tried again later.
+        // Rebuilding needs free space, but deleting must work on a full disk. So a failed rebuild stays pending.
         if is_rebuilt {
             self.writing(|db| run(db, "DELETE FROM pending_wipes WHERE number <= ?", [latest]))?;
         }
@@ -42,7 +42,8 @@ impl Store {
         rebuilt
     }
 
-    /// The log holds every version of a page, and so every version of a draft. Waits for other programs up to `timeout`.
+    /// Truncates the write-ahead log, which holds every version of a page and so of a draft. Waits for other programs
+    /// up to `timeout`.
     pub(super) fn empty_log(&self, timeout: Duration) -> Result<(), StoreError> {
         let db = &self.connection;
         let checkpoint = || {

@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use super::messages::{Messages, indexed_text, settle};
 use super::read::serial_of;
 use super::search::{index, unindex, unindex_at_once};
-use super::tracker::write_head;
+use super::tracker::write_metadata;
 use super::{Json, Store, StoreError, Stored, drafts, keys, run, wipe};
 use crate::chat::Id;
 
@@ -41,7 +41,7 @@ impl Store {
     }
 
     /// Makes the replies that a crash cut off searchable. It does no harm to one that is still being written.
-    pub(super) fn settle_abandoned_replies(&self) -> Result<(), StoreError> {
+    pub(super) fn index_abandoned_replies(&self) -> Result<(), StoreError> {
         let abandoned = |db: &Connection| -> Result<Vec<i64>> {
             let sql = "SELECT key FROM messages WHERE model IS NOT NULL AND finish IS NULL
                        AND EXISTS (SELECT 1 FROM tokens WHERE message = key AND first >= settled)";
@@ -63,7 +63,7 @@ fn add(db: &Connection, stored: &Stored) -> Result<Id> {
     let serial = insert_conversation(db, id, conversation.created)?;
     Messages::of(db, serial, &mut HashMap::new())?.write(conversation, None)?;
     let first_draft = stored.drafts.first().map(|(_, draft)| draft.clone()).unwrap_or_default();
-    write_head(db, serial, &stored.snapshot(first_draft), None, conversation.last().map(|node| node.id))?;
+    write_metadata(db, serial, &stored.snapshot(first_draft), None, conversation.last().map(|node| node.id))?;
     let sql = "UPDATE conversations SET updated = ?2 WHERE serial = ?1";
     run(db, sql, params![serial, stored.updated.as_microsecond()])?;
     for (author, draft) in &stored.drafts {

@@ -1,6 +1,7 @@
 //! A store on a thread of its own, through which the chat and `ask` save.
 //!
-//! The file is open only while there is work. Between times it has no log, so it holds no earlier version of a draft,
+//! The file is open only while there is work. While closed it has no write-ahead log, so it holds no earlier version of
+//! a draft,
 //! and it can be copied, replaced or deleted like any other file.
 
 use std::collections::VecDeque;
@@ -24,7 +25,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
-    /// Finds out whether the store can be written. It is answered as save number 0, and tried again as one is.
+    /// Finds out whether the store can be written. It is answered as save number 0, and retried like a save.
     Probe,
     /// Later saves are of this tracker's conversation. What is unsaved of an earlier one is still tried again.
     Track(Box<Tracker>),
@@ -41,7 +42,7 @@ pub enum Request {
     Load(String),
     Rename(Id, Option<String>),
     Remove(Id),
-    /// Deletes a conversation's files in the folder of [`DiskCache`], as removing it does too.
+    /// Deletes a conversation's saved KV caches from the [`DiskCache`]. [`Request::Remove`] does this too.
     RemoveCache(Id),
     /// Brings back the conversation that was removed last.
     Restore,
@@ -63,7 +64,7 @@ pub enum Answer {
 #[derive(Debug)]
 pub struct Unsaved {
     pub error: StoreError,
-    /// Whether words of the latest conversation are only in memory. Otherwise only a setting or the view is.
+    /// Whether text of the latest conversation is unsaved, rather than only a setting or the branch in view.
     pub has_words: bool,
 }
 
@@ -86,8 +87,8 @@ impl StoreWriter {
             tracked: VecDeque::new(),
             last_save: 0,
             removed: Vec::new(),
-            owes_probe: false,
-            owes_wipe: false,
+            probe_pending: false,
+            wipe_pending: false,
             outbox,
         };
         let thread = task::spawn("history", move || work.serve(&inbox))?;
@@ -95,7 +96,7 @@ impl StoreWriter {
     }
 
     pub fn send(&self, request: Request) {
-        // The thread ends first only by a panic, which closes the answers too.
+        // Sending fails only if the thread panicked, which the caller sees as a closed answer channel.
         let _ = self.requests.send(request);
     }
 
@@ -103,7 +104,7 @@ impl StoreWriter {
         &self.answers
     }
 
-    /// Waits for every request. It fails if words are left unsaved, and else says whether the store has the latest
+    /// Waits for every request. It fails if text is left unsaved, and else says whether the store has the latest
     /// conversation.
     pub fn finish(self) -> Result<bool, StoreError> {
         drop(self.requests);
@@ -122,23 +123,23 @@ struct WriterThread {
     last_save: u64,
     /// Held in memory alone, for undoing.
     removed: Vec<Stored>,
-    owes_probe: bool,
-    owes_wipe: bool,
+    probe_pending: bool,
+    wipe_pending: bool,
     outbox: Sender<Answer>,
 }
 
 struct Tracked {
     tracker: Tracker,
-    /// Kept through a full disk or a lock, to be tried again.
+    /// A snapshot that is not saved yet. After a full disk or a lock, it is kept for a retry.
     unsaved: Option<Snapshot>,
     wipe: bool,
-    /// Whether this program has written it, as it never has in a private chat.
+    /// Whether this program has ever saved it. In a private chat it never does.
     was_saved: bool,
 }
 
 impl Tracked {
-    fn has_unsaved_words(&self) -> bool {
-        self.unsaved.as_ref().is_some_and(|snapshot| self.tracker.has_new_words(snapshot))
+    fn has_unsaved_text(&self) -> bool {
+        self.unsaved.as_ref().is_some_and(|snapshot| self.tracker.has_new_text(snapshot))
     }
 
     fn conversation(&self) -> Option<Id> {
@@ -152,11 +153,11 @@ impl WriterThread {
         while let Some(request) = waiting.pop_front().or_else(|| self.next(inbox)) {
             waiting.extend(inbox.try_iter());
             match (request, waiting.front()) {
-                // A slow disk then costs one wait for them all.
+                // Consecutive saves are merged, so that a slow disk delays them only once.
                 (Request::Save { snapshot, wipe, .. }, Some(Request::Save { .. })) => self.hold(*snapshot, wipe),
                 (request, _) if waiting.iter().any(|later| supersedes(later, &request)) => {}
                 (request, _) => {
-                    if let Err(error) = self.guarded(|thread| thread.carry_out(request)) {
+                    if let Err(error) = self.guarded(|thread| thread.handle(request)) {
                         self.answer(Answer::Failed(error));
                     }
                 }
@@ -173,11 +174,11 @@ impl WriterThread {
         catch_panic("the history", || work(self))?
     }
 
-    /// Waits for a request, and meanwhile does what was left for a pause.
+    /// Waits for a request, and while idle does the deferred work: wiping, closing and retrying saves.
     fn next(&mut self, inbox: &Receiver<Request>) -> Option<Request> {
         loop {
             let delay = match &self.store {
-                _ if self.owes_wipe => WIPE_DELAY,
+                _ if self.wipe_pending => WIPE_DELAY,
                 Some(_) => CLOSE_DELAY,
                 None if self.has_unsaved() => RETRY_DELAY,
                 None => return inbox.recv().ok(),
@@ -186,7 +187,7 @@ impl WriterThread {
                 Err(RecvTimeoutError::Timeout) => {}
                 received => return received.ok(),
             }
-            if self.owes_wipe {
+            if self.wipe_pending {
                 if let Err(error) = self.guarded(Self::wipe) {
                     self.answer(Answer::Failed(error));
                 }
@@ -198,10 +199,10 @@ impl WriterThread {
         }
     }
 
-    fn carry_out(&mut self, request: Request) -> Result<(), StoreError> {
+    fn handle(&mut self, request: Request) -> Result<(), StoreError> {
         let answer = match request {
             Request::Probe => {
-                self.owes_probe = true;
+                self.probe_pending = true;
                 let outcome = self.guarded(Self::save);
                 Answer::Saved(0, outcome.map_err(|error| Unsaved { error, has_words: false }))
             }
@@ -214,7 +215,7 @@ impl WriterThread {
                 self.last_save = number;
                 self.hold(*snapshot, wipe);
                 let outcome = self.guarded(Self::save);
-                let has_words = self.tracked.back().is_some_and(Tracked::has_unsaved_words);
+                let has_words = self.tracked.back().is_some_and(Tracked::has_unsaved_text);
                 Answer::Saved(number, outcome.map_err(|error| Unsaved { error, has_words }))
             }
             Request::Search(query, limit) => {
@@ -225,17 +226,17 @@ impl WriterThread {
             Request::Load(id) => Answer::Loaded(self.store_to_read()?.open_by(Some(&id))?.into()),
             Request::Rename(id, name) => return self.store_to_write()?.rename(id, name.as_deref()),
             Request::Remove(id) => {
-                // Two presses may name one conversation, before the list is renewed.
+                // Two key presses may remove the same conversation before the list is refreshed.
                 if self.removed.last().is_some_and(|last| last.conversation.id == id) {
                     return Ok(());
                 }
                 let stored = self.store_to_write()?.load(id)?;
-                // The caches go first, since nothing would lead to them after a kill.
+                // The KV caches are deleted first, so that a kill in between cannot leave them orphaned.
                 DiskCache::remove(&self.caches, id);
                 self.store_to_write()?.remove(&[id])?;
                 self.tracked.retain(|tracked| tracked.conversation() != Some(id));
                 self.removed.push(stored);
-                self.owes_wipe = true;
+                self.wipe_pending = true;
                 Answer::Removed(id)
             }
             Request::RemoveCache(id) => {
@@ -260,7 +261,7 @@ impl WriterThread {
     }
 
     fn has_unsaved(&self) -> bool {
-        self.owes_probe || self.tracked.iter().any(|tracked| tracked.unsaved.is_some())
+        self.probe_pending || self.tracked.iter().any(|tracked| tracked.unsaved.is_some())
     }
 
     fn save(&mut self) -> Result<(), StoreError> {
@@ -269,14 +270,14 @@ impl WriterThread {
         }
         self.store_to_write()?;
         let Some(store) = &self.store else { return Ok(()) };
-        if self.owes_probe {
+        if self.probe_pending {
             store.probe()?;
-            self.owes_probe = false;
+            self.probe_pending = false;
         }
         for tracked in &mut self.tracked {
             if let Some(snapshot) = &tracked.unsaved {
                 store.save(&mut tracked.tracker, snapshot, tracked.wipe)?;
-                self.owes_wipe |= std::mem::take(&mut tracked.wipe);
+                self.wipe_pending |= std::mem::take(&mut tracked.wipe);
                 tracked.unsaved = None;
                 tracked.was_saved = true;
             }
@@ -287,7 +288,7 @@ impl WriterThread {
     /// Returns whether the store has the latest conversation.
     fn save_last(&mut self) -> Result<bool, StoreError> {
         if let Err(error) = self.save()
-            && self.tracked.iter().any(|tracked| tracked.wipe || tracked.has_unsaved_words())
+            && self.tracked.iter().any(|tracked| tracked.wipe || tracked.has_unsaved_text())
         {
             return Err(error);
         }
@@ -305,7 +306,11 @@ impl WriterThread {
     }
 
     fn wipe(&mut self) -> Result<(), StoreError> {
-        if std::mem::take(&mut self.owes_wipe) && self.path.exists() { self.store_to_write()?.wipe() } else { Ok(()) }
+        if std::mem::take(&mut self.wipe_pending) && self.path.exists() {
+            self.store_to_write()?.wipe()
+        } else {
+            Ok(())
+        }
     }
 
     fn store_to_write(&mut self) -> Result<&Store, StoreError> {
@@ -344,7 +349,7 @@ impl WriterThread {
     }
 }
 
-/// Of a fast typist's searches, only the last is worth running.
+/// Of several queued searches or previews, only the last is worth running.
 fn supersedes(later: &Request, request: &Request) -> bool {
     matches!((later, request), (Request::Search(..), Request::Search(..)) | (Request::Glance(_), Request::Glance(_)))
 }

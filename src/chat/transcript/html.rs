@@ -12,7 +12,8 @@ use crate::text::{Message, Role, printable};
 const STYLE: &str = include_str!("../../../assets/transcript.css");
 
 pub fn render(conversation: &Conversation) -> String {
-    let (title, date) = (escape(&title(conversation)), conversation.created.strftime("%-d %B %Y, %H:%M UTC"));
+    let title = escape(&title(conversation));
+    let date = conversation.created.strftime("%-d %B %Y, %H:%M UTC");
     let mut messages = String::new();
     for Section { message, reply } in sections(conversation) {
         let footer = reply.map(|reply| format!("<footer>{}</footer>\n", escape(&facts(reply))));
@@ -63,7 +64,8 @@ pub(super) fn escape(text: &str) -> String {
 
 fn markdown(text: &str) -> String {
     let markup = Markup::new(text);
-    let (mut highlighter, mut link_ends) = (None, Vec::new());
+    let mut highlighter = None;
+    let mut link_ends = Vec::new();
     let events = markup.pieces().into_iter().map(|(piece, _)| {
         let event = match piece {
             Piece::Markdown(event) => event,
@@ -99,10 +101,11 @@ fn markdown(text: &str) -> String {
     printable(&html).into()
 }
 
-/// Returns what opens a link, and leaves what closes it in `ends`. Any but a web or mail address is only shown.
+/// Returns what opens a link, and leaves what closes it in `ends`. Only web and mail addresses are clickable.
 fn link(address: &str, title: &str, ends: &mut Vec<String>) -> String {
     let is_live = ["http://", "https://", "mailto:"].iter().any(|start| address.to_lowercase().starts_with(start));
-    let (address, title) = (escape(address), escape(title));
+    let address = escape(address);
+    let title = escape(title);
     if is_live {
         ends.push("</a>".into());
         format!("<a href=\"{address}\" title=\"{}\">", format!("{address} {title}").trim())

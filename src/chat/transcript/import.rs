@@ -11,7 +11,7 @@ use crate::text::{Message, Role};
 
 const SHAPES: &str = r#"expected a llamatty transcript, or an array such as [{"role": "user", "content": "Hi"}]"#;
 
-/// Checks everything. The error names the place and the fault. `now` dates messages that bring no time.
+/// Parses and validates a conversation. An error says what is wrong and where. Undated messages get the time `now`.
 pub fn import(text: &str, now: Timestamp) -> Result<Conversation, String> {
     #[derive(Deserialize)]
     struct Label {

@@ -25,7 +25,7 @@ pub(super) struct Document<'a> {
     pub messages: Vec<Entry<'a>>,
 }
 
-/// One message. It borrows on the way out, and owns on the way in.
+/// One message. It borrows its data for export, and owns it on import.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry<'a> {
     id: Id,
@@ -54,7 +54,8 @@ impl<'a> From<&'a Node> for Entry<'a> {
 }
 
 impl From<Entry<'_>> for Node {
-    /// The content has the last word, since a script that changed it may have known nothing of parts.
+    /// If `content` and `parts` disagree, `content` wins, since a script that changed it may have known nothing of
+    /// parts.
     fn from(Entry { id, parent, created, role, content, parts, reply }: Entry) -> Self {
         let suits_role = |part: &Part| match part {
             Part::Text { .. } => true,

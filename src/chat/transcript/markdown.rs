@@ -1,4 +1,4 @@
-//! The branch in view, for people.
+//! The branch in view as Markdown.
 //!
 //! The user's words are verbatim. No message can run on into the next, and nothing that a model wrote can make a
 //! viewer run a script or fetch an address.
@@ -12,7 +12,7 @@ use crate::chat::markup::{is_line_break, math};
 use crate::text::attachment::fenced;
 use crate::text::{Role, printable};
 
-/// Each reads the whole text, so one whose markup has more layers than this becomes a code block.
+/// Each round of escaping parses the whole text, so a text that needs more rounds than this becomes a code block.
 const MAX_ROUNDS: usize = 8;
 
 pub fn render(conversation: &Conversation) -> String {
@@ -35,18 +35,21 @@ fn verbatim(text: &str) -> String {
 
 /// A model's Markdown, with its HTML, images and script links turned into text, and its last code block closed.
 fn inert(original: &str) -> String {
-    let (mut text, mut rounds) = (with_formulas_inert(&printable(original)), 0);
+    let mut text = with_formulas_inert(&printable(original));
+    let mut rounds = 0;
     // Escaping can uncover more markup, which the escaped part had hidden.
     while let offsets @ [_, ..] = &live_markup(&text)[..] {
         if rounds == MAX_ROUNDS {
             return fenced(&printable(original));
         }
-        let (mut escaped, mut done) = (String::new(), 0);
+        let mut escaped = String::new();
+        let mut done = 0;
         for &at in offsets {
             escaped.extend([&text[done..at], if text[at..].starts_with('<') { "&lt;" } else { "&#91;" }]);
             done = at + 1;
         }
-        (text, rounds) = (escaped + &text[done..], rounds + 1);
+        text = escaped + &text[done..];
+        rounds += 1;
     }
     if let Some(block) = unclosed_block(&text) {
         let fence: String = block.chars().take_while(|&c| matches!(c, '`' | '~') && block.starts_with(c)).collect();
@@ -86,7 +89,7 @@ fn live_markup(text: &str) -> Vec<usize> {
                 offsets.extend(text[range.clone()].match_indices('<').map(|(at, _)| range.start + at));
             }
             Event::Start(Tag::Image { .. }) => offsets.extend(opener(text, range.start)),
-            Event::Start(Tag::Link { dest_url, .. }) if has_odd_scheme(&dest_url) => {
+            Event::Start(Tag::Link { dest_url, .. }) if has_unsafe_scheme(&dest_url) => {
                 offsets.extend(opener(text, range.start));
             }
             _ => {}
@@ -101,7 +104,7 @@ fn opener(text: &str, from: usize) -> Option<usize> {
     text[from..].find(['[', '<']).map(|at| from + at)
 }
 
-fn has_odd_scheme(address: &str) -> bool {
+fn has_unsafe_scheme(address: &str) -> bool {
     let is_ordinary = |scheme: &str| ["http", "https", "mailto"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
     address.split_once(':').is_some_and(|(scheme, _)| !is_ordinary(scheme))
 }

@@ -77,7 +77,7 @@ fn speaker(role: Role) -> &'static str {
     }
 }
 
-/// How a reply came about, on one line.
+/// A reply's model, seed, sampling settings and ending, on one line.
 fn facts(reply: &Reply) -> String {
     let mut facts = vec![format!("{} {}", reply.model_name(), reply.weights), format!("seed {}", reply.seed)];
     facts.extend(reply.sampling.iter().map(|change| {

@@ -17,7 +17,7 @@ pub fn sections(conversation: &Conversation) -> Vec<Section<'_>> {
     let nodes: Vec<&Node> = conversation.path().collect();
     let mut sections = Vec::new();
     let mut in_force = "";
-    // A prompt stands before the question whose reply was the first to have it. The present one may have had none yet.
+    // A system prompt goes before the first exchange that used it. The current one goes last if no reply has used it.
     for exchange in nodes.split_inclusive(|node| node.reply.is_some()) {
         let reply = exchange.last().and_then(|node| node.reply.as_ref());
         change_prompt(&mut sections, &mut in_force, reply.map_or(&conversation.system, |reply| &reply.system));

@@ -1,4 +1,4 @@
-//! The branch in view as plain text. The user's words are verbatim, and a model's are harmless to `cat`.
+//! The branch in view as plain text. The user's words are verbatim, and a model's control characters are made visible.
 
 use super::sections::{Section, sections};
 use super::{facts, speaker, title};

@@ -27,8 +27,8 @@ pub const NO_THINKING_SWITCH: &str = "llamatty: this model has no switch for thi
 const MAX_STDIN_BYTES: u64 = 8 << 20;
 const LOAD: JobId = 0;
 const REPLY: JobId = 1;
-const KEEP: JobId = 2;
-const SETTLE: JobId = 3;
+const SAVE_KV_CACHE: JobId = 2;
+const AWAIT_DRAFT_MODEL: JobId = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,7 +57,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
-    // In `ask --resume "And then?"`, the words are the prompt.
+    // In `ask --resume "And then?"`, the value is the prompt and not an id.
     if let (None, Some(id)) = (&args.prompt, &mut args.resume) {
         args.prompt = id.take_if(|id| !id.chars().all(|c| c.is_ascii_hexdigit()));
     }
@@ -73,7 +73,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let resumed_model = record.as_ref().and_then(|record| record.model.as_deref());
     resume_flags += &args.endpoint.apply(&mut settings, resumed_model)?;
     if resume.is_some() && args.endpoint.endpoint.is_none() {
-        check_stays_here(settings.named_model().or(resumed_model))?;
+        ensure_local_model(settings.named_model().or(resumed_model))?;
     }
     let resumed_model = resumed_model.filter(|model| hub.holds(model));
     let name = settings.named_model().or(resumed_model).unwrap_or(settings.model());
@@ -139,16 +139,16 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     }
     if let Some(stored) = stored {
         let past = Past { messages: stored.messages(usize::MAX), think, max_tokens, kept_as: conversation };
-        service.send(KEEP, Job::Keep(past.into()));
+        service.send(SAVE_KV_CACHE, Job::Keep(past.into()));
         service.reports().recv()?;
     }
-    service.send(SETTLE, Job::Settle);
+    service.send(AWAIT_DRAFT_MODEL, Job::Settle);
     service.reports().recv()?;
     Ok(())
 }
 
-/// A script cannot be asked, so only `--endpoint` sends a stored conversation away.
-fn check_stays_here(model: Option<&str>) -> anyhow::Result<()> {
+/// A script cannot be asked for consent, so sending a stored conversation to an endpoint requires `--endpoint`.
+fn ensure_local_model(model: Option<&str>) -> anyhow::Result<()> {
     let Some(RemoteId { endpoint, .. }) = model.and_then(RemoteId::parse) else { return Ok(()) };
     anyhow::bail!(
         "this would send a stored conversation to an endpoint; add --endpoint {} to do so, or --model for a local model",

@@ -1,4 +1,4 @@
-//! A reply on its way to stdout, as text or as lines of JSON.
+//! Streams a reply to stdout, as text or as lines of JSON.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -19,14 +19,14 @@ use crate::text::{TokenId, printable};
 pub struct Output {
     json: bool,
     remedy_for_dropped_turns: String,
-    /// How many messages stderr has said are out of view.
+    /// How many messages have been reported on stderr as dropped from the context.
     dropped: usize,
     /// The last thing written did not end its line.
     mid_line: bool,
     prompt_tokens: usize,
-    /// When each token was drawn.
+    /// When each token was sampled.
     times: Vec<Duration>,
-    /// Summed over all passes.
+    /// The drafted and accepted tokens of speculative decoding, summed over all forward passes.
     drafts: Pass,
 }
 
@@ -35,7 +35,7 @@ impl Output {
         Self { json, remedy_for_dropped_turns, ..Self::default() }
     }
 
-    /// How many were drawn, those of the thinking too.
+    /// How many tokens were generated, including reasoning tokens.
     pub fn tokens(&self) -> usize {
         self.times.len()
     }
@@ -58,7 +58,7 @@ impl Output {
                 recv(service.reports()) -> report => report?.event,
             };
             match event {
-                // A bar would overwrite the reply's last line.
+                // After the first token, a progress bar would overwrite the reply's last line.
                 Event::Progress(progress) if self.times.is_empty() => meter.show(progress),
                 Event::Moved(moved) => self.warn(&moved.to_string(), meter),
                 Event::Warning(warning) => self.warn(&warning, meter),
@@ -76,7 +76,8 @@ impl Output {
                 Event::Token { token, elapsed } => {
                     meter.clear();
                     self.times.push(elapsed);
-                    let (id, answer) = (token.id, token.answer());
+                    let id = token.id;
+                    let answer = token.answer();
                     if let Some(record) = &mut record {
                         record.extend(token);
                     }
@@ -108,7 +109,7 @@ impl Output {
     }
 
     pub fn summarize(&mut self, finish: Finish, seed: u64, conversation: Option<Id>) -> io::Result<()> {
-        // The wait for the first token is the prompt's, so the rate counts from there.
+        // The time to the first token is prefill, so the decode rate is measured from that token on.
         let rate = match self.times[..] {
             [first, .., last] if last > first => (self.times.len() - 1) as f64 / (last - first).as_secs_f64(),
             _ => 0.0,
@@ -139,11 +140,11 @@ impl Output {
     }
 }
 
-/// The same JSON, in which what a terminal would obey is spelt out too. JSON itself asks that only below U+0020.
+/// Escapes every character that a terminal could interpret. JSON itself requires that only below U+0020.
 fn with_controls_escaped(json: &str) -> String {
-    let spell = |c: char| {
+    let escape = |c: char| {
         let plain = c.to_string();
         if printable(&plain) == plain { plain } else { format!("\\u{:04x}", u32::from(c)) }
     };
-    json.chars().map(spell).collect()
+    json.chars().map(escape).collect()
 }

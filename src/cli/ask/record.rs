@@ -17,11 +17,11 @@ use crate::service::{ModelInfo, Outcome, ReplyRequest};
 use crate::text::{Message, Role};
 
 /// How long a finished reply waits for another program to unlock the store.
-const LONGEST_LOCK: Duration = Duration::from_secs(120);
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(120);
 
 pub struct Record {
     pub conversation: Conversation,
-    /// What the conversation was last held with.
+    /// The model that the conversation last used.
     pub model: Option<String>,
     pub sampling: Option<Sampling>,
     /// When the tokens that have come since the last save are to be saved.
@@ -60,7 +60,8 @@ impl Record {
         Ok(Self { conversation, model, sampling, due: None, writer, last_save: 0, turn: None })
     }
 
-    /// Puts the question on disk, and returns the request with all that the model is to see. A lock passes, so it stops nothing.
+    /// Saves the question, and returns the request with the whole conversation as its prompt. A locked store only
+    /// causes a warning, because a later save can succeed.
     pub fn begin(
         &mut self,
         question: Message,
@@ -93,25 +94,27 @@ impl Record {
         self.due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
     }
 
-    /// Returns the conversation once it is on disk. No `outcome` is a reply that its reader left.
+    /// Returns the conversation once it is on disk. `outcome` is `None` if streaming failed, as on a closed pipe.
     pub fn end(mut self, outcome: Option<&Outcome>) -> Result<Conversation, StoreError> {
         if let Some(turn) = self.turn.take() {
             let conversation = &mut self.conversation;
             match outcome {
-                // A question that cannot fit would be in the way of every later one.
-                Some(Outcome::Refused(_)) => drop(turn.undo(conversation)),
+                // A question that does not fit the context would make every later one fail too.
+                Some(Outcome::Refused(_)) => {
+                    turn.undo(conversation);
+                }
                 Some(&Outcome::Replied(finish)) => turn.end(conversation, finish.into()),
                 Some(Outcome::Failed(_)) => turn.end(conversation, Ending::Failed),
                 _ => turn.end(conversation, Ending::Interrupted),
             }
         }
-        let deadline = Instant::now() + LONGEST_LOCK;
+        let deadline = Instant::now() + MAX_LOCK_WAIT;
         while matches!(self.save_and_wait(), Err(StoreError::Locked(_))) && Instant::now() < deadline {}
         self.writer.finish()?;
         Ok(self.conversation)
     }
 
-    /// It does not wait. A save that fails is made good by a later one.
+    /// Starts a save without waiting for it. If it fails, a later save writes the same changes.
     pub fn save(&mut self) {
         self.due = None;
         self.last_save += 1;

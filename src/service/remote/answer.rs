@@ -18,7 +18,7 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    /// Waits for the first token, since a server may still refuse the request after its 200.
+    /// Waits for the first token, since a server may still refuse the request after sending status 200.
     pub fn request(endpoint: &Endpoint, body: &Value, sampling: Sampling, cancel: &'a Cancel) -> Result<Self, Fault> {
         let lines = Lines::request(endpoint, endpoint.url("chat/completions"), Some(body), cancel)?;
         let mut answer = Self { stream: Stream::new(sampling), lines, tokens: VecDeque::new() };
@@ -36,7 +36,7 @@ impl<'a> Answer<'a> {
         while self.tokens.is_empty() && !self.stream.is_done {
             match self.lines.next() {
                 Ok(Some(line)) => self.tokens.extend(self.stream.read(&line)?),
-                // Only the usage is missing.
+                // The finish reason has arrived, so a stream that breaks off now loses only the usage counts.
                 _ if self.stream.finish.is_some() => self.stream.is_done = true,
                 Ok(None) => self.tokens.extend(self.stream.end()?),
                 Err(fault) => return Err(fault),

@@ -1,4 +1,4 @@
-//! The words in one event of a reply, in the shapes that servers give them.
+//! The reasoning and answer text of one streamed chunk, in the various shapes that servers use.
 
 use serde_json::Value;
 
@@ -9,13 +9,13 @@ const OTHER_OUTPUTS: [&str; 4] = ["tool_calls", "function_call", "audio", "image
 
 #[derive(Default)]
 pub struct Content {
-    pub thought: String,
+    pub reasoning: String,
     pub answer: String,
 }
 
 #[derive(Clone, Copy)]
 enum Kind {
-    Thought,
+    Reasoning,
     Answer,
 }
 
@@ -25,9 +25,9 @@ impl Content {
             return Err(Fault::UnknownPart(name.into()));
         }
         let mut content = Self::default();
-        // A server that fills both fields gives the same words in each.
-        let reasoning = if is_empty(&delta["reasoning_content"]) { "reasoning" } else { "reasoning_content" };
-        content.add(&delta[reasoning], Kind::Thought)?;
+        // A server that fills both fields gives the same text in each.
+        let field = if is_empty(&delta["reasoning_content"]) { "reasoning" } else { "reasoning_content" };
+        content.add(&delta[field], Kind::Reasoning)?;
         content.add(&delta["content"], Kind::Answer)?;
         content.add(&delta["refusal"], Kind::Answer)?;
         Ok(content)
@@ -37,7 +37,7 @@ impl Content {
     fn add(&mut self, part: &Value, kind: Kind) -> Result<(), Fault> {
         match (part, kind) {
             (Value::Null, _) => {}
-            (Value::String(text), Kind::Thought) => self.thought += text,
+            (Value::String(text), Kind::Reasoning) => self.reasoning += text,
             (Value::String(text), Kind::Answer) => self.answer += text,
             (Value::Array(parts), _) => parts.iter().try_for_each(|part| self.add(part, kind))?,
             _ => self.add_typed(part, kind)?,
@@ -50,7 +50,7 @@ impl Content {
         let (kind, fields): (_, &[&str]) = match name {
             "text" | "output_text" | "summary_text" => (kind, &["text"]),
             "refusal" => (kind, &["refusal"]),
-            "thinking" | "reasoning" => (Kind::Thought, &["thinking", "reasoning", "summary", "text"]),
+            "thinking" | "reasoning" => (Kind::Reasoning, &["thinking", "reasoning", "summary", "text"]),
             _ => (kind, &[]),
         };
         let words = fields.iter().find_map(|field| part.get(field));

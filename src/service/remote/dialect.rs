@@ -1,4 +1,4 @@
-//! Which program a server is. They differ in the settings that OpenAI's protocol lacks.
+//! Which server software an endpoint runs. Servers differ in the settings that OpenAI's protocol lacks.
 
 use serde_json::Value;
 

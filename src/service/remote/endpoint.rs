@@ -1,4 +1,4 @@
-//! Where a remote engine is, and the names of its models. Credentials enter here, and leave only in a request.
+//! Where a remote engine is, and the names of its models. Credentials are read here and used only in requests.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use ureq::http::Uri;
 const PREFIX: &str = "endpoint:";
 const KEY_PREFIX: &str = "LLAMATTY_KEY_";
 
-/// A model's id of the form `endpoint:NAME#MODEL`. Without a model, it stands for the endpoint's usual one.
+/// A model's id of the form `endpoint:NAME#MODEL`. Without a model, it stands for the endpoint's default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RemoteId<'a> {
     pub endpoint: &'a str,
@@ -47,7 +47,7 @@ pub struct Endpoint {
     base: String,
     /// The `user:password` of the URL, decoded.
     login: Option<String>,
-    /// It may hold a key too.
+    /// The URL's query string, which may hold an API key.
     query: Option<String>,
 }
 
@@ -69,7 +69,7 @@ impl Endpoint {
         let authority = uri.authority().ok_or(EXPECTED)?;
         let (login, host) = authority.as_str().rsplit_once('@').unzip();
         let host = host.unwrap_or(authority.as_str()).to_lowercase();
-        // An unescaped password would pass for a host, a port or a path, and be shown.
+        // An unescaped password would be parsed as a host, a port or a path, and then appear in messages.
         let has_bad_port = uri.port_u16().is_none() && host.len() > authority.host().len();
         let has_stray_login = uri.path_and_query().is_some_and(|rest| rest.as_str().contains('@'));
         if authority.host().is_empty() || has_bad_port || has_stray_login || url.contains('#') {
@@ -109,7 +109,7 @@ impl Endpoint {
         self.with_query(format!("{}/{path}", self.base))
     }
 
-    /// Ollama's own API lies beside its `/v1`.
+    /// Ollama's native API is at `/api`, next to its `/v1`.
     pub(super) fn ollama_url(&self, path: &str) -> Option<String> {
         Some(self.with_query(format!("{}/api/{path}", self.base.strip_suffix("/v1")?)))
     }

@@ -7,7 +7,7 @@ use crate::service::Outcome;
 
 const MAX_QUOTED_CHARS: usize = 300;
 /// How servers say that a prompt is too long.
-const OVERLONG: [&str; 7] = [
+const TOO_LONG_PHRASES: [&str; 7] = [
     "context length",
     "context_length",
     "context size",
@@ -25,14 +25,14 @@ pub enum Fault {
     /// Why this machine would not start the request's thread.
     NoThread(String),
     Refused(Refusal),
-    Overlong(String),
-    /// The reply holds something other than words, of this type.
+    PromptTooLong(String),
+    /// The reply holds a part of this type, which is neither text nor reasoning.
     UnknownPart(String),
     Stalled,
-    Broken,
-    TooMuch,
+    Disconnected,
+    TooLarge,
     /// The answer is not in OpenAI's protocol.
-    Foreign,
+    WrongProtocol,
     NoModels,
 }
 
@@ -78,15 +78,17 @@ impl Fault {
         let param = error["param"].as_str().unwrap_or_default().into();
         let lower = body.to_lowercase();
         match status {
-            200 | 400 | 422 | 500 if OVERLONG.iter().any(|sign| lower.contains(sign)) => Self::Overlong(words),
-            413 => Self::Overlong(words),
+            200 | 400 | 422 | 500 if TOO_LONG_PHRASES.iter().any(|sign| lower.contains(sign)) => {
+                Self::PromptTooLong(words)
+            }
+            413 => Self::PromptTooLong(words),
             _ => Self::Refused(Refusal { status, code: error["code"].as_u64(), wait, words, param }),
         }
     }
 
     pub fn outcome(self, endpoint: &Endpoint) -> Outcome {
         let Endpoint { host, key_variable, patience, .. } = endpoint;
-        // Secrets go before the cut, which could leave half of one.
+        // Secrets are removed before truncating, which could otherwise leave half of one.
         let quote = |words: &str| match endpoint.without_secrets(words) {
             words if words.is_empty() => words,
             words => {
@@ -97,7 +99,7 @@ impl Fault {
         let message: String = match self {
             Self::NoThread(cause) => cause,
             Self::Stopped => return Outcome::Stopped,
-            Self::Overlong(words) => {
+            Self::PromptTooLong(words) => {
                 return Outcome::Refused(format!(
                     "the conversation is too long for the context of {host}{}; shorten the message or start a new one",
                     quote(&words)
@@ -135,9 +137,9 @@ impl Fault {
                 "{host} stalled: nothing came for {} s; try again, or raise endpoint_timeout",
                 patience.as_secs()
             ),
-            Self::Broken => format!("the connection to {host} broke before the answer was complete; try again"),
-            Self::TooMuch => format!("{host} sent more than any answer needs, and was cut off; check the server"),
-            Self::Foreign => format!("{host} does not answer in OpenAI's chat protocol; check the URL's /v1"),
+            Self::Disconnected => format!("the connection to {host} broke before the answer was complete; try again"),
+            Self::TooLarge => format!("{host} sent more than any answer needs, and was cut off; check the server"),
+            Self::WrongProtocol => format!("{host} does not answer in OpenAI's chat protocol; check the URL's /v1"),
             Self::NoModels => format!("{host} lists no models; name one with --model"),
         };
         Outcome::Failed(message.into())

@@ -36,11 +36,11 @@ impl<'a> Lines<'a> {
             uses_proxy: endpoint.is_encrypted(),
         };
         let client = HttpClient::new(options, cancel);
-        let (head, body) = client.send(build(endpoint, url, body)?).map_err(unanswered)?.into_parts();
+        let (head, body) = client.send(build(endpoint, url, body)?).map_err(request_fault)?.into_parts();
         if !head.status.is_success() {
             let wait = head.headers.get("Retry-After").and_then(|value| value.to_str().ok()?.parse().ok());
             let mut error = Vec::new();
-            // The status says enough if its explanation breaks off.
+            // If the error body breaks off, the status alone is reported.
             let _ = body.take(MAX_ERROR_BYTES).read_to_end(&mut error);
             cancel.check().map_err(|_| Fault::Stopped)?;
             return Err(Fault::refusal(head.status.as_u16(), wait, &String::from_utf8_lossy(&error)));
@@ -52,10 +52,10 @@ impl<'a> Lines<'a> {
     pub fn next(&mut self) -> Result<Option<String>, Fault> {
         self.cancel.check().map_err(|_| Fault::Stopped)?;
         let mut line = Vec::new();
-        let length = self.body.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(cut_off)? as u64;
+        let length = self.body.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(body_fault)? as u64;
         self.bytes_read += length;
         if length == MAX_LINE_BYTES || self.bytes_read > MAX_STREAM_BYTES {
-            return Err(Fault::TooMuch);
+            return Err(Fault::TooLarge);
         }
         Ok((length > 0).then(|| String::from_utf8_lossy(&line).into()))
     }
@@ -65,10 +65,10 @@ impl<'a> Lines<'a> {
         while let Some(line) = self.next()? {
             text += &line;
             if text.len() as u64 > MAX_LINE_BYTES {
-                return Err(Fault::TooMuch);
+                return Err(Fault::TooLarge);
             }
         }
-        serde_json::from_str(&text).map_err(|_| Fault::Foreign)
+        serde_json::from_str(&text).map_err(|_| Fault::WrongProtocol)
     }
 }
 
@@ -85,8 +85,8 @@ fn build(endpoint: &Endpoint, url: String, body: Option<&Value>) -> Result<Reque
     request.body(body.map(Value::to_string)).map_err(|error| Fault::Unreachable(error.to_string()))
 }
 
-/// Why no response began.
-fn unanswered(error: HttpError) -> Fault {
+/// Classifies an error that came before the response headers.
+fn request_fault(error: HttpError) -> Fault {
     match error {
         HttpError::Cancelled(_) => Fault::Stopped,
         HttpError::Thread(refused) => Fault::NoThread(refused.to_string()),
@@ -99,11 +99,11 @@ fn unanswered(error: HttpError) -> Fault {
     }
 }
 
-/// Why a body did not reach its end.
-fn cut_off(error: io::Error) -> Fault {
+/// Classifies an error that came while reading the response body.
+fn body_fault(error: io::Error) -> Fault {
     match error.downcast() {
         Ok(HttpError::Cancelled(_)) => Fault::Stopped,
         Ok(HttpError::Transport(ureq::Error::Timeout(_))) => Fault::Stalled,
-        _ => Fault::Broken,
+        _ => Fault::Disconnected,
     }
 }

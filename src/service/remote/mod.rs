@@ -1,4 +1,4 @@
-//! An engine elsewhere, spoken to in OpenAI's chat protocol. Only a reply's requests carry any of the user's text.
+//! A client for remote engines that use OpenAI's chat API. The user's text is sent only to generate a reply.
 
 mod answer;
 mod content;
@@ -34,24 +34,24 @@ use crate::text::reply::ReplyFormat;
 
 const MAX_MODELS: usize = 1000;
 const MAX_NAME_BYTES: usize = 512;
-/// A word takes at least a token, so a prompt with this many more words than tokens has been cut.
-const SUSPECT_WORDS: usize = 100;
+/// A word takes at least a token, so a prompt with this many more words than tokens has been truncated.
+const TRUNCATION_MARGIN_WORDS: usize = 100;
 
 pub(super) struct Remote {
     endpoint: Endpoint,
     model: String,
-    /// All that the endpoint lists.
+    /// The ids of all the models that the endpoint lists.
     models: Vec<String>,
     dialect: Dialect,
     ollama: Option<Ollama>,
-    /// 0 while it is unknown.
+    /// The context length in tokens, or 0 while it is unknown.
     context: usize,
     can_think: bool,
     defaults: ModelDefaults,
     unavailable: Vec<Unavailable>,
     /// The unavailable settings that the user has been told of.
-    told: Vec<Unavailable>,
-    /// Whether the latest reply was reported to lack old turns.
+    warned_about: Vec<Unavailable>,
+    /// Whether old turns were reported as dropped from the latest prompt.
     has_dropped: bool,
 }
 
@@ -86,7 +86,7 @@ impl Remote {
             can_think: !description.cannot_think,
             defaults: description.defaults,
             unavailable: dialect.ignores().iter().map(|&setting| Unavailable { setting, value: None }).collect(),
-            told: Vec::new(),
+            warned_about: Vec::new(),
             has_dropped: false,
         };
         job_context.report(Event::Loaded(remote.info()));
@@ -142,7 +142,7 @@ impl Remote {
             counted.or_else(|| self.ollama.as_ref()?.prompt_tokens(&view, request.think, &job_context.cancel));
         if let Some(prompt_tokens) = counted {
             job_context.report(Event::Fitted(Fit { prompt_tokens, dropped }));
-            if let Some(warning) = self.cut(&view, prompt_tokens, reply_tokens) {
+            if let Some(warning) = self.truncation_warning(&view, prompt_tokens, reply_tokens) {
                 job_context.report(Event::Warning(warning));
             }
         }
@@ -153,18 +153,18 @@ impl Remote {
         self.unavailable.iter().any(|known| known.covers(option.setting, option.value))
     }
 
-    /// Keeps what an accepted request has shown about the model, and names each setting that goes unused once.
+    /// Records the settings that the server refused, and warns once about each one that the user wanted.
     fn learn(&mut self, chat: &ChatRequest, refused: &[Setting], job_context: &JobContext) {
         let before = self.info();
-        let mut untold = Vec::new();
+        let mut new_warnings = Vec::new();
         for option in &chat.options {
             let unavailable = Unavailable { setting: option.setting, value: option.value };
             if refused.contains(&option.setting) {
                 self.unavailable.push(unavailable);
             }
-            if option.is_wanted && self.lacks(option) && !self.told.contains(&unavailable) {
-                self.told.push(unavailable);
-                untold.push(option.setting.name());
+            if option.is_wanted && self.lacks(option) && !self.warned_about.contains(&unavailable) {
+                self.warned_about.push(unavailable);
+                new_warnings.push(option.setting.name());
             }
         }
         if let Some(context) = self.ollama.as_ref().and_then(|ollama| ollama.context(&job_context.cancel)) {
@@ -173,15 +173,17 @@ impl Remote {
         if self.info() != before {
             job_context.report(Event::Updated(self.info()));
         }
-        if !untold.is_empty() {
-            untold.reverse();
-            let (host, model, settings) = (&self.endpoint.host, self.name(), untold.join(", "));
+        if !new_warnings.is_empty() {
+            new_warnings.reverse();
+            let host = &self.endpoint.host;
+            let model = self.name();
+            let settings = new_warnings.join(", ");
             job_context.report(Event::Warning(format!("these settings do not apply to {model} at {host}: {settings}")));
         }
     }
 
-    /// A warning, if the counts of tokens show that the server cut the messages that it was thought to see.
-    fn cut(&self, messages: &[Message], prompt_tokens: usize, reply_tokens: usize) -> Option<String> {
+    /// A warning, if the token counts show that the server truncated `messages`.
+    fn truncation_warning(&self, messages: &[Message], prompt_tokens: usize, reply_tokens: usize) -> Option<String> {
         let words: usize = messages.iter().map(|message| message.content().split_whitespace().count()).sum();
         if self.ollama.is_some() && self.context > 0 && prompt_tokens + reply_tokens > self.context {
             Some(format!(
@@ -189,7 +191,7 @@ impl Remote {
                  model's num_ctx",
                 self.context
             ))
-        } else if prompt_tokens > 0 && words > prompt_tokens + SUSPECT_WORDS {
+        } else if prompt_tokens > 0 && words > prompt_tokens + TRUNCATION_MARGIN_WORDS {
             Some(format!(
                 "the server counted only {prompt_tokens} tokens in {words} words, so it seems to have dropped some; \
                  raise its context"
@@ -243,12 +245,12 @@ impl Remote {
                 self.reply(&request, job_context).map_or_else(|fault| fault.outcome(&self.endpoint), Outcome::Replied)
             }
             Job::Reply(_) => Outcome::Refused("an endpoint cannot go on from the middle of a reply".into()),
-            // The conversation has changed, so what the latest reply lacked no longer holds.
+            // The conversation has changed, so the last report of dropped turns is out of date.
             Job::Measure { .. } if std::mem::take(&mut self.has_dropped) => {
                 job_context.report(Event::Fitted(Fit::default()));
                 Outcome::Done
             }
-            // Counting would send text that the user has not.
+            // Counting tokens or prefilling would send the endpoint text that the user has not sent yet.
             _ => Outcome::Done,
         }
     }

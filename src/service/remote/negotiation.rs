@@ -1,6 +1,7 @@
 //! Finds a request that a server accepts. There is one rule: a setting that it refuses is left out.
 //!
-//! A refusal that names one setting is believed. Any other is traced by trial, so no wording needs to be known.
+//! If a refusal names one setting, that setting is taken as the cause. Otherwise trial requests find the cause, so this
+//! does not depend on how a server words its errors.
 
 use serde_json::Value;
 
@@ -26,9 +27,9 @@ pub fn negotiate<T>(
     loop {
         match send(&request.body(&left_out)) {
             Ok(answer) => return Ok(Accepted { answer, refused }),
-            // vLLM and SGLang want room for the whole limit, and without one use what room there is. That says
-            // nothing about the next request.
-            Err(Fault::Overlong(_)) if request.sent(&left_out).any(|option| LIMITS.contains(&option.setting)) => {
+            // vLLM and SGLang refuse a prompt that leaves no room for `max_tokens`, but accept it without a limit. This
+            // depends on the prompt, so the limit is not recorded as refused.
+            Err(Fault::PromptTooLong(_)) if request.sent(&left_out).any(|option| LIMITS.contains(&option.setting)) => {
                 left_out.extend(LIMITS);
             }
             Err(Fault::Refused(refusal)) => {
@@ -69,7 +70,7 @@ fn find_cause<T>(
         match send(&request.body(&trial)) {
             Ok(_) => return Ok(setting),
             Err(Fault::Refused(again)) if again.may_concern_a_setting() => {}
-            Err(Fault::Overlong(_)) => {}
+            Err(Fault::PromptTooLong(_)) => {}
             Err(fault) => return Err(fault),
         }
     }

@@ -1,6 +1,6 @@
-//! What Ollama tells only through its own API: a model's defaults, its context, and the turns that it drops.
+//! What only Ollama's native API reports: a model's defaults, its context, and the turns that it drops.
 //!
-//! A proxy may pass `/v1` alone, so no reply depends on an answer from here.
+//! A proxy may forward only `/v1`, so a reply must work even if every request here fails.
 
 use serde_json::{Map, Value, json};
 
@@ -15,7 +15,7 @@ use crate::text::{Message, Role};
 pub struct Ollama {
     endpoint: Endpoint,
     model: String,
-    /// False once it has shown that it cannot render a prompt without replying.
+    /// False once the server has ignored `_debug_render_only`, which asks for the rendered prompt instead of a reply.
     renders: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct Description {
 }
 
 impl Ollama {
-    /// `None` where its own API is out of reach.
+    /// `None` if the native API is unreachable.
     pub fn connect(endpoint: &Endpoint, model: &str, cancel: &Cancel) -> Option<Self> {
         let ollama = Self { endpoint: endpoint.clone(), model: model.into(), renders: true };
         ollama.call("ps", None, cancel)?.get("models")?;
@@ -53,7 +53,7 @@ impl Ollama {
         })
     }
 
-    /// The context that the model has while it is loaded.
+    /// The model's context length, if the model is loaded.
     pub fn context(&self, cancel: &Cancel) -> Option<usize> {
         let running = self.call("ps", None, cancel)?;
         let is_ours = |name: &str| {
@@ -65,7 +65,7 @@ impl Ollama {
 
     /// How many of the oldest messages, the system prompt aside, Ollama leaves out of the prompt.
     ///
-    /// Those are the ones without which the prompt stays the same, so they are found by bisection.
+    /// Removing those messages leaves the rendered prompt unchanged, so a binary search finds their number.
     pub fn dropped(&mut self, messages: &[Message], think: Option<bool>, cancel: &Cancel) -> Option<usize> {
         let turns = messages.iter().skip_while(|message| message.role == Role::System).count();
         if turns < 2 || !self.renders {
@@ -89,7 +89,8 @@ impl Ollama {
         Some(1 + more.partition_point(|&dropped| render(dropped).as_ref() == Some(&prompt)))
     }
 
-    /// For a reply that we left before its usage came. Ollama still has the prompt in its cache.
+    /// Counts the prompt's tokens after a stream was closed before its usage arrived. This is cheap, because Ollama
+    /// still has the prompt in its KV cache.
     pub fn prompt_tokens(&self, messages: &[Message], think: Option<bool>, cancel: &Cancel) -> Option<usize> {
         let mut answer = self.call("chat", Some(&self.trial(messages, think)), cancel)?;
         serde_json::from_value::<u32>(answer["prompt_eval_count"].take()).ok().map(|count| count as usize)

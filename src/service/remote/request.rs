@@ -23,7 +23,7 @@ pub struct RequestOption {
     pub setting: Setting,
     /// For a number that the user can change. A server that refuses one value may take another.
     pub value: Option<f32>,
-    /// Whether the user would miss it.
+    /// Whether to warn the user if it is left out.
     pub is_wanted: bool,
     fields: Value,
 }
@@ -37,8 +37,8 @@ impl RequestOption {
         Self { is_wanted: true, ..Self::new(setting, fields) }
     }
 
-    /// A knob of the sampling, which does nothing while it is `off`.
-    fn knob(setting: Setting, fields: Value, value: f32, off: f32) -> Self {
+    /// A sampling parameter, which has no effect while its value equals `off`.
+    fn parameter(setting: Setting, fields: Value, value: f32, off: f32) -> Self {
         Self { setting, value: Some(value), is_wanted: value != off, fields }
     }
 
@@ -49,7 +49,7 @@ impl RequestOption {
 
 impl ChatRequest {
     pub fn new(request: &ReplyRequest, model: &str, dialect: Dialect) -> Self {
-        // Servers hold it in a signed number.
+        // Servers store the seed as a signed 64-bit integer.
         let seed = request.seed & i64::MAX.cast_unsigned();
         let limit = |setting, field: &str| RequestOption {
             value: Some(request.max_tokens as f32),
@@ -63,9 +63,10 @@ impl ChatRequest {
             limit(Setting::MaxTokens, "max_tokens"),
             limit(Setting::MaxCompletionTokens, "max_completion_tokens"),
         ];
-        options.extend(knobs(request, dialect));
+        options.extend(sampling_options(request, dialect));
         options.extend(thinking_switch(request, dialect));
-        // Other servers would end a reply in its thinking. We look for the stop strings ourselves in any case.
+        // Other servers would also match stop strings in the reasoning. We look for the stop strings ourselves in any
+        // case.
         if dialect == Dialect::Llamatty && !request.stop.is_empty() {
             options.push(RequestOption::new(Setting::Stop, json!({"stop": request.stop})));
         }
@@ -93,7 +94,8 @@ impl ChatRequest {
     }
 }
 
-/// The count of the prompt's tokens ends a stream. A stop string makes us leave before that, so we ask for it sooner.
+/// Usage normally comes in a stream's last chunk. A stop string closes the stream before that, so with stop strings we
+/// ask for usage in every chunk.
 fn usage(request: &ReplyRequest, dialect: Dialect) -> RequestOption {
     let mut fields = json!({"stream_options": {"include_usage": true}});
     match dialect {
@@ -105,29 +107,31 @@ fn usage(request: &ReplyRequest, dialect: Dialect) -> RequestOption {
     RequestOption::new(Setting::Usage, fields)
 }
 
-fn knobs(request: &ReplyRequest, dialect: Dialect) -> Vec<RequestOption> {
+fn sampling_options(request: &ReplyRequest, dialect: Dialect) -> Vec<RequestOption> {
     let sampling = request.sampling;
-    let knob =
-        |setting, field: &str, value, off| RequestOption::knob(setting, json!({field: decimal(value)}), value, off);
+    let parameter = |setting, field: &str, value, off| {
+        RequestOption::parameter(setting, json!({field: decimal(value)}), value, off)
+    };
     let top_k = match (sampling.top_k, dialect) {
         (0, Dialect::Vllm | Dialect::Llamatty) => json!(-1),
         (top_k, _) => json!(top_k),
     };
     let repeat_field = if dialect == Dialect::LlamaCpp { "repeat_penalty" } else { "repetition_penalty" };
-    let mut knobs = vec![
-        RequestOption::knob(Setting::TopK, json!({"top_k": top_k}), sampling.top_k as f32, 0.0),
-        knob(Setting::MinP, "min_p", sampling.min_p, 0.0),
-        knob(Setting::RepeatPenalty, repeat_field, sampling.repeat_penalty, 1.0),
-        knob(Setting::PresencePenalty, "presence_penalty", sampling.presence_penalty, 0.0),
-        knob(Setting::FrequencyPenalty, "frequency_penalty", sampling.frequency_penalty, 0.0),
+    let mut options = vec![
+        RequestOption::parameter(Setting::TopK, json!({"top_k": top_k}), sampling.top_k as f32, 0.0),
+        parameter(Setting::MinP, "min_p", sampling.min_p, 0.0),
+        parameter(Setting::RepeatPenalty, repeat_field, sampling.repeat_penalty, 1.0),
+        parameter(Setting::PresencePenalty, "presence_penalty", sampling.presence_penalty, 0.0),
+        parameter(Setting::FrequencyPenalty, "frequency_penalty", sampling.frequency_penalty, 0.0),
     ];
-    // A known server is told of those that are off, or it would use defaults of its own. Another might refuse them.
-    knobs.retain(|knob| knob.is_wanted || dialect != Dialect::Other);
-    knobs.push(knob(Setting::Temperature, "temperature", sampling.temperature, 1.0));
+    // A known server is sent even the parameters that are off, or it would use its own defaults. An unknown server
+    // might refuse them.
+    options.retain(|option| option.is_wanted || dialect != Dialect::Other);
+    options.push(parameter(Setting::Temperature, "temperature", sampling.temperature, 1.0));
     // vLLM and SGLang refuse 0.
     let top_p = json!({"top_p": decimal(sampling.top_p.max(1e-6))});
-    knobs.push(RequestOption::knob(Setting::TopP, top_p, sampling.top_p, 1.0));
-    knobs
+    options.push(RequestOption::parameter(Setting::TopP, top_p, sampling.top_p, 1.0));
+    options
 }
 
 fn thinking_switch(request: &ReplyRequest, dialect: Dialect) -> Option<RequestOption> {
@@ -145,7 +149,7 @@ fn decimal(number: f32) -> Value {
     number.to_string().parse::<f64>().ok().into()
 }
 
-/// Servers expect earlier answers alone.
+/// Servers expect earlier replies without their reasoning.
 fn without_thinking(message: &Message) -> Message {
     match message.role {
         Role::Assistant => Message::new(message.role, message.text()),

@@ -1,4 +1,4 @@
-//! The parts of a request that a reply can do without.
+//! The optional settings of a request, which can be left out if a server refuses them.
 
 /// Ordered by how much a reply suffers without it, the least first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +35,7 @@ impl Unavailable {
 }
 
 impl Setting {
-    /// As messages spell it.
+    /// The name shown to the user.
     pub fn name(self) -> &'static str {
         match self {
             Self::Logprobs => "logprobs",

@@ -14,17 +14,17 @@ const MAX_TEXT_BYTES: usize = 4 << 20;
 const MAX_TOP_LOGPROBS: usize = 20;
 const MAX_LABEL_CHARS: usize = 64;
 /// Stands in for minus infinity, which a transcript could not hold.
-const LEAST_LOG_PROBABILITY: f64 = -9999.0;
+const MIN_LOGPROB: f64 = -9999.0;
 
 #[derive(Default)]
 pub struct Stream {
     pub finish: Option<Finish>,
     pub prompt_tokens: Option<usize>,
-    /// The server has said its last.
+    /// Whether the response is complete.
     pub is_done: bool,
     /// Whether any line was an event.
     has_begun: bool,
-    /// The lines before that. A server that does not stream gives its whole answer in them.
+    /// The lines before the first event. A server that does not stream gives its whole answer in them.
     unstreamed: String,
     sampling: Sampling,
     tags: ThinkTags,
@@ -42,30 +42,31 @@ impl Stream {
             // Earlier versions of llama-server.
             Some(("error", data)) => return Err(Fault::refusal(200, None, data)),
             _ if self.has_begun => return Ok(Vec::new()),
-            _ if (self.unstreamed.len() + line.len()) as u64 > MAX_LINE_BYTES => return Err(Fault::TooMuch),
+            _ if (self.unstreamed.len() + line.len()) as u64 > MAX_LINE_BYTES => return Err(Fault::TooLarge),
             _ => {
                 self.unstreamed += line;
                 return Ok(Vec::new());
             }
         };
-        (self.has_begun, self.is_done) = (true, data == "[DONE]");
+        self.has_begun = true;
+        self.is_done = data == "[DONE]";
         if self.is_done {
             return Ok(Vec::new());
         }
-        let cut_or_foreign = if line.ends_with('\n') { Fault::Foreign } else { Fault::Broken };
-        let chunk: Value = serde_json::from_str(data).map_err(|_| cut_or_foreign)?;
+        let parse_fault = if line.ends_with('\n') { Fault::WrongProtocol } else { Fault::Disconnected };
+        let chunk: Value = serde_json::from_str(data).map_err(|_| parse_fault)?;
         self.read_chunk(&chunk)
     }
 
-    /// The body has ended before any event said so.
+    /// Handles a body that ended without `[DONE]`: either a broken stream, or a response that was not streamed.
     pub fn end(&mut self) -> Result<Vec<Token>, Fault> {
         if self.has_begun {
-            return Err(Fault::Broken);
+            return Err(Fault::Disconnected);
         }
         self.is_done = true;
-        let whole: Value = serde_json::from_str(&self.unstreamed).map_err(|_| Fault::Foreign)?;
+        let whole: Value = serde_json::from_str(&self.unstreamed).map_err(|_| Fault::WrongProtocol)?;
         let tokens = self.read_chunk(&whole)?;
-        whole["choices"][0].get("message").map(|_| tokens).ok_or(Fault::Foreign)
+        whole["choices"][0].get("message").map(|_| tokens).ok_or(Fault::WrongProtocol)
     }
 
     fn read_chunk(&mut self, chunk: &Value) -> Result<Vec<Token>, Fault> {
@@ -85,13 +86,13 @@ impl Stream {
     }
 
     fn tokens(&mut self, choice: &Value) -> Result<Vec<Token>, Fault> {
-        let Content { thought, answer } = Content::of(choice.get("delta").unwrap_or(&choice["message"]))?;
-        self.text_bytes += thought.len() + answer.len();
+        let Content { reasoning, answer } = Content::of(choice.get("delta").unwrap_or(&choice["message"]))?;
+        self.text_bytes += reasoning.len() + answer.len();
         if self.text_bytes > MAX_TEXT_BYTES {
-            return Err(Fault::TooMuch);
+            return Err(Fault::TooLarge);
         }
         let entries = choice["logprobs"]["content"].as_array().map_or(&[][..], Vec::as_slice);
-        let text = [&*thought, &answer].concat();
+        let text = [&*reasoning, &answer].concat();
         // The token that ends the turn is no part of the reply.
         if text.is_empty() && (entries.is_empty() || self.finish.is_some()) {
             return Ok(Vec::new());
@@ -102,21 +103,27 @@ impl Stream {
             tokens.push(token(crc32fast::hash(text.as_bytes()), TopLogprobs::default()));
         }
         let spells = |text: &str| !entries.is_empty() && entries.iter().map(label).collect::<String>() == text;
-        if answer.is_empty() && spells(&thought) {
-            tokens.iter_mut().zip(entries).for_each(|(token, entry)| self.give_text(token, label(entry), ""));
-        } else if thought.is_empty() && spells(&answer) {
-            tokens.iter_mut().zip(entries).for_each(|(token, entry)| self.give_text(token, "", label(entry)));
+        if answer.is_empty() && spells(&reasoning) {
+            for (token, entry) in tokens.iter_mut().zip(entries) {
+                self.set_text(token, label(entry), "");
+            }
+        } else if reasoning.is_empty() && spells(&answer) {
+            for (token, entry) in tokens.iter_mut().zip(entries) {
+                self.set_text(token, "", label(entry));
+            }
         } else if let Some(last) = tokens.last_mut() {
-            // The text is what counts. Tokens differ from it where they split a character, or the server holds some back.
-            self.give_text(last, &thought, &answer);
+            // The chunk's text is authoritative. The logprobs' tokens differ from it when they split a character, or
+            // when the server holds text back.
+            self.set_text(last, &reasoning, &answer);
         }
         Ok(tokens)
     }
 
-    /// A server that has sent no reasoning may have left it in the answer, so that is left for our own parser.
-    fn give_text(&mut self, token: &mut Token, thought: &str, answer: &str) {
-        if !thought.is_empty() {
-            token.deltas.extend(self.tags.frame_reasoning(thought));
+    /// A server that sends no separate reasoning may leave think tags in the answer, so then our own parser gets the
+    /// text.
+    fn set_text(&mut self, token: &mut Token, reasoning: &str, answer: &str) {
+        if !reasoning.is_empty() {
+            token.deltas.extend(self.tags.frame_reasoning(reasoning));
         }
         if !self.tags.has_reasoned() {
             token.text = answer.into();
@@ -129,7 +136,7 @@ impl Stream {
     }
 }
 
-/// llama-server's timings count the cached tokens apart.
+/// llama-server's timings count the cached prompt tokens separately.
 fn prompt_tokens(chunk: &Value) -> Option<u64> {
     let timings = &chunk["timings"];
     let from_timings = || timings["prompt_n"].as_u64()?.checked_add(timings["cache_n"].as_u64()?);
@@ -148,20 +155,20 @@ fn id(entry: &Value) -> TokenId {
 
 fn logprobs(entry: &Value) -> TopLogprobs {
     let alternative = |entry: &Value| {
-        let logprob = entry["logprob"].as_f64()?.clamp(LEAST_LOG_PROBABILITY, 0.0) as f32;
+        let logprob = entry["logprob"].as_f64()?.clamp(MIN_LOGPROB, 0.0) as f32;
         Some(TokenLogprob { id: id(entry), text: label(entry).chars().take(MAX_LABEL_CHARS).collect(), logprob })
     };
     let listed = entry["top_logprobs"].as_array().into_iter().flatten();
     let mut top: Vec<_> = listed.take(MAX_TOP_LOGPROBS).filter_map(alternative).collect();
     let least = top.iter().map(|alternative| alternative.logprob.exp()).reduce(f32::min);
-    let said = alternative(entry).filter(|said| top.iter().all(|alternative| alternative.id != said.id));
-    top.extend(said);
+    let sampled = alternative(entry).filter(|sampled| top.iter().all(|alternative| alternative.id != sampled.id));
+    top.extend(sampled);
     top.sort_by(|a, b| b.logprob.total_cmp(&a.logprob));
-    // Of the other tokens we know only their sum, and that none beats a listed one.
-    let left = 1.0 - top.iter().map(|alternative| alternative.logprob.exp()).sum::<f32>();
-    let rest = least.filter(|_| left > 1e-6).map(|least| {
-        let count = (left / least).ceil().clamp(1.0, 1e6);
-        ((left / count).ln(), count as u32)
+    // Of the unlisted tokens we know only the total probability, and that none is likelier than a listed one.
+    let tail_mass = 1.0 - top.iter().map(|alternative| alternative.logprob.exp()).sum::<f32>();
+    let rest = least.filter(|_| tail_mass > 1e-6).map(|least| {
+        let count = (tail_mass / least).ceil().clamp(1.0, 1e6);
+        ((tail_mass / count).ln(), count as u32)
     });
     TopLogprobs { top, rest: rest.into_iter().collect() }
 }
@@ -185,11 +192,11 @@ mod tests {
             field in "reasoning|reasoning_content|content",
         ) {
             let entries: Vec<_> = labels.iter().map(|(token, logprob)| json!({"token": token, "logprob": logprob})).collect();
-            let thought = |text| match field.as_str() {
+            let reasoning = |text| match field.as_str() {
                 "content" => json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}),
                 _ => json!({&field: text, "content": ""}),
             };
-            let deltas = thoughts.iter().map(thought).chain(answers.iter().map(|text| json!({"content": text})));
+            let deltas = thoughts.iter().map(reasoning).chain(answers.iter().map(|text| json!({"content": text})));
             let mut stream = Stream::default();
             let mut reply = Message::new(Role::Assistant, "");
             for delta in deltas {

@@ -37,7 +37,7 @@ impl Font {
     }
 
     pub fn apply(self, c: char) -> char {
-        // Letters that Unicode had before these alphabets are holes in them.
+        // These alphabets have holes for letters that Unicode already had elsewhere, such as ℝ.
         let (capital_a, zero, holes, older) = match self {
             Self::Italic | Self::Upright => return c,
             Self::Bold => ('𝐀', Some('𝟎'), "", ""),

@@ -49,7 +49,7 @@ pub fn find(text: &str, is_growing: bool) -> Found {
     finder.found
 }
 
-/// Code and addresses, in order.
+/// The ranges of code spans, code blocks and autolinks, in order.
 fn code_ranges(text: &str) -> Vec<Range<usize>> {
     let is_code = |event: &Event| {
         matches!(
@@ -141,7 +141,7 @@ impl Finder<'_> {
         };
         let inside = start + delimiters.open.len();
         let (mut stop, is_closed) = self.search(inside, &delimiters);
-        // What stopped the search may be a blank line, which the next line can still excuse.
+        // The search may have stopped at a blank line, which the next line can still make part of the formula.
         if self.text.len() - self.text[stop..].trim_start_matches([' ', '\t', '\n', '>']).len() >= self.last_line {
             self.found.undecided.get_or_insert(start);
         }
@@ -173,7 +173,7 @@ impl Finder<'_> {
         let mut tex = if delimiters.kind == Kind::Environment { self.unquoted(start..after) } else { tex };
         let mut range = start..after;
         match (end, &self.text.as_bytes()[after..]) {
-            // The sentence's last mark would be left on a row of its own.
+            // Trailing punctuation joins a display formula, or it would be left on a row of its own.
             (End::Closed, [mark @ (b'.' | b',')] | [mark @ (b'.' | b','), b'\n', ..]) if is_display => {
                 tex.push(char::from(*mark));
                 range.end += 1;

@@ -16,9 +16,9 @@ pub use delimiters::{Found, find};
 
 /// A longer formula is shown as written.
 pub const MAX_BYTES: usize = 8192;
-/// So is one whose groups, brackets and arguments nest deeper.
+/// A formula whose groups, brackets and arguments nest deeper is shown as written.
 pub const MAX_DEPTH: usize = 32;
-/// And one with more rows or columns in a table.
+/// A formula with more rows or columns in a table is shown as written.
 pub const MAX_TABLE_SIDE: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -124,9 +124,9 @@ pub struct Accent {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Table {
     pub kind: TableKind,
-    /// They may differ in length.
+    /// The rows, which may differ in length.
     pub rows: Vec<Vec<Node>>,
-    /// Those that an `array` names.
+    /// The column alignments that an `array` specifies.
     pub alignments: Vec<Alignment>,
     /// The columns with a rule to their left. One past the last stands for the right edge.
     pub column_rules: Vec<usize>,
@@ -192,7 +192,7 @@ impl Node {
         }
     }
 
-    /// How it behaves among its neighbours.
+    /// Its class, which decides the spacing around it.
     pub fn class(&self) -> Class {
         match self {
             Self::Symbol(_, class) => *class,

@@ -12,7 +12,7 @@ pub fn parse(tex: &str, is_growing: bool) -> Option<Node> {
     Parser { rest, is_growing, depth: 0, font: Font::default() }.group("")
 }
 
-/// `\in` may become `\int`, and `\begin{al` names nothing yet.
+/// Drops a trailing command that may be incomplete: `\in` may become `\int`, and `\begin{al` names nothing yet.
 fn without_half_a_command(tex: &str) -> &str {
     let Some((before, name)) = tex.rsplit_once('\\') else { return tex };
     let is_escaped = (before.len() - before.trim_end_matches('\\').len()) % 2 == 1;
@@ -69,7 +69,7 @@ impl<'a> Parser<'a> {
         result
     }
 
-    /// Everything up to and with `closer`. Models break lines outside environments too.
+    /// Reads up to and including `closer`. Models break lines outside environments too.
     pub fn group(&mut self, closer: &str) -> Option<Node> {
         let table = self.table(closer)?;
         let kind = if table.columns() > 1 { TableKind::Aligned } else { TableKind::Gathered };

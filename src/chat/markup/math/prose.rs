@@ -174,7 +174,8 @@ pub fn item_text(line: &str) -> Option<&str> {
 /// The stars of `x**2`, `x ** 2` and `V^{**}` are not Markdown's.
 fn has_bold(tex: &str) -> bool {
     tex.match_indices("**").any(|(at, stars)| {
-        let (before, after) = (&tex[..at], &tex[at + stars.len()..]);
+        let before = &tex[..at];
+        let after = &tex[at + stars.len()..];
         let is_power = before.ends_with(|c: char| c.is_ascii_alphanumeric() || c == ')')
             && after.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '(');
         let is_spaced = before.ends_with(' ') && after.starts_with(' ');
