@@ -14,7 +14,7 @@ use crate::hub::{Hub, ModelName};
 use crate::service::RemoteId;
 use crate::spelling::nearest;
 use crate::text::Attachment;
-use crate::tui::{self, Recollection};
+use crate::tui::{self, HistoryOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,7 +62,7 @@ pub fn run(Args { name, more_words, resume, private, mut model, endpoint, engine
     let mut flags = model.for_resuming();
     let mut settings = flags::settings(model, engine, reply)?;
     flags += &endpoint.apply(&mut settings, resumed.as_ref().and_then(|stored| stored.model.as_deref()))?;
-    let recollection = Recollection { private, resumed, system, flags };
+    let recollection = HistoryOptions { private, resumed, system, flags };
     tui::bind_keys(&settings)?;
     ensure!(io::stdout().is_terminal(), "the chat needs a terminal; for a script or a pipe, use `llamatty ask`");
     let piped = if io::stdin().is_terminal() {

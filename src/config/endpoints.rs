@@ -14,7 +14,7 @@ impl Settings {
         let mut endpoints = self.file.endpoints.clone();
         endpoints.extend(self.flags.endpoint.clone());
         for endpoint in &mut endpoints {
-            endpoint.patience = seconds.map_or(Endpoint::PATIENCE, Duration::from_secs);
+            endpoint.stall_timeout = seconds.map_or(Endpoint::STALL_TIMEOUT, Duration::from_secs);
         }
         endpoints
     }

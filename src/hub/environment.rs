@@ -19,7 +19,7 @@ pub struct Hub {
     pub token: Option<Token>,
     pub offline: bool,
     /// A connection that is silent for this long has stalled.
-    pub patience: Duration,
+    pub stall_timeout: Duration,
     /// The wait before the first retry. Each further one waits twice as long.
     pub first_pause: Duration,
     /// The hub's storage refuses to send a larger file in one response, so such a file is fetched
@@ -85,13 +85,13 @@ impl Hub {
         let is_true = |value: String| ["1", "ON", "YES", "TRUE"].contains(&value.to_uppercase().as_str());
         let token = token.filter(|_| !first(&["HF_HUB_DISABLE_IMPLICIT_TOKEN"]).is_some_and(is_true));
         let endpoint = first(&["HF_ENDPOINT"]).unwrap_or("https://huggingface.co".into());
-        let patience = first(&["HF_HUB_DOWNLOAD_TIMEOUT"]).and_then(|seconds| seconds.parse::<u32>().ok());
+        let stall_timeout = first(&["HF_HUB_DOWNLOAD_TIMEOUT"]).and_then(|seconds| seconds.parse::<u32>().ok());
         Self {
             cache: path(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).unwrap_or_else(|| home.join("hub")),
             endpoint: endpoint.trim_end_matches('/').into(),
             token,
             offline: first(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]).is_some_and(is_true),
-            patience: Duration::from_secs(patience.filter(|&seconds| seconds > 0).unwrap_or(15).into()),
+            stall_timeout: Duration::from_secs(stall_timeout.filter(|&seconds| seconds > 0).unwrap_or(15).into()),
             first_pause: Duration::from_millis(250),
             largest_whole_file: LARGEST_WHOLE_FILE,
             neighbours: Neighbours::from_variables(std::env::consts::OS, &variable),

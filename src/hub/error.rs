@@ -43,7 +43,7 @@ pub enum HubError {
     )]
     TokenRefused { repository: Repository, origin: TokenOrigin },
     #[error("the hub's answer for {repository} makes no sense ({cause}); check HF_ENDPOINT and any proxy")]
-    Nonsense { repository: Repository, cause: String },
+    BadResponse { repository: Repository, cause: String },
     #[error(
         "{repository} has no {file}; llamatty needs a whole GGUF file, or config.json, tokenizer.json and safetensors"
     )]

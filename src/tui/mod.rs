@@ -15,4 +15,4 @@ mod view;
 mod widget;
 
 pub use action::keymap::bind_keys;
-pub use runtime::{Recollection, restore_terminal, run, run_with};
+pub use runtime::{HistoryOptions, restore_terminal, run, run_with};

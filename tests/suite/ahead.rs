@@ -6,7 +6,7 @@ use crossbeam_channel::unbounded;
 use llamatty::service::{Job, PrefillHint};
 use tempfile::{TempDir, tempdir};
 
-use crate::support::watched::{PATIENCE, Watched, hint, write_model};
+use crate::support::watched::{TIMEOUT, Watched, hint, write_model};
 
 /// From the end of a message to the start of its reply.
 pub const TURN: usize = 13;
@@ -64,10 +64,10 @@ fn a_job_cuts_off_the_step_in_hand_and_keeps_those_before() {
         }
     }));
     chat.service.expect(Some(hint(&[], &text, None)));
-    stuck.recv_timeout(PATIENCE).unwrap();
+    stuck.recv_timeout(TIMEOUT).unwrap();
     // Reading goes on after a job that leaves the cache alone.
     chat.run(Job::Count("?".into()));
-    stuck.recv_timeout(PATIENCE).unwrap();
+    stuck.recv_timeout(TIMEOUT).unwrap();
     assert_eq!(chat.rows(), 128);
     assert_eq!(chat.wait_for(&[&text]), 5 + 300 + TURN - 128);
 }
@@ -81,6 +81,6 @@ fn a_crash_while_reading_ahead_goes_unreported_and_the_reply_works() {
         panic!("on cue");
     }));
     chat.service.expect(Some(hint(&[], "why", None)));
-    crashed.recv_timeout(PATIENCE).unwrap();
+    crashed.recv_timeout(TIMEOUT).unwrap();
     assert_eq!(chat.reply(&["why?"], 1, 5), Watched::new(home.path()).reply(&["why?"], 1, 5));
 }

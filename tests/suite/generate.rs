@@ -139,12 +139,12 @@ fn babbling() -> Script {
     })
 }
 
-/// Runs a reply, and cancels it once `patience` tokens have been drawn.
-fn reply(generator: &mut Generator, request: Request, patience: usize) -> (Vec<Token>, Result<Finish, GenerateError>) {
+/// Runs a reply, and cancels it once `limit` tokens have been drawn.
+fn reply(generator: &mut Generator, request: Request, limit: usize) -> (Vec<Token>, Result<Finish, GenerateError>) {
     let (cancel, mut drawn, mut tokens) = (Cancel::default(), 0, Vec::new());
     let mut sampling = || {
         drawn += 1;
-        if drawn == patience {
+        if drawn == limit {
             cancel.cancel();
         }
         Sampling { repeat_penalty: 1.3, presence_penalty: 0.5, frequency_penalty: 0.5, ..Sampling::default() }

@@ -12,7 +12,7 @@ use tempfile::{TempDir, tempdir};
 use crate::support::outside::{SMOLLM2, llamatty_online};
 use crate::support::program::{llamatty, process, stderr, stdout};
 use crate::support::reciter::{write_chanter, write_reciter};
-use crate::support::watched::PATIENCE;
+use crate::support::watched::TIMEOUT;
 
 const BREAK: &str = "LLAMATTY_TEST_BREAK_GPU";
 const CUE: &str = "cue";
@@ -32,7 +32,7 @@ fn on_a_fragile_gpu(home: &Path) -> Command {
 
 /// Returns once the device is destroyed.
 fn break_gpu(home: &Path) {
-    let (cue, deadline) = (home.join(CUE), Instant::now() + PATIENCE);
+    let (cue, deadline) = (home.join(CUE), Instant::now() + TIMEOUT);
     fs::write(&cue, "").unwrap();
     while cue.exists() {
         assert!(Instant::now() < deadline);

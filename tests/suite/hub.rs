@@ -41,7 +41,7 @@ impl Scene {
             token: None,
             offline: false,
             // Longer than any test, so that only a stop ends a stall.
-            patience: Duration::from_secs(3600),
+            stall_timeout: Duration::from_secs(3600),
             first_pause: Duration::from_millis(1),
             largest_whole_file: u64::MAX,
             neighbours: Default::default(),
@@ -220,7 +220,7 @@ fn a_connection_that_keeps_dropping_resumes_as_long_as_it_gains() {
 #[test]
 fn a_stalled_connection_is_given_up_and_resumed() {
     let mut scene = Scene::new(1);
-    scene.hub.patience = Duration::from_millis(800);
+    scene.hub.stall_timeout = Duration::from_millis(800);
     scene.server.fail(WEIGHTS, [Fault::Stall(100)]);
     scene.assert_pulls();
     assert_eq!(scene.offsets().last(), Some(&Some(100)));

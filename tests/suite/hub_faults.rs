@@ -36,13 +36,13 @@ impl Scene {
         self.server.fail(FILE, vec![Fault::Drop(usize::MAX); number].into_iter().chain(faults));
     }
 
-    fn get(&self, need: Need, patience: Duration) -> Result<PathBuf, HubError> {
+    fn get(&self, need: Need, stall_timeout: Duration) -> Result<PathBuf, HubError> {
         let hub = Hub {
             cache: self.home.path().join("hub"),
             endpoint: self.server.url.clone(),
             token: Some(secret_token()),
             offline: false,
-            patience,
+            stall_timeout,
             first_pause: Duration::from_millis(1),
             largest_whole_file: self.server.state().largest_answer.map_or(u64::MAX, |bytes| bytes as u64),
             neighbours: Default::default(),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::screen::home_with;
 use crate::support::terminal::{CTRL_D, Terminal};
-use crate::support::watched::{PATIENCE, cache_files};
+use crate::support::watched::{TIMEOUT, cache_files};
 
 /// A chat that has answered a question of four blocks.
 fn talk(home: &Path, args: &[&str]) -> Terminal {
@@ -16,7 +16,7 @@ fn talk(home: &Path, args: &[&str]) -> Terminal {
 }
 
 fn await_files(home: &Path, count: usize) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while cache_files(home).len() != count {
         assert!(Instant::now() < deadline, "{:?}", cache_files(home));
         std::thread::sleep(Duration::from_millis(10));

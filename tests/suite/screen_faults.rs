@@ -9,12 +9,12 @@ use llamatty::chat::store::{Store, Stored};
 use llamatty::config::{Flags, Settings};
 use llamatty::hub::Hub;
 use llamatty::service::{Event, Job, JobContext, JobRunner, Local, Outcome, Pause, PrefillHint, Queue, Service};
-use llamatty::tui::{self, Recollection};
+use llamatty::tui::{self, HistoryOptions};
 use portable_pty::{PtySize, native_pty_system};
 
 use crate::screen::home_with;
 use crate::support::terminal::{CTRL_D, ESC, F6, Terminal, chat_command, command};
-use crate::support::watched::PATIENCE;
+use crate::support::watched::TIMEOUT;
 
 /// The real engine, until a message tells it how to fail. Reading ahead always panics.
 struct Faulty(Service);
@@ -61,7 +61,7 @@ fn faulty_chat(home: &Path, test: &str) -> Terminal {
     const INSIDE: &str = "FAULTY_CHAT";
     if std::env::var_os(INSIDE).is_some() {
         let (settings, hub) = (Settings::load(Flags::default()).unwrap(), Hub::from_environment());
-        let recollection = Recollection { private: false, resumed: None, system: None, flags: String::new() };
+        let recollection = HistoryOptions { private: false, resumed: None, system: None, flags: String::new() };
         tui::run_with(Faulty(Service::spawn(Local::new(hub.clone()))), settings, hub, "", recollection).unwrap();
         fs::remove_dir_all(home).unwrap();
         std::process::exit(0);
@@ -83,7 +83,7 @@ fn said(stored: &Stored) -> Vec<String> {
 }
 
 pub fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
     }

@@ -21,7 +21,7 @@ use crate::support::program::{llamatty, process, stderr};
 use crate::support::reciter::{write_chanter, write_reciter};
 use crate::support::served::{CHAT, Client, Served, asking, content};
 use crate::support::vocabularies::byte_ids;
-use crate::support::watched::PATIENCE;
+use crate::support::watched::TIMEOUT;
 
 /// Its replies outlast any test, unless a request limits them.
 fn chanting(pieces: &[&str], flags: &[&str]) -> (Served, TempDir) {
@@ -35,7 +35,7 @@ fn chanting(pieces: &[&str], flags: &[&str]) -> (Served, TempDir) {
 fn await_status(client: &Client, status: u16) {
     let started = Instant::now();
     while client.post(CHAT, &asking("?", json!({"max_tokens": 1}))).0 != status {
-        assert!(started.elapsed() < PATIENCE);
+        assert!(started.elapsed() < TIMEOUT);
         thread::sleep(Duration::from_millis(20));
     }
 }
@@ -65,7 +65,7 @@ fn foreign_hosts_and_origins_are_refused_unless_allowed() {
 fn a_key_is_needed_beyond_loopback_and_checked_wherever_it_is_set() {
     let home = tempdir().unwrap();
     write_reciter(&home.path().join("model"), &["Hi"]);
-    let refused = llamatty(home.path()).args(["serve", "--host", "0.0.0.0"]).timeout(PATIENCE).assert().code(2);
+    let refused = llamatty(home.path()).args(["serve", "--host", "0.0.0.0"]).timeout(TIMEOUT).assert().code(2);
     assert!(stderr(&refused).contains("LLAMATTY_API_KEY"));
 
     let served = Served::start(process(home.path()).env("LLAMATTY_API_KEY", "sesame"), &["--model", "model"]);
@@ -86,7 +86,7 @@ fn a_key_is_needed_beyond_loopback_and_checked_wherever_it_is_set() {
 fn a_model_that_cannot_load_ends_the_server() {
     let home = tempdir().unwrap();
     let flags = ["serve", "--port", "0", "--model", "./gone.gguf"];
-    assert!(stderr(&llamatty(home.path()).args(flags).timeout(PATIENCE).assert().code(1)).contains("gone.gguf"));
+    assert!(stderr(&llamatty(home.path()).args(flags).timeout(TIMEOUT).assert().code(1)).contains("gone.gguf"));
 }
 
 #[test]

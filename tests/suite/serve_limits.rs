@@ -10,7 +10,7 @@ use crate::serve::reciting;
 use crate::support::limits::{MIB, PAGE_BYTES, Ulimit, leave_room, write_hungry_model};
 use crate::support::reciter::write_chanter;
 use crate::support::served::{CHAT, Served, asking, content};
-use crate::support::watched::PATIENCE;
+use crate::support::watched::TIMEOUT;
 
 const HEALTH: &str = "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n";
 /// What an idle connection has sent: nothing, half of the headers, half of a body, or a whole request.
@@ -23,7 +23,7 @@ const IDLE: [&str; 4] = [
 
 fn connect(served: &Served, sent: &str) -> TcpStream {
     let mut stream = TcpStream::connect(&served.client.0).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(sent.as_bytes()).unwrap();
     stream
 }

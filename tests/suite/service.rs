@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::support::reciter::write_reciter;
 
 /// Only a test that would otherwise hang waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const STOP: Outcome = Outcome::Replied(Finish::Stop);
 
 #[derive(Clone, Copy)]
@@ -118,7 +118,7 @@ impl Stage {
     }
 
     fn next(&self) -> Report {
-        self.service.reports().recv_timeout(PATIENCE).unwrap()
+        self.service.reports().recv_timeout(TIMEOUT).unwrap()
     }
 
     /// The temperature of the next token.

@@ -9,7 +9,7 @@ use llamatty::service::{Event, FailureKind, Job, JobHandle, Outcome, Overflow, R
 use llamatty::task::Cancel;
 
 use crate::ahead::{TURN, home};
-use crate::support::watched::{PATIENCE, Watched, hint, turns};
+use crate::support::watched::{TIMEOUT, Watched, hint, turns};
 
 const TOKENS: usize = 12;
 const FULL: Outcome = Outcome::Replied(Finish::Length);
@@ -28,10 +28,10 @@ fn request(number: usize) -> ReplyRequest {
 fn finish(events: &Receiver<Event>) -> (Vec<Token>, Outcome) {
     let mut tokens = Vec::new();
     loop {
-        match events.recv_timeout(PATIENCE).unwrap() {
+        match events.recv_timeout(TIMEOUT).unwrap() {
             Event::Token { token, .. } => tokens.push(token),
             Event::Ended(outcome) => {
-                assert!(events.recv_timeout(PATIENCE).unwrap_err().is_disconnected());
+                assert!(events.recv_timeout(TIMEOUT).unwrap_err().is_disconnected());
                 return (tokens, outcome);
             }
             _ => {}
@@ -89,7 +89,7 @@ fn a_stop_cuts_off_the_shared_pass_and_changes_no_other_reply() {
             }
         }
     });
-    stuck.recv_timeout(PATIENCE).unwrap();
+    stuck.recv_timeout(TIMEOUT).unwrap();
     jobs[1].0.stop();
     let replies: Vec<_> = jobs.iter().map(|(_, events)| finish(events)).collect();
     for (number, (tokens, outcome)) in replies.into_iter().enumerate() {
@@ -125,7 +125,7 @@ fn a_request_says_whether_old_turns_may_be_dropped() {
         chat.service.stream(Job::Reply(request)).1
     };
     let dropping = reply(Overflow::DropOldTurns);
-    assert!(matches!(dropping.recv_timeout(PATIENCE), Ok(Event::Fitted(fit)) if fit.dropped == 2));
+    assert!(matches!(dropping.recv_timeout(TIMEOUT), Ok(Event::Fitted(fit)) if fit.dropped == 2));
     assert_eq!(finish(&dropping).1, FULL);
     assert!(matches!(finish(&reply(Overflow::Refuse)).1, Outcome::Refused(why) if why.contains("holds 512")));
 }
@@ -167,7 +167,7 @@ fn shutting_down_stops_running_waiting_and_later_jobs_and_ends_the_thread() {
             }
         }
     });
-    stuck.recv_timeout(PATIENCE).unwrap();
+    stuck.recv_timeout(TIMEOUT).unwrap();
     chat.service.shut_down().unwrap().join().unwrap();
     jobs.push(chat.service.stream(Job::Reply(request(0))));
     assert!(jobs.iter().all(|(_, events)| finish(events).1 == Outcome::Stopped));

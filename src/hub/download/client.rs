@@ -44,7 +44,8 @@ pub(super) struct Body<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(hub: &'a Hub, repository: &'a Repository, cancel: &'a Cancel) -> Self {
-        let options = HttpOptions { connect_timeout: CONNECT_TIMEOUT, stall_timeout: hub.patience, uses_proxy: true };
+        let options =
+            HttpOptions { connect_timeout: CONNECT_TIMEOUT, stall_timeout: hub.stall_timeout, uses_proxy: true };
         let is_unsendable = |token: &Token| !token.secret.bytes().all(|byte| byte.is_ascii_graphic());
         Self {
             hub,
@@ -223,7 +224,7 @@ impl<'a> Client<'a> {
     }
 
     pub fn nonsense(&self, cause: impl ToString) -> HubError {
-        HubError::Nonsense { repository: self.repository.clone(), cause: cause.to_string() }
+        HubError::BadResponse { repository: self.repository.clone(), cause: cause.to_string() }
     }
 }
 

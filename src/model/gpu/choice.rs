@@ -38,7 +38,7 @@ pub struct Choice<'a> {
     pub load: Load,
     pub notes: Notes,
     /// How long a driver may be silent. `None` is `--device gpu`, which takes the GPU however slow, or fails.
-    pub patience: Option<Duration>,
+    pub stall_timeout: Option<Duration>,
     pub cancel: &'a Cancel,
     pub progress: &'a mut dyn FnMut(Progress),
 }
@@ -51,7 +51,7 @@ enum Proof {
 
 impl Choice<'_> {
     pub fn make(mut self, gpu: impl Candidate) -> Result<Box<dyn Engine>, LoadError> {
-        let insists = self.patience.is_none();
+        let insists = self.stall_timeout.is_none();
         let name = gpu.name();
         let refusal = |reason| LoadError::Unavailable(format!("cannot run on {name}: {reason}; use --device cpu"));
         let mut cpu = (self.load)(self.cancel, self.progress)?;
@@ -100,7 +100,7 @@ impl Choice<'_> {
         cpu: Runner<Cpu>,
         proof: Proof,
     ) -> Result<(Box<dyn Engine>, Race), GpuError> {
-        watch(self.patience, self.cancel, self.progress, move |cancel, report| {
+        watch(self.stall_timeout, self.cancel, self.progress, move |cancel, report| {
             report(0);
             let mut engine = gpu.take(cpu, cancel, &mut |share| report((UPLOAD * share) as u64))?;
             let logits = warm_up(&mut *engine, cancel, &mut |share| report((UPLOAD + WARM_UP * share) as u64))?;

@@ -35,8 +35,8 @@ pub(super) fn place(
     };
     match adapter {
         Some(adapter) => {
-            let patience = (options.device == Device::Auto).then_some(watch::PATIENCE);
-            choice::Choice { load, notes, patience, cancel, progress }.make(adapter)
+            let stall_timeout = (options.device == Device::Auto).then_some(watch::STALL_TIMEOUT);
+            choice::Choice { load, notes, stall_timeout, cancel, progress }.make(adapter)
         }
         None => Ok(Box::new(load(cancel, progress)?)),
     }

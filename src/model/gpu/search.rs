@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::notes::{Finding, Notes};
-use super::watch::{GpuError, PATIENCE, watch};
+use super::watch::{GpuError, STALL_TIMEOUT, watch};
 use crate::compute::gpu::Adapter;
 use crate::format::Stamp;
 use crate::model::LoadError;
@@ -33,18 +33,18 @@ pub fn hardware(cancel: &Cancel, notes: &Notes) -> Result<Option<Adapter>, Cance
     if !may_have_hardware() || notes.read(&note_name()).is_some_and(|finding| finding.rules_out()) {
         return Ok(None);
     }
-    let found = best(Some(PATIENCE), cancel, notes);
+    let found = best(Some(STALL_TIMEOUT), cancel, notes);
     cancel.check().map(|()| found.ok().flatten().filter(|adapter| !adapter.is_software()))
 }
 
-fn best(patience: Option<Duration>, cancel: &Cancel, notes: &Notes) -> Result<Option<Adapter>, GpuError> {
+fn best(stall_timeout: Option<Duration>, cancel: &Cancel, notes: &Notes) -> Result<Option<Adapter>, GpuError> {
     let note = note_name();
     let turn = notes.turn();
     if let Some(turn) = &turn {
         notes.begin(&note, turn);
     }
     HAS_LOADED_DRIVERS.store(true, Ordering::Relaxed);
-    let found = quietly(|| watch(patience, cancel, &mut |_| {}, |_, _| Ok(Adapter::all().into_iter().next())));
+    let found = quietly(|| watch(stall_timeout, cancel, &mut |_| {}, |_, _| Ok(Adapter::all().into_iter().next())));
     match &found {
         Ok(Some(adapter)) if !adapter.is_software() => notes.erase(&note),
         Ok(_) => notes.write(&note, &Finding::NotToday("there is no hardware adapter".into())),

@@ -10,7 +10,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::choice::{Candidate, Choice};
 use super::notes::Notes;
-use super::watch::{GpuError, PATIENCE};
+use super::watch::{GpuError, STALL_TIMEOUT};
 use crate::compute::DeviceFault;
 use crate::compute::cpu::Cpu;
 use crate::model::load::Load;
@@ -19,7 +19,7 @@ use crate::model::{Engine, EngineInfo, EngineOptions, LoadError, Memory, PassErr
 use crate::task::{Cancel, Progress};
 use crate::text::TokenId;
 
-const AUTO: Option<Duration> = Some(PATIENCE);
+const AUTO: Option<Duration> = Some(STALL_TIMEOUT);
 const INSISTING: Option<Duration> = None;
 
 /// Tokens on which a scripted GPU fails, each in its way.
@@ -155,16 +155,16 @@ impl Machine {
     fn start_watched(
         &self,
         script: Script,
-        patience: Option<Duration>,
+        stall_timeout: Option<Duration>,
         cancel: &Cancel,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Box<dyn Engine>, LoadError> {
         let gpu = Scripted { script, driver: self.driver, uploads: self.uploads.clone() };
-        Choice { load: self.load(), notes: self.notes(), patience, cancel, progress }.make(gpu)
+        Choice { load: self.load(), notes: self.notes(), stall_timeout, cancel, progress }.make(gpu)
     }
 
-    fn start(&self, script: Script, patience: Option<Duration>) -> Result<Box<dyn Engine>, LoadError> {
-        self.start_watched(script, patience, &Cancel::default(), &mut |_| {})
+    fn start(&self, script: Script, stall_timeout: Option<Duration>) -> Result<Box<dyn Engine>, LoadError> {
+        self.start_watched(script, stall_timeout, &Cancel::default(), &mut |_| {})
     }
 
     /// The device that `auto` takes, and whether it has tried the GPU.
@@ -270,9 +270,9 @@ fn a_driver_that_ends_the_process_twice_is_left_alone() {
 #[test]
 fn a_stuck_driver_holds_up_neither_a_stop_nor_auto() {
     let machine = Machine::new();
-    for patience in [AUTO, AUTO, INSISTING] {
+    for stall_timeout in [AUTO, AUTO, INSISTING] {
         let cancel = Cancel::default();
-        let stopped = machine.start_watched(Script::Stuck, patience, &cancel, &mut |_| cancel.cancel());
+        let stopped = machine.start_watched(Script::Stuck, stall_timeout, &cancel, &mut |_| cancel.cancel());
         assert!(matches!(stopped, Err(LoadError::Cancelled(_))));
     }
     assert_eq!(machine.auto(Script::Quick).0, "gpu");

@@ -8,7 +8,7 @@ use crate::model::PassError;
 use crate::task::{Cancel, Cancelled, Progress, Stage, catch_panic};
 
 /// How long `auto` waits for one step, of which compiling shaders is the longest.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// A user who stops a step after this long has most likely given up on it.
 const SUSPICIOUS: Duration = Duration::from_secs(10);
 
@@ -40,9 +40,9 @@ impl From<PassError> for GpuError {
     }
 }
 
-/// Runs `work`, which reports the hundredths that it has done. With `patience`, it may be silent for only so long.
+/// Runs `work`, which reports the hundredths that it has done. With `stall_timeout`, it may be silent for only so long.
 pub fn watch<T: Send + 'static>(
-    patience: Option<Duration>,
+    stall_timeout: Option<Duration>,
     cancel: &Cancel,
     progress: &mut dyn FnMut(Progress),
     work: impl FnOnce(&Cancel, &mut dyn FnMut(u64)) -> Result<T, GpuError> + Send + 'static,
@@ -57,7 +57,7 @@ pub fn watch<T: Send + 'static>(
     let error = loop {
         if cancel.check().is_err() {
             break GpuError::Stopped { was_stuck: heard.elapsed() > SUSPICIOUS };
-        } else if patience.is_some_and(|patience| heard.elapsed() > patience) {
+        } else if stall_timeout.is_some_and(|stall_timeout| heard.elapsed() > stall_timeout) {
             break GpuError::Permanent("its driver stopped answering".into());
         }
         match reports.recv_timeout(Duration::from_millis(20)) {

@@ -42,7 +42,7 @@ pub struct Endpoint {
     pub model: Option<String>,
     pub key_variable: String,
     /// A server that is silent for this long has stalled.
-    pub patience: Duration,
+    pub stall_timeout: Duration,
     /// Without credentials or a trailing slash.
     base: String,
     /// The `user:password` of the URL, decoded.
@@ -58,7 +58,7 @@ impl std::fmt::Debug for Endpoint {
 }
 
 impl Endpoint {
-    pub const PATIENCE: Duration = Duration::from_secs(120);
+    pub const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
     /// The error does not quote the URL, which may hold a password.
     pub fn at(url: &str) -> Result<Self, &'static str> {
@@ -85,7 +85,7 @@ impl Endpoint {
             host,
             model: None,
             key_variable: format!("{KEY_PREFIX}{}_{port}", spelt.to_uppercase()),
-            patience: Self::PATIENCE,
+            stall_timeout: Self::STALL_TIMEOUT,
             base,
             login: login.map(|login| percent_decode_str(login).decode_utf8_lossy().into()),
             query: uri.query().map(String::from),

@@ -87,7 +87,7 @@ impl Fault {
     }
 
     pub fn outcome(self, endpoint: &Endpoint) -> Outcome {
-        let Endpoint { host, key_variable, patience, .. } = endpoint;
+        let Endpoint { host, key_variable, stall_timeout, .. } = endpoint;
         // Secrets are removed before truncating, which could otherwise leave half of one.
         let quote = |words: &str| match endpoint.without_secrets(words) {
             words if words.is_empty() => words,
@@ -135,7 +135,7 @@ impl Fault {
             }
             Self::Stalled => format!(
                 "{host} stalled: nothing came for {} s; try again, or raise endpoint_timeout",
-                patience.as_secs()
+                stall_timeout.as_secs()
             ),
             Self::Disconnected => format!("the connection to {host} broke before the answer was complete; try again"),
             Self::TooLarge => format!("{host} sent more than any answer needs, and was cut off; check the server"),

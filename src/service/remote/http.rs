@@ -31,7 +31,7 @@ impl<'a> Lines<'a> {
     pub fn request(endpoint: &Endpoint, url: String, body: Option<&Value>, cancel: &'a Cancel) -> Result<Self, Fault> {
         let options = HttpOptions {
             connect_timeout: CONNECT_TIMEOUT,
-            stall_timeout: endpoint.patience,
+            stall_timeout: endpoint.stall_timeout,
             // The key and the conversation are for this host alone, and a proxy could read plain HTTP.
             uses_proxy: endpoint.is_encrypted(),
         };

@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::tui::state::{Effect, HistoryMode, State};
 
 /// What the command line says about the history.
-pub struct Recollection {
+pub struct HistoryOptions {
     pub private: bool,
     pub resumed: Option<Stored>,
     /// A system prompt in place of the resumed conversation's.
@@ -22,7 +22,7 @@ pub struct Recollection {
 pub fn begin(
     state: &mut State,
     settings: &Settings,
-    Recollection { private, resumed, system, .. }: Recollection,
+    HistoryOptions { private, resumed, system, .. }: HistoryOptions,
 ) -> io::Result<StoreWriter> {
     let path = settings.folders.history();
     if let Some(stored) = resumed {

@@ -19,7 +19,7 @@ use signals::Signal;
 use tasks::{BackgroundTasks, Finished};
 use terminal::Terminal;
 
-pub use history::Recollection;
+pub use history::HistoryOptions;
 pub use terminal::give_back as restore_terminal;
 
 use super::input::reader;
@@ -40,7 +40,7 @@ const START_ERROR: &str = "cannot start the chat";
 const TERMINAL_ERROR: &str = "cannot use the terminal";
 
 /// Runs the chat until the user quits. `piped` is attached to the first message.
-pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: Recollection) -> anyhow::Result<()> {
+pub fn run(settings: Settings, hub: Hub, piped: &str, recollection: HistoryOptions) -> anyhow::Result<()> {
     let runner = Engines::new(Local::new(hub.clone()).with_caches(settings.caches()), settings.endpoints());
     run_with(runner, settings, hub, piped, recollection)
 }
@@ -51,7 +51,7 @@ pub fn run_with(
     settings: Settings,
     hub: Hub,
     piped: &str,
-    recollection: Recollection,
+    recollection: HistoryOptions,
 ) -> anyhow::Result<()> {
     let model = settings.chat_model();
     let before_loading = settings.for_model(model.as_deref().unwrap_or(settings.model()), &ModelDefaults::default());

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use ureq::Body;
 use ureq::http::{Request, Response};
 
-use super::watched::PATIENCE;
+use super::watched::TIMEOUT;
 
 pub const CHAT: &str = "/v1/chat/completions";
 
@@ -44,7 +44,7 @@ impl Client {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.0));
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
+        let agent = config.timeout_global(Some(TIMEOUT)).build().new_agent();
         if body.is_empty() { agent.run(request.body(()).unwrap()) } else { agent.run(request.body(body).unwrap()) }
             .unwrap()
     }

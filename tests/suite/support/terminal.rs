@@ -10,7 +10,7 @@ use portable_pty::{Child, CommandBuilder, ExitStatus, MasterPty, PtySize, native
 use super::program::llamatty;
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub const ESC: &str = "\x1b";
 pub const F2: &str = "\x1bOQ";
@@ -137,7 +137,7 @@ impl Terminal {
     /// Waits for a whole frame of which `holds` is true.
     #[track_caller]
     pub fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> &mut Self {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let last = |output: &[u8], mark: &str| output.windows(mark.len()).rposition(|bytes| bytes == mark.as_bytes());
         while last(&self.output, FRAME_START) > last(&self.output, FRAME_END) || !holds(self) {
             if let Err(cause) = self.read(deadline) {
@@ -155,7 +155,7 @@ impl Terminal {
     /// Waits for the program to end.
     #[track_caller]
     pub fn finish(&mut self) -> ExitStatus {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let cause = std::iter::repeat_with(|| self.read(deadline)).find_map(Result::err);
         assert_eq!(cause, Some(RecvTimeoutError::Disconnected), "still running:\n{}", self.text());
         self.child.wait().unwrap()

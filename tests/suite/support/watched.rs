@@ -23,7 +23,7 @@ use super::models::{Shape, TinyModel};
 use super::vocabularies::write_tokenizer_json;
 
 /// Only a test that would otherwise hang waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Called before each pass.
 pub type Hook = Box<dyn FnMut(&Cancel) + Send>;
@@ -163,7 +163,7 @@ impl Watched {
         let (_, events) = self.service.stream(job);
         let mut tokens = Vec::new();
         loop {
-            match events.recv_timeout(PATIENCE).unwrap() {
+            match events.recv_timeout(TIMEOUT).unwrap() {
                 Event::Token { token, .. } => tokens.push(token),
                 Event::Ended(Outcome::Done | Outcome::Replied(_)) => return tokens,
                 Event::Ended(outcome) => panic!("{outcome:?}"),
@@ -179,7 +179,7 @@ impl Watched {
     /// Waits until the service has nothing left to do for it.
     pub fn prepare(&mut self, hint: PrefillHint) -> &mut Self {
         self.service.expect(Some(hint.clone()));
-        while self.prepared.recv_timeout(PATIENCE).unwrap() != hint {}
+        while self.prepared.recv_timeout(TIMEOUT).unwrap() != hint {}
         self
     }
 
