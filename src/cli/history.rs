@@ -195,7 +195,8 @@ fn import(store: &Path, files: &[PathBuf]) -> anyhow::Result<()> {
 
 /// Nothing is deleted unless every id names one conversation.
 fn remove(store: &Store, caches: &Path, starts: &[String]) -> anyhow::Result<()> {
-    let to_remove = starts.iter().map(|start| store.glance(store.find(Some(start))?)).collect::<Result<Vec<_>, _>>()?;
+    let to_remove =
+        starts.iter().map(|start| store.preview(store.find(Some(start))?)).collect::<Result<Vec<_>, _>>()?;
     let ids: Vec<_> = to_remove.iter().map(|stored| stored.conversation.id).collect();
     // The KV caches are deleted first, so that a kill in between cannot leave them orphaned.
     for &id in &ids {

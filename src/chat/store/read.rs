@@ -37,7 +37,7 @@ impl Store {
     }
 
     /// Quicker than [`Store::load`]: the replies lack their tokens.
-    pub fn glance(&self, id: Id) -> Result<Stored, StoreError> {
+    pub fn preview(&self, id: Id) -> Result<Stored, StoreError> {
         self.load_with(id, false)
     }
 

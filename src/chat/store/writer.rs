@@ -37,7 +37,7 @@ pub enum Request {
     },
     /// A query, and the most conversations to list.
     Search(String, usize),
-    Glance(Id),
+    Preview(Id),
     /// By its id, or the start of that.
     Load(String),
     Rename(Id, Option<String>),
@@ -53,7 +53,7 @@ pub enum Answer {
     /// A failed save is tried again every few seconds, and answered once more when that succeeds.
     Saved(u64, Result<(), Unsaved>),
     Found(String, Vec<Summary>),
-    Glanced(Box<Stored>),
+    Previewed(Box<Stored>),
     Loaded(Box<Stored>),
     Removed(Id),
     Restored(Id),
@@ -222,7 +222,7 @@ impl WriterThread {
                 let found = self.store_to_read()?.search(&query, limit)?;
                 Answer::Found(query, found)
             }
-            Request::Glance(id) => Answer::Glanced(self.store_to_read()?.glance(id)?.into()),
+            Request::Preview(id) => Answer::Previewed(self.store_to_read()?.preview(id)?.into()),
             Request::Load(id) => Answer::Loaded(self.store_to_read()?.open_by(Some(&id))?.into()),
             Request::Rename(id, name) => return self.store_to_write()?.rename(id, name.as_deref()),
             Request::Remove(id) => {
@@ -351,5 +351,5 @@ impl WriterThread {
 
 /// Of several queued searches or previews, only the last is worth running.
 fn supersedes(later: &Request, request: &Request) -> bool {
-    matches!((later, request), (Request::Search(..), Request::Search(..)) | (Request::Glance(_), Request::Glance(_)))
+    matches!((later, request), (Request::Search(..), Request::Search(..)) | (Request::Preview(_), Request::Preview(_)))
 }

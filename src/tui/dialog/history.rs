@@ -88,7 +88,7 @@ impl HistoryScreen {
             self.search();
         }
         if let Some(chosen) = self.chosen() {
-            self.requests.push(Request::Glance(chosen.id));
+            self.requests.push(Request::Preview(chosen.id));
         }
     }
 
@@ -237,7 +237,7 @@ impl Dialog for HistoryScreen {
                     self.open_chosen();
                 }
             }
-            Answer::Glanced(stored) => {
+            Answer::Previewed(stored) => {
                 let matched = self.chosen().and_then(|chosen| chosen.found.as_ref()?.message);
                 self.preview = Preview::of(stored, matched);
             }
